@@ -1,0 +1,1 @@
+"""Tables in, tables out. Knows neither Prefect nor any model."""

@@ -1,0 +1,80 @@
+"""The attributes stage: the user and item tables, and each one's attribute-value pairs."""
+
+import polars as pl
+
+from pipeline import tables
+from pipeline.imdb.credits import CAST, DIRECTOR
+from pipeline.progress import log
+from pipeline.schema import (
+    ATTRIBUTE_IDX,
+    CREDITS,
+    FIELD,
+    IMDB_ID,
+    IMDB_MATCH,
+    ITEM_ID,
+    ITEMS,
+    MATCHES,
+    RAW_ITEMS,
+    TITLE,
+    USERS,
+    VALUE,
+    WEIGHT,
+    YEAR,
+    Side,
+)
+from pipeline.store.stage import Job, Report
+
+ID_FIELD = "id"
+
+
+def build(job: Job, year_bucket: int) -> Report:
+    users = tables.read(job, USERS.index)
+    described = tables.read(job, RAW_ITEMS).drop(IMDB_ID)
+    items = tables.read(job, ITEMS.index).join(described, on=ITEM_ID, how="left", maintain_order="left")
+    user_fields = tables.read(job, USERS.raw_fields)
+    item_fields = pl.concat([tables.read(job, ITEMS.raw_fields), year_buckets(items, year_bucket)])
+    report: Report = {}
+    if MATCHES.file in job.inputs:
+        credits = tables.read(job, CREDITS)
+        items = items.join(tables.read(job, MATCHES), on=ITEM_ID, how="left", maintain_order="left")
+        items = items.with_columns(pl.col(IMDB_MATCH).fill_null("unmatched"))
+        item_fields = pl.concat([item_fields, credits])
+        report["imdb"] = imdb_coverage(items, credits)
+        log.info("attributes: IMDb gave directors for %d of %d items", report["imdb"]["with_director"], items.height)
+
+    counts = {"items_without_title": items[TITLE].null_count()}
+    first_attribute = 0
+    for side, rows, fields in ((USERS, users, user_fields), (ITEMS, items, item_fields)):
+        pairs = attribute_pairs(side, rows, fields, first_attribute)
+        first_attribute += pairs[ATTRIBUTE_IDX].n_unique()
+        counts[f"{side.name}s_with_id_only"] = int(pairs[side.idx].is_unique().sum())
+        tables.write(job, side.table, rows)
+        tables.write(job, side.attributes, pairs)
+    return {**report, "attributes": {"distinct": first_attribute, **counts}}
+
+
+def year_buckets(items: pl.DataFrame, width: int) -> pl.DataFrame:
+    first = pl.col(YEAR) // width * width
+    bucket = first.cast(pl.String) if width == 1 else pl.format("{}-{}", first, first + width - 1)
+    return items.drop_nulls(YEAR).select(ITEM_ID, pl.lit(YEAR).alias(FIELD), bucket.alias(VALUE))
+
+
+def attribute_pairs(side: Side, index: pl.DataFrame, fields: pl.DataFrame, first_attribute: int) -> pl.DataFrame:
+    """Everyone's id and fields, with the distinct attributes numbered from `first_attribute`."""
+    ids = index.select(side.idx, pl.lit(ID_FIELD).alias(FIELD), pl.col(side.id).alias(VALUE))
+    pairs = pl.concat([ids, fields.join(index, on=side.id).select(ids.columns)])
+    vocabulary = tables.in_id_order(pairs.select(FIELD, VALUE).unique(), FIELD, VALUE)
+    numbered = pairs.join(vocabulary.with_row_index(ATTRIBUTE_IDX, first_attribute), on=[FIELD, VALUE])
+    return numbered.with_columns(pl.lit(1.0).alias(WEIGHT)).sort(side.idx, ATTRIBUTE_IDX)
+
+
+def imdb_coverage(items: pl.DataFrame, credits: pl.DataFrame) -> Report:
+    credited = credits.join(items, on=ITEM_ID, how="semi")
+    matched = items[IMDB_ID].count()
+    return {
+        "items": items.height,
+        "matched": matched,
+        "coverage": matched / items.height,
+        "by_match": dict(sorted(items[IMDB_MATCH].value_counts().rows())),
+        **{f"with_{field}": credited.filter(pl.col(FIELD) == field)[ITEM_ID].n_unique() for field in (DIRECTOR, CAST)},
+    }

@@ -1,0 +1,1 @@
+"""Tag profiles, and their Word2vec and BERT vectors."""

@@ -1,0 +1,55 @@
+"""The word2vec stage: a vector for each tag, and for each profile the mean of its tags'."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline import tables
+from pipeline.embeddings.vectors import Matrix, means, read_profiles, write_vectors
+from pipeline.embeddings.words import phrase_spellings, spellings, words_of
+from pipeline.progress import log
+from pipeline.randomness import generator
+from pipeline.schema import OOV, WORD, WORD_VECTORS_FILE, WORDS
+from pipeline.store.stage import Job, Report
+
+# The commonest words set the length of a random vector, so that it does not depend on the dataset.
+WORDS_FOR_SCALE = 10_000
+
+
+def build(job: Job) -> Report:
+    profiles = read_profiles(job)
+    word_vectors = np.load(job.inputs[WORD_VECTORS_FILE], mmap_mode="r")
+    of_tags, oov = embed_tags(profiles.tags, tables.read(job, WORDS)[WORD], word_vectors)
+    of_sides = {side: means(of_tags, members) for side, members in profiles.members.items()}
+    write_vectors(job, "word2vec", profiles, of_tags, of_sides, **{OOV: oov})
+    log.info("word2vec: %d of %d tags have no known word", oov.sum(), len(oov))
+    counts = {"dimension": of_tags.shape[1], "tags": len(oov), "oov_tags": int(oov.sum())}
+    return {"word2vec": {**counts, "oov_rate": float(oov.mean())}}
+
+
+def embed_tags(tags: Sequence[str], words: pl.Series, word_vectors: Matrix) -> tuple[Matrix, NDArray[np.bool_]]:
+    """Each tag's vector, and whether it is a random one because no word of the tag is known."""
+    wanted = {spelling for tag in tags for spelling in phrase_spellings(tag)}
+    wanted |= {spelling for tag in tags for word in words_of(tag) for spelling in spellings(word)}
+    found = words.is_in(pl.Series(list(wanted), dtype=pl.String).implode()).arg_true()
+    row_of = dict(zip(words.gather(found), range(len(found)), strict=True))
+
+    rows = [_rows_of(tag, row_of) for tag in tags]
+    vectors = means(word_vectors[found.to_numpy()], rows)
+    oov = np.array([not known for known in rows])
+    length = np.linalg.norm(word_vectors[:WORDS_FOR_SCALE].astype(np.float64), axis=1).mean()
+    for position in np.flatnonzero(oov).tolist():
+        direction = generator("unknown tag", tags[position].lower()).standard_normal(vectors.shape[1])
+        vectors[position] = direction * length / np.linalg.norm(direction)
+    return vectors, oov
+
+
+def _rows_of(tag: str, row_of: Mapping[str, int]) -> list[int]:
+    """The whole tag if it is known, or else its known words."""
+
+    def first_known(candidates: list[str]) -> list[int]:
+        return [row_of[spelling] for spelling in candidates if spelling in row_of][:1]
+
+    return first_known(phrase_spellings(tag)) or [row for word in words_of(tag) for row in first_known(spellings(word))]

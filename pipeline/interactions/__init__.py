@@ -1,0 +1,1 @@
+"""Which rows a dataset has: filter, labels, split, negatives and oversampling."""

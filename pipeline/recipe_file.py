@@ -1,0 +1,131 @@
+"""From a recipe's name or TOML file, and the overrides on top, to a checked Recipe."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pipeline.errors import RecmillError
+from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, Section, Seed
+
+BUILT_IN = Path(__file__).parent / "recipes"
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def setting_names() -> list[str]:
+    names = ["seed"]
+    for section, field in Recipe.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            names += [f"{section}.{name}" for name in field.annotation.model_fields]
+    return names
+
+
+def load_recipe(
+    name_or_file: str, overrides: Mapping[str, Any] | None = None, train_keys: Collection[str] = ()
+) -> Recipe:
+    """`overrides` has dotted keys, and values that may be text. `train_keys` are those allowed in [train]."""
+    known = [*setting_names(), *(f"train.{key}" for key in train_keys)]
+    layers = [*_files(name_or_file, Path(), ()), (None, dict(overrides or {}))]
+    tree: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for file, settings in layers:
+        origin = f"{file}: " if file else ""
+        for key, value in settings.items():
+            require_known(key, known, origin)
+            section, _, name = key.rpartition(".")
+            branch = tree.setdefault(section, {}) if section else tree
+            branch[name] = _anchored(key, value, file.parent if file else Path())
+            origins[key] = origin
+    if "name" not in tree.get("source", {}):
+        raise RecmillError(f'{name_or_file} names no dataset.\nBegin it with a line such as extends = "ml-1m-gmcf".')
+    try:
+        return Recipe.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        reason = first["msg"].removeprefix("Value error, ")
+        setting = f"{key} cannot be {first['input']!r}: " if key in origins else ""
+        raise RecmillError(f"{origins.get(key, '')}{setting}{reason[0].lower()}{reason[1:]}.") from None
+
+
+def parse_seed(value: Any) -> int:
+    try:
+        return TypeAdapter(Seed).validate_python(value)
+    except ValidationError:
+        raise RecmillError(f"seed cannot be {value!r}.\nGive a whole number from 0.") from None
+
+
+def require_known(key: str, known: Collection[str], origin: str = "") -> None:
+    if key in known:
+        return
+    # A key in the wrong section, or in none, is nearer to its namesake than to any look-alike.
+    namesakes = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+    [nearest] = difflib.get_close_matches(key.lower(), namesakes or known, n=1, cutoff=0)
+    raise RecmillError(f'{origin}Unknown setting "{key}".\nDid you mean {nearest}?')
+
+
+def _files(name_or_file: str, base: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each file's settings by dotted key, the one that extends no other first."""
+    file = _locate(name_or_file, base)
+    if file.resolve() in children:
+        raise RecmillError(f"{file} extends itself.\nRemove one of the extends lines.")
+    try:
+        tree = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise RecmillError(f"{file} is not UTF-8 text.\nSave the recipe as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise RecmillError(
+            f"{file} is not valid TOML: {error}.\n"
+            "Put text in straight quotes (single ones around a path with backslashes), and true and false "
+            "in lower case."
+        ) from None
+    if "extends" in tree:
+        yield from _files(str(tree.pop("extends")), file.parent, (*children, file.resolve()))
+    settings = dict(_flatten(tree))
+    if any(key.endswith(".extends") for key in settings):
+        raise RecmillError(f"{file}: extends stands inside a section.\nMove it to the top of the file.")
+    yield file, settings
+
+
+def _locate(name_or_file: str, base: Path) -> Path:
+    names = built_in_recipes()
+    if name_or_file in names:
+        return BUILT_IN / f"{name_or_file}.toml"
+    file = base / Path(name_or_file).expanduser()
+    if file.is_file():
+        return file
+    nearest = "".join(f"Did you mean {name}? " for name in difflib.get_close_matches(name_or_file, names, n=1))
+    raise RecmillError(
+        f'"{name_or_file}" is neither a built-in recipe nor a file.\n{nearest}Built in: {", ".join(names)}.'
+    )
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _anchored(key: str, value: Any, base: Path) -> Any:
+    """Make a path absolute. One in a file is relative to that file, so the recipe works from anywhere."""
+    if not isinstance(value, str | Path):
+        return value
+    if value == "":
+        raise RecmillError(f"{key} is empty.\nGive it a value, or leave it out.")
+    path = (base / Path(value).expanduser()).absolute()
+    match key:
+        case "source.path" | "imdb.path":
+            return path
+        case "word2vec.vectors" if value not in (GOOGLE_NEWS, TRAIN_VECTORS):
+            return str(path)
+        case "bert.model" if isinstance(value, Path) or value.startswith((".", "~")) or path.is_dir():
+            return str(path)
+    return value

@@ -1,0 +1,111 @@
+"""Every column name and table schema. Types are Arrow's names for them, so this imports no library."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+ROW_ID = "row_id"
+USER_ID, USER_IDX = "user_id", "user_idx"
+ITEM_ID, ITEM_IDX = "item_id", "item_idx"
+SPLIT, TRAIN, VALID, TEST = "split", "train", "valid", "test"
+LABEL, SAMPLED, RATING, TIMESTAMP, REPEAT = "label", "sampled", "rating", "timestamp", "repeat"
+TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
+FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
+TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
+WORD = "word"
+
+# A fixed-size list of float32, as long as the encoder's vectors.
+VECTOR_TYPE = "vector"
+
+COLUMN_TYPES = {
+    ROW_ID: "int64",
+    USER_ID: "string",
+    USER_IDX: "int32",
+    ITEM_ID: "string",
+    ITEM_IDX: "int32",
+    SPLIT: "string",
+    LABEL: "int8",
+    SAMPLED: "bool",
+    RATING: "float32",
+    TIMESTAMP: "int64",
+    REPEAT: "int32",
+    TITLE: "string",
+    YEAR: "int32",
+    IMDB_ID: "string",
+    IMDB_MATCH: "string",
+    FIELD: "string",
+    VALUE: "string",
+    ATTRIBUTE_IDX: "int32",
+    WEIGHT: "float32",
+    TAG: "string",
+    VECTOR: VECTOR_TYPE,
+    OOV: "bool",
+    N_TAGS: "int32",
+    WORD: "string",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    columns: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Side:
+    """The columns and tables of the users, or those of the items."""
+
+    name: str
+    id: str
+    idx: str
+    raw_fields: Table
+    index: Table
+    table: Table
+    attributes: Table
+    profiles: Table
+
+    def vectors(self, encoder: str) -> Table:
+        return Table(f"embeddings/{encoder}/{self.table.file}", (self.idx, VECTOR, N_TAGS))
+
+
+# What a reader gives, whatever the dataset.
+RAW_RATINGS = Table("ratings.parquet", (USER_ID, ITEM_ID, RATING, TIMESTAMP))
+RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
+RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
+
+# Between stages.
+MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
+CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
+OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX, TIMESTAMP), (LABEL, SAMPLED, RATING))
+WORDS = Table("words.parquet", (WORD,))
+WORD_VECTORS_FILE = "word_vectors.npy"
+
+# The dataset folder.
+INTERACTIONS = Table(
+    "interactions.parquet", (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT), (LABEL, SAMPLED, RATING, TIMESTAMP)
+)
+SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
+PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
+
+
+def _side(name: str, id_column: str, idx_column: str, table: Table) -> Side:
+    return Side(
+        name=name,
+        id=id_column,
+        idx=idx_column,
+        raw_fields=Table(f"{name}_fields.parquet", (id_column, FIELD, VALUE)),
+        index=Table(f"{name}_index.parquet", (idx_column, id_column)),
+        table=table,
+        attributes=Table(f"{name}_attributes.parquet", (idx_column, FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT)),
+        profiles=Table(f"{name}_profiles.parquet", (idx_column, TAG)),
+    )
+
+
+USERS = _side("user", USER_ID, USER_IDX, Table("users.parquet", (USER_IDX, USER_ID)))
+ITEMS = _side("item", ITEM_ID, ITEM_IDX, Table("items.parquet", (ITEM_IDX, ITEM_ID, TITLE), (IMDB_ID, IMDB_MATCH)))
+SIDES = (USERS, ITEMS)
+
+TAG_VECTORS: Mapping[str, Table] = {
+    "word2vec": Table("embeddings/word2vec/tags.parquet", (TAG, VECTOR, OOV)),
+    "bert": Table("embeddings/bert/tags.parquet", (TAG, VECTOR)),
+}

@@ -1,0 +1,1 @@
+"""Where raw data comes from, and one reader per dataset family."""

@@ -1,0 +1,1 @@
+"""Keys, manifests, locks and atomic publishing."""

@@ -1,0 +1,65 @@
+"""What a stage is: named inputs and settings, and a function that writes files from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from pipeline.store.artifact import Artifact
+from pipeline.store.hashing import FileHashes
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Output:
+    """One file of an earlier stage."""
+
+    stage: str
+    file: str
+
+
+class Raw(Protocol):
+    """An input from outside the store."""
+
+    def fingerprint(self, hashes: FileHashes) -> str | None:
+        """What identifies the content, or None if it has yet to be fetched. Makes no request."""
+
+    def fetch(self, hashes: FileHashes) -> Path:
+        """Where the content is, after downloading it if need be."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step of a run. Its builder is called as `builder(job, **settings, **options)`.
+
+    The builder is given nothing else, so the key cannot miss something that it reads.
+    """
+
+    name: str
+    # Raise it whenever the same inputs and settings come to give another output.
+    version: int
+    # "module:function", so that a cached run does not import the builder's libraries.
+    builder: str
+    inputs: Mapping[str, Output | Raw] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Arguments that change the output by rounding at most, such as the device. Not in the key.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # Stages whose manifests the builder reads. Their keys go into this one's.
+    describes: tuple[str, ...] = ()
+
+    @property
+    def upstream(self) -> set[str]:
+        producers = {source.stage for source in self.inputs.values() if isinstance(source, Output)}
+        return producers | set(self.describes)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One build of a stage."""
+
+    inputs: Mapping[str, Path]
+    described: Mapping[str, Artifact]
+    out: Path
+    # The row count of each table written, for the manifest.
+    rows: dict[str, int] = field(default_factory=dict)
