@@ -1,0 +1,1 @@
+"""Reads a dataset folder, writes a model folder. Needs only torch, numpy and pyarrow."""

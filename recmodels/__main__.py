@@ -1,0 +1,60 @@
+"""python -m recmodels: train from a dataset folder on a machine with only torch, numpy and pyarrow."""
+
+import argparse
+import json
+import logging
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+from recmodels.dataset_folder import read_manifest
+from recmodels.errors import TrainingError
+from recmodels.settings import MODELS, settings_for
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m recmodels", description="Train a model on a recmill dataset folder.")
+    parser.add_argument("dataset", type=Path, metavar="DATASET_FOLDER")
+    parser.add_argument("--model", required=True, metavar="NAME", help=", ".join(MODELS))
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="seed or a train.* setting; may be repeated"
+    )
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    try:
+        print(json.dumps(_train(parser.parse_args(argv))))
+    except (TrainingError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _train(arguments: argparse.Namespace) -> dict[str, object]:
+    out: Path = arguments.out.resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise TrainingError(f"{out} exists and is not an empty folder.\nChoose another --out.")
+    assignments = (text.partition("=") for text in arguments.set)
+    values = {key.strip().removeprefix("train."): value.strip() for key, _, value in assignments}
+    seed = values.pop("seed", None)
+    settings = settings_for(arguments.model, values)
+    manifest = read_manifest(arguments.dataset, settings)
+    if seed is not None and not (seed.isdecimal() and int(seed) < 2**63):
+        raise TrainingError(f"seed cannot be {seed!r}.\nGive a whole number from 0.")
+
+    from recmodels.run import train_model
+
+    draft = out.with_name(f".{out.name}-{uuid.uuid4().hex[:8]}")
+    draft.mkdir(parents=True)
+    try:
+        chosen_seed = int(seed or manifest["recipe"]["seed"])
+        results = train_model(arguments.dataset, draft, arguments.model, settings, chosen_seed, arguments.device)
+        draft.replace(out)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return {"path": str(out), "metrics": results["metrics"], "popularity": results["popularity"]}
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Models on user and item attributes."""

@@ -1,0 +1,115 @@
+"""A dataset folder as tensors."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from recmodels.dataset_folder import read_manifest
+from recmodels.errors import TrainingError
+from recmodels.settings import INTERACTIONS, ITEMS, USERS, Settings
+
+Task = Literal["labels", "ratings"]
+TARGET_COLUMN = {"labels": "label", "ratings": "rating"}
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Rows:
+    row_id: Tensor
+    user: Tensor
+    item: Tensor
+    target: Tensor
+    # How often a row counts in training.
+    repeat: Tensor
+
+    def __len__(self) -> int:
+        return len(self.row_id)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: column.to(device) for name, column in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Features:
+    """All that a model is built from. It is saved with the model, which then needs no dataset to load."""
+
+    task: Task
+    n_users: int
+    n_items: int
+    # Of the training rows.
+    target_mean: float
+    target_min: float
+    target_max: float
+    # For "user" and "item": {side}_attribute_owner, {side}_attribute, {side}_attribute_weight (one entry
+    # for each pair), and {side}_vectors, {side}_n_tags (one row for each index).
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    key: str
+    features: Features
+    splits: dict[str, Rows]
+    users: pa.Table
+    items: pa.Table
+
+
+def load_dataset(folder: Path, settings: Settings) -> Dataset:
+    """The tables that the model with these settings reads."""
+    manifest = read_manifest(folder, settings)
+    tables = {name: _read(folder / name) for name in settings.tables()}
+    interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
+    task: Task = "labels" if "label" in interactions.column_names else "ratings"
+    splits = {name: _rows(interactions, name, task) for name in SPLITS}
+
+    tensors = {}
+    for name, table in tables.items():
+        side = "user" if "user_idx" in table.column_names else "item"
+        if name.startswith("embeddings/"):
+            vectors = table["vector"].combine_chunks()
+            tensors[f"{side}_vectors"] = torch.tensor(vectors.flatten().to_numpy()).view(len(table), -1)
+            tensors[f"{side}_n_tags"] = _tensor(table, "n_tags", np.int64)
+        else:
+            tensors[f"{side}_attribute_owner"] = _tensor(table, f"{side}_idx", np.int64)
+            tensors[f"{side}_attribute"] = _tensor(table, "attribute_idx", np.int64)
+            tensors[f"{side}_attribute_weight"] = _tensor(table, "weight", np.float32)
+    targets = splits["train"].target.numpy().astype(np.float64)
+    statistics = (float(targets.mean()), float(targets.min()), float(targets.max()))
+    return Dataset(manifest["key"], Features(task, len(users), len(items), *statistics, tensors), splits, users, items)
+
+
+def _read(path: Path) -> pa.Table:
+    try:
+        with pq.ParquetFile(path) as file:
+            return file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise TrainingError(f"{path} cannot be read ({error}).\nDelete it and prepare the dataset again.") from None
+
+
+def _rows(interactions: pa.Table, split: str, task: Task) -> Rows:
+    table = interactions.filter(pc.equal(interactions["split"], split))
+    if not len(table):
+        raise TrainingError(
+            f"The dataset has no {split} rows.\nPrepare it with more data, or with a larger split.valid and split.test."
+        )
+    target = _tensor(table, TARGET_COLUMN[task], np.float32)
+    if task == "labels" and target.min() == target.max():
+        raise TrainingError(
+            f"The dataset's {split} rows all have label {int(target[0])}.\n"
+            "Prepare it with a larger negatives.per_positive, or with more items to draw from."
+        )
+    row_id, user, item, repeat = (
+        _tensor(table, name, np.int64) for name in ("row_id", "user_idx", "item_idx", "repeat")
+    )
+    return Rows(row_id, user, item, target, repeat)
+
+
+def _tensor(table: pa.Table, column: str, dtype: type[np.generic]) -> Tensor:
+    return torch.from_numpy(table[column].to_numpy().astype(dtype))

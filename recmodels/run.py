@@ -1,0 +1,87 @@
+"""From a dataset folder to a model folder."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from numpy.typing import NDArray
+
+from recmodels import metrics
+from recmodels.checkpoint import save_model, write_json
+from recmodels.data import TARGET_COLUMN, Dataset, load_dataset
+from recmodels.device import choose_device, choose_precision
+from recmodels.model import Model, build_model
+from recmodels.settings import ITEMS, USERS, GradientSettings, Settings
+from recmodels.training import STOPPING_METRIC, best_epoch, descend
+
+log = logging.getLogger("recmill")
+
+BASELINE = "popularity"
+HELD_OUT = ("valid", "test")
+
+
+def train_model(
+    dataset_folder: Path, out: Path, name: str, settings: Settings, seed: int, device: str = "auto"
+) -> dict[str, Any]:
+    """Write into the existing folder `out`, and return what its metrics.json holds."""
+    dataset = load_dataset(dataset_folder, settings)
+    model, training = fit(dataset, name, settings, seed, choose_device(device))
+    baseline, _ = fit(dataset, BASELINE, Settings(), seed, torch.device("cpu"))
+
+    valid, test = (dataset.splits[split] for split in HELD_OUT)
+    scores = model.score(test.user, test.item)
+    results: dict[str, Any] = {
+        "metrics": {"valid": model.measure(valid), "test": model.measure(test, scores)},
+        BASELINE: {split: baseline.measure(dataset.splits[split]) for split in HELD_OUT},
+        "training": training,
+    }
+    if dataset.features.task == "labels":
+        by_user = metrics.user_auc(test.user.numpy(), test.target.numpy(), scores)
+        results["test_user_auc"] = asdict(by_user) if by_user.users else None
+
+    save_model(out, model, name, settings, {"seed": seed, "dataset_key": dataset.key})
+    write_json(out / "metrics.json", results)
+    pq.write_table(dataset.users, out / USERS)
+    pq.write_table(dataset.items, out / ITEMS)
+    pq.write_table(_predictions(dataset, scores), out / "predictions.parquet")
+    return results
+
+
+def fit(
+    dataset: Dataset, name: str, settings: Settings, seed: int, device: torch.device
+) -> tuple[Model, dict[str, Any]]:
+    """The model, and how its training went. The test rows are not looked at."""
+    training: dict[str, Any] = {"device": device.type}
+    # The caller's random state is left as it was.
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        model = build_model(name, dataset.features, settings).to(device)
+        train, valid = dataset.splits["train"].to(device), dataset.splits["valid"].to(device)
+        model.fit(train)
+        if isinstance(settings, GradientSettings):
+            precision = choose_precision(settings.precision, device)
+            log.info("%s: training on %s rows, on %s in %s", name, f"{len(train):,}", device.type, precision)
+            history = descend(model, train, valid, settings, precision)
+            best = best_epoch(history, STOPPING_METRIC[dataset.features.task])
+            training |= {"precision": precision, "best_epoch": best.number, "epochs": [*map(asdict, history)]}
+    return model, training
+
+
+def _predictions(dataset: Dataset, scores: NDArray[np.float64]) -> pa.Table:
+    test, task = dataset.splits["test"], dataset.features.task
+    return pa.table(
+        {
+            "row_id": test.row_id.numpy(),
+            "user_idx": test.user.int().numpy(),
+            "item_idx": test.item.int().numpy(),
+            TARGET_COLUMN[task]: test.target.numpy().astype(np.int8 if task == "labels" else np.float32),
+            "score": scores,
+        }
+    )

@@ -1,0 +1,1 @@
+"""Models on tag embeddings."""

@@ -1,0 +1,111 @@
+"""The one training loop."""
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recmodels.data import Rows
+from recmodels.errors import TrainingError
+from recmodels.model import Model
+from recmodels.settings import GradientSettings
+
+log = logging.getLogger("recmill")
+
+SECONDS_BETWEEN_LINES = 10.0
+# An epoch of a small dataset is a few steps, too few to tell a slow start from the end of learning.
+LEAST_PATIENCE_STEPS = 50
+STOPPING_METRIC = {"labels": "logloss", "ratings": "rmse"}
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    train_loss: float
+    valid: dict[str, float]
+
+
+class Optimisation:
+    """Adam on the model, and a moving average of its weights.
+
+    The average gains what a decaying learning rate would, without knowing when training will stop.
+    """
+
+    def __init__(self, model: Model, settings: GradientSettings, precision: str, steps_per_epoch: int) -> None:
+        self.model = model
+        self.averaged = copy.deepcopy(model)
+        self._adam = torch.optim.Adam(
+            model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        )
+        self._in_bfloat16 = precision == "bfloat16"
+        self._horizon = max(1.0, settings.averaging * steps_per_epoch)
+        self._steps = 0
+
+    def step(self, user: Tensor, item: Tensor, target: Tensor) -> Tensor:
+        with torch.autocast(user.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+            output = self.model(user, item)
+        for_labels = self.model.features.task == "labels"
+        loss = (functional.binary_cross_entropy_with_logits if for_labels else functional.mse_loss)(
+            output.float(), target
+        )
+        self._adam.zero_grad()
+        loss.backward()
+        self._adam.step()
+        self._steps += 1
+        # Early on, only the latest tenth of the steps counts, so that the random start is soon forgotten.
+        share = 1 / min(self._horizon, 1 + self._steps / 10)
+        with torch.no_grad():
+            for mean, weight in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
+                mean.lerp_(weight, share)
+        return loss.detach()
+
+
+def descend(model: Model, train: Rows, valid: Rows, settings: GradientSettings, precision: str) -> list[Epoch]:
+    """Leave `model` with the weights of its best epoch on `valid`. The rows are on the model's device."""
+    samples = torch.repeat_interleave(train.repeat)
+    steps_per_epoch = math.ceil(len(samples) / settings.batch_size)
+    optimisation = Optimisation(model, settings, precision, steps_per_epoch)
+    patience = max(settings.patience, LEAST_PATIENCE_STEPS / steps_per_epoch)
+    metric = STOPPING_METRIC[model.features.task]
+    history: list[Epoch] = []
+    for number in range(1, settings.epochs + 1):
+        started = time.monotonic()
+        model.train()
+        total_loss = torch.zeros((), device=samples.device)
+        # Drawn on the CPU, so that a seed gives the same batches on every device.
+        shuffled = samples[torch.randperm(len(samples)).to(samples.device)]
+        for batch in _with_progress(shuffled.split(settings.batch_size), f"epoch {number}"):
+            total_loss += optimisation.step(train.user[batch], train.item[batch], train.target[batch]) * len(batch)
+        epoch = Epoch(number, total_loss.item() / len(samples), optimisation.averaged.measure(valid))
+        if not math.isfinite(epoch.train_loss + epoch.valid[metric]):
+            raise TrainingError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
+        history.append(epoch)
+        figures = ", ".join(f"{name} {value:.4f}" for name, value in epoch.valid.items())
+        seconds = time.monotonic() - started
+        log.info("epoch %d: loss %.4f; validation %s (%.1f s)", number, epoch.train_loss, figures, seconds)
+        best = best_epoch(history, metric)
+        if best is epoch:
+            best_weights = copy.deepcopy(optimisation.averaged.state_dict())
+        elif number - best.number >= patience:
+            break
+    model.load_state_dict(best_weights)
+    return history
+
+
+def best_epoch(history: list[Epoch], metric: str) -> Epoch:
+    return min(history, key=lambda epoch: epoch.valid[metric])
+
+
+def _with_progress(batches: tuple[Tensor, ...], label: str) -> Iterator[Tensor]:
+    last_line = time.monotonic()
+    for done, batch in enumerate(batches):
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log.info("%s: %d%%", label, 100 * done // len(batches))
+        yield batch
