@@ -1,0 +1,1 @@
+"""Joins the pipeline to the models. The only package that knows Prefect."""

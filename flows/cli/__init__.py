@@ -1,0 +1,1 @@
+"""The recmill command, one file per subcommand."""

@@ -1,0 +1,37 @@
+"""The recmill command."""
+
+import logging
+import sys
+
+import typer
+
+from flows.cli.prepare import prepare
+from flows.cli.train import train
+from pipeline.errors import RecmillError
+from pipeline.progress import log
+
+USER_MISTAKE = 2
+
+app = typer.Typer(
+    help="Raw recommender data to cached Parquet datasets with tag embeddings, and models trained on them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(prepare)
+app.command()(train)
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="recmill")
+    except RecmillError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(USER_MISTAKE)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""The options that the subcommands share."""
+
+from typing import Annotated
+
+import typer
+
+from pipeline.errors import RecmillError
+
+Source = Annotated[
+    str | None, typer.Option("--source", metavar="PATH", help="A zip or folder that replaces the download.")
+]
+Imdb = Annotated[
+    str | None, typer.Option("--imdb", metavar="PATH", help="A folder of IMDb's TSV files that replaces the download.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")
+]
+DataDir = Annotated[
+    str | None,
+    typer.Option("--data-dir", metavar="DIR", help="Downloads and the store. Default: $RECMILL_DATA_DIR, then ./data."),
+]
+Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where BERT and training run.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the stages in this process, one after another.")]
+
+
+def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments or []:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise RecmillError(f"--set {assignment} has no value.\nWrite it as KEY=VALUE, as in --set seed=1.")
+        # Quotes are needed in a recipe file, so people type them here too.
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+        settings[key] = value[1:-1] if is_quoted else value
+    return settings
