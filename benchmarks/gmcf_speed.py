@@ -1,0 +1,73 @@
+"""GMCF's training speed beside the literal padded form's, each at its best batch size.
+
+From the repository's root:  python -m benchmarks.gmcf_speed DATASET_FOLDER
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from recmodels.attribute.gmcf import Gmcf
+from recmodels.data import Rows, load_dataset
+from recmodels.device import choose_device, choose_precision
+from recmodels.settings import GmcfSettings
+from recmodels.training import Optimisation
+from tests.recmodels.literal_gmcf import LiteralGmcf
+
+BATCH_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+ROUNDS = 3
+
+
+def samples_per_second(step: Callable[..., torch.Tensor], rows: Rows, batch_size: int, seconds: float) -> float:
+    def run() -> torch.Tensor:
+        batch = torch.randint(len(rows), (batch_size,), device=rows.user.device)
+        return step(rows.user[batch], rows.item[batch], rows.target[batch])
+
+    # Reading the loss waits for the device.
+    loss = run()
+    loss.item()
+    started, steps = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        loss, steps = run(), steps + 1
+    loss.item()
+    return steps * batch_size / (time.perf_counter() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each form, batch size and round")
+    arguments = parser.parse_args()
+
+    settings, device = GmcfSettings(), choose_device(arguments.device)
+    dataset = load_dataset(arguments.dataset, settings)
+    rows = dataset.splits["train"].to(device)
+    automatic = choose_precision("auto", device)
+    # The literal form gets both precisions, in case float32 suits it better.
+    forms = [(Gmcf, automatic), *((LiteralGmcf, precision) for precision in sorted({automatic, "float32"}))]
+    rates: dict[tuple[type, str, int], list[float]] = {}
+    for _ in range(ROUNDS):
+        for size in BATCH_SIZES:
+            for form, precision in forms:
+                torch.manual_seed(0)
+                model = form(dataset.features, settings).to(device)
+                step = Optimisation(model, settings, precision, len(rows) // size).step
+                rate = samples_per_second(step, rows, size, arguments.seconds)
+                rates.setdefault((form, precision, size), []).append(rate)
+
+    medians = {key: statistics.median(values) for key, values in rates.items()}
+    print(f"Samples a second on {device.type} with {torch.get_num_threads()} threads, median of {ROUNDS}")
+    for (form, precision, size), rate in medians.items():
+        print(f"{form.__name__:12} {precision:9} batch {size:5} {rate:10,.0f}")
+    fast, literal = (max(rate for key, rate in medians.items() if key[0] is form) for form in (Gmcf, LiteralGmcf))
+    default = medians[Gmcf, automatic, settings.batch_size]
+    print(f"Best against best: {fast / literal:.1f} times. At the default batch size: {default / literal:.1f} times.")
+
+
+if __name__ == "__main__":
+    main()

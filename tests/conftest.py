@@ -1,0 +1,66 @@
+"""Imports nothing heavy, so that the tests marked gpu also run on a bare GPU node."""
+
+import os
+import socket
+
+import pytest
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_PROFILE"):
+    os.environ.pop(variable, None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(request, monkeypatch):
+    """A test that forgets its --source must not download a dataset."""
+    if request.node.get_closest_marker("real_data"):
+        return
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    from tests.tiny_bert import save_tiny_bert
+
+    return save_tiny_bert(tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture(scope="session")
+def demo_settings(tiny_bert):
+    """The demo recipe, with an encoder that needs no download."""
+    return {"bert.model": str(tiny_bert), "bert.precision": "float32", "word2vec.epochs": 2}
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, demo_settings):
+    import recmill
+
+    return recmill.prepare("demo", settings=demo_settings, data_dir=tmp_path_factory.mktemp("demo"), device="cpu")
+
+
+@pytest.fixture
+def host():
+    from tests.file_server import serve
+
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("pipeline.sources.download.RETRY_SECONDS", (0, 0))

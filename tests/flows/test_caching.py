@@ -1,0 +1,143 @@
+import json
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+import recmill
+from pipeline.recipe_file import setting_names
+from pipeline.sources.synthetic import write_synthetic
+from tests.command import recmill_command
+from tests.made_up import built, file_hashes, manifest, table
+
+EMBEDDINGS = {"profiles", "word-vectors", "word2vec", "bert"}
+FROM_SPLIT = {"split", "negatives", *EMBEDDINGS}
+FROM_FILTER = {"filter", "attributes", *FROM_SPLIT}
+
+# A new value for each setting, and the stages besides the dataset's own that it must rebuild.
+CHANGES = {
+    "seed": (1, FROM_SPLIT),
+    "source.name": ("ml-20m", {"read"}),
+    "source.encoding": ("latin-1", {"read", "imdb-match", "attributes"}),
+    "source.bad_rows": ("skip", {"read"}),
+    "imdb.enabled": (False, {"attributes"}),
+    "imdb.cast": (1, {"imdb-credits", "attributes"}),
+    "labels.enabled": (False, FROM_FILTER - {"negatives"}),
+    "labels.threshold": (4, FROM_FILTER),
+    "filter.min_positives": (20, FROM_FILTER),
+    "filter.min_rated": (40, FROM_FILTER),
+    "filter.min_tagged": (4, FROM_FILTER),
+    "split.kind": ("global-ratio", FROM_SPLIT),
+    "split.valid": (0.1, FROM_SPLIT),
+    "split.test": (0.1, FROM_SPLIT),
+    "negatives.per_positive": (2, FROM_SPLIT - {"split"}),
+    "negatives.pool": ("unrated", FROM_SPLIT - {"split"}),
+    "oversample.enabled": (True, {"oversample"}),
+    "attributes.year_bucket": (10, {"attributes"}),
+    "word2vec.enabled": (False, set()),
+    "word2vec.dimension": (8, {"word-vectors", "word2vec"}),
+    "word2vec.epochs": (3, {"word-vectors", "word2vec"}),
+    "bert.enabled": (False, set()),
+    "bert.precision": ("bfloat16", {"bert"}),
+    "bert.pooling": ("mean", {"bert"}),
+}
+WITHOUT_EFFECT = {"download.mirror": "http://127.0.0.1", "bert.batch_tokens": 64, "train.epochs": 3}
+TESTED_WITH_THEIR_STAGE = {
+    "source.path",
+    "imdb.path",
+    "word2vec.vectors",
+    "bert.model",
+    "bert.revision",
+    "profiles.exclude",
+}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory, demo_settings):
+    """Small raw files, and a store with their dataset."""
+    root = tmp_path_factory.mktemp("base")
+    write_synthetic(root, n_users=40, n_films=100)
+    with zipfile.ZipFile(root / "ml-synthetic.zip") as archive:
+        archive.extractall(root)
+    runner(root, demo_settings)()
+    return root
+
+
+def runner(root, demo_settings):
+    def run(settings=None, model=None):
+        options = {
+            "source": root / "ml-synthetic",
+            "imdb": root / "imdb",
+            "settings": demo_settings | (settings or {}),
+            "data_dir": root / "data",
+            "device": "cpu",
+        }
+        return recmill.train("demo", model=model, **options) if model else recmill.prepare("demo", **options)
+
+    return run
+
+
+@pytest.fixture
+def run(base, tmp_path, demo_settings):
+    """Runs on a copy of the raw files and the store, which shows too that no path is in a key."""
+    return runner(shutil.copytree(base, tmp_path, dirs_exist_ok=True), demo_settings)
+
+
+def test_no_setting_is_left_out_of_these_tests():
+    assert set(setting_names()) <= {*CHANGES, *WITHOUT_EFFECT, *TESTED_WITH_THEIR_STAGE}
+
+
+@pytest.mark.parametrize("key", CHANGES)
+def test_a_changed_setting_rebuilds_just_what_depends_on_it(run, key):
+    value, stages = CHANGES[key]
+    assert built(run({key: value})) == {*stages, "dataset"}
+
+
+def test_settings_that_shape_no_data_rebuild_nothing(run):
+    assert built(run(WITHOUT_EFFECT)) == set()
+
+
+def test_a_changed_byte_rebuilds_just_what_depends_on_it(run, tmp_path):
+    movies = tmp_path / "ml-synthetic/movies.csv"
+    movies.write_bytes(movies.read_bytes().replace(b"Drama", b"Dramb", 1))
+    result = run()
+    assert built(result) == {"read", "attributes", "dataset"}
+    assert "Dramb" in table(result, "item_attributes")["value"]
+
+
+def test_a_deleted_table_is_rebuilt_with_the_same_rows(run):
+    first = run()
+    rows = table(first, "interactions")
+    (first.path / "interactions.parquet").unlink()
+    again = run()
+    assert built(again) == {"dataset"}
+    assert table(again, "interactions").equals(rows)
+
+
+def test_a_model_is_trained_again_only_for_what_it_reads(run, tmp_path):
+    quick = {"train.epochs": 1, "train.dimension": 4}
+    first = run(quick, "gmcf")
+    assert built(first) == {"train"}
+    assert built(run(quick | {"train.epochs": 2}, "gmcf")) == {"train"}
+    assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "dataset"}
+    from_folder = recmill.train(first.dataset, model="gmcf", settings=quick, data_dir=tmp_path / "data")
+    assert (built(from_folder), from_folder.path, from_folder.metrics) == (set(), first.path, first.metrics)
+    with pytest.raises(recmill.RecmillError, match="cannot change a finished dataset"):
+        recmill.train(first.dataset, model="gmcf", settings={"split.test": 0.1}, data_dir=tmp_path / "data")
+
+
+def test_another_process_directory_thread_count_and_hash_seed_give_the_same_tables(demo, demo_settings, tmp_path):
+    env = {"POLARS_MAX_THREADS": "7", "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "1"}
+    arguments = ("prepare", "demo", "--data-dir", tmp_path / "odd [name]*", "--no-prefect", "--json", "--device", "cpu")
+    done = recmill_command(*arguments, settings=demo_settings, env=env)
+    other = recmill.Prepared(path=tmp_path / json.loads(done.stdout)["path"], stages=[])
+    assert manifest(other)["stages"] == manifest(demo)["stages"]
+    for name, digest in file_hashes(demo).items():
+        if "/bert/" in name:
+            first, second = (
+                table(result, name.removesuffix(".parquet"))["vector"].to_numpy() for result in (demo, other)
+            )
+            np.testing.assert_allclose(first, second, atol=1e-5)
+        else:
+            assert file_hashes(other)[name] == digest, name

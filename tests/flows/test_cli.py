@@ -1,0 +1,103 @@
+import json
+import re
+import sys
+
+import pytest
+
+from flows.cli.app import main
+from tests import made_up
+from tests.command import recmill_command
+
+HEAVY = {"torch", "transformers", "gensim", "prefect", "polars", "pyarrow", "numpy", "huggingface_hub"}
+
+
+def imported(done):
+    return set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command in this process, which is quicker."""
+    monkeypatch.setenv("RECMILL_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setattr("pipeline.progress.log.handlers", [])
+    monkeypatch.setattr("pipeline.progress.log.propagate", True)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["recmill", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    done = recmill_command("--help", python=["-X", "importtime"])
+    assert "prepare" in done.stdout
+    assert "typer" in imported(done)
+    assert not imported(done) & HEAVY
+
+
+def test_a_cached_run_imports_nothing_heavy(demo, demo_settings):
+    arguments = ("prepare", "demo", "--json", "--data-dir", demo.path.parents[2])
+    done = recmill_command(*arguments, settings=demo_settings, python=["-X", "importtime"])
+    result = json.loads(done.stdout)
+    assert result["path"] == str(demo.path)
+    assert {(tuple(stage), stage["status"]) for stage in result["stages"]} == {
+        (("name", "status", "seconds"), "cached")
+    }
+    assert not imported(done) & HEAVY
+
+
+def test_train_prints_a_table_or_json(cli, demo, tmp_path):
+    arguments = (
+        "train",
+        demo.path,
+        "--model",
+        "tag-mlp",
+        "--set",
+        "train.epochs = 1",
+        "--set",
+        'train.embedding="bert"',
+    )
+    status, out, err = cli(*arguments, "--no-prefect", "--json")
+    result = json.loads(out)
+    assert (status, result["dataset"]) == (0, str(demo.path))
+    assert result["path"].startswith(str(tmp_path / "data/processed"))
+    assert list(result["metrics"]) == ["valid", "test"]
+    assert "epoch 1" in err
+
+    _, out, _ = cli(*arguments)
+    assert re.search(rf"test +tag-mlp +{result['metrics']['test']['auc']:.4f}", out)
+    assert re.search(rf"test +popularity +{result['popularity']['test']['auc']:.4f}", out)
+    assert "synthetic" in out
+    assert out.endswith(f"Dataset: {demo.path}\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("prepare ml-1m-gmcf --source nowhere.zip", "nowhere.zip does not exist"),
+        ("prepare ml-1m-gmcf --source cut.zip", "cut.zip is truncated"),
+        ("prepare ml-1m-gmcf --source csv.zip", "csv.zip has no ratings.dat"),
+        ("prepare ml-20m-tags --source csv.zip --imdb nowhere", "nowhere is not a folder"),
+        ("prepare demo --source csv.zip", "made-up IMDb files"),
+        ("prepare demo --set word2vec.vectors=nowhere.bin", "nowhere.bin is not a file"),
+        ("prepare demo --set filter.min_positive=3", "Did you mean filter.min_positives?"),
+        ("prepare demo --set train.epochs=0", "train.epochs cannot be '0'"),
+        ("prepare demo --set seed", "KEY=VALUE"),
+        ("prepare demo --device tpu", "auto, cpu, cuda"),
+        ("prepare demo --data-dir csv.zip", "Not a directory"),
+        ("train demo --model gmfc", "Did you mean gmcf?"),
+        ("train demo --model tag-mlp --set bert.enabled=false", "train.embedding"),
+        ("train . --model gmcf", "is not a dataset folder"),
+    ],
+)
+def test_a_mistake_is_a_short_message_before_any_work(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cut.zip").write_bytes(made_up.write_zip(tmp_path / "csv.zip", made_up.CSV).read_bytes()[:300])
+    status, out, err = cli(*arguments.split(), "--no-prefect")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert len(err.splitlines()) == 2
+    assert not (tmp_path / "data").exists()

@@ -1,0 +1,73 @@
+"""A stage whose output changes must get a new version, or stores would go on serving the old output.
+
+When one of these fails: raise the stage's version, and replace its entry in golden.json by the one printed.
+"""
+
+import gzip
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from flows.plan import make_plan
+from flows.request import make_request
+from pipeline.store.store import walk
+from recmodels.settings import MODELS
+
+GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
+
+
+def summarise(folder):
+    """A digest of everything exact, and for each matrix of floats a figure that rounding barely moves."""
+    digest, figures = hashlib.sha256(), []
+
+    def add_floats(values):
+        values = values.astype(np.float64).ravel()
+        figures.append(round(float(values @ np.sin(np.arange(len(values))) / np.linalg.norm(values)), 4))
+
+    for path in sorted(folder.rglob("*.*")):
+        if path.suffix == ".parquet":
+            for column in pl.read_parquet(path):
+                if column.name in ("vector", "score"):
+                    add_floats(column.to_numpy() - column.to_numpy().mean())
+                else:
+                    digest.update(json.dumps([path.name, column.name, column.to_list()]).encode())
+        elif path.suffix == ".npy":
+            add_floats(np.load(path))
+        elif path.suffix == ".gz":
+            digest.update(gzip.decompress(path.read_bytes()))
+        elif path.suffix == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                digest.update(b"".join(map(archive.read, archive.namelist())))
+    return digest.hexdigest()[:16], figures
+
+
+@pytest.fixture(scope="module")
+def outputs(demo, demo_settings):
+    settings = demo_settings | {"oversample.enabled": True, "train.epochs": 1, "train.precision": "float32"}
+    # Dropout draws its numbers differently on some processors.
+    settings["train.dropout"] = 0
+    found = {}
+    for model in MODELS:
+        plan = make_plan(make_request("demo", model, None, None, settings, demo.path.parents[2], "cpu"))
+        outcomes = walk(plan.stages, plan.store.ensure)
+        for stage in plan.stages:
+            found[model if stage.name == "train" else stage.name] = (stage.version, outcomes[stage.name].artifact.path)
+    return found
+
+
+def test_every_stage_and_model_has_an_entry(outputs):
+    assert set(GOLDEN) == set(outputs)
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_a_stages_output_belongs_to_its_version(outputs, name):
+    version, folder = outputs[name]
+    digest, figures = summarise(folder)
+    now = f'now "{name}": {json.dumps({"version": version, "digest": digest, "figures": figures})}'
+    assert (version, digest) == (GOLDEN[name]["version"], GOLDEN[name]["digest"]), now
+    assert figures == pytest.approx(GOLDEN[name]["figures"], abs=0.02), now

@@ -1,0 +1,73 @@
+"""The command as a flow, on Prefect's real embedded server."""
+
+import json
+import socket
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from flows.prefect_setup import configure_prefect
+from tests import made_up
+from tests.command import recmill_command
+
+
+@pytest.fixture(scope="module")
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("prefect")
+
+
+def query(data_dir, sql):
+    with closing(sqlite3.connect(data_dir / "prefect/prefect.db")) as database:
+        return database.execute(sql).fetchall()
+
+
+def test_a_run_is_one_task_for_each_stage_and_a_summary(data_dir, demo, demo_settings, tmp_path):
+    arguments = ("train", "demo", "--model", "popularity", "--json", "--data-dir", data_dir, "--device", "cpu")
+    done = recmill_command(*arguments, settings=demo_settings, env={"HOME": str(tmp_path)})
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    result = json.loads(done.stdout)
+    assert result["dataset"].endswith(demo.path.name)
+    assert not (tmp_path / ".prefect").exists()
+
+    this_run = (
+        "flow_run_id = (select id from flow_run where name = 'train-demo-popularity' and state_type = 'COMPLETED')"
+    )
+    tasks = query(data_dir, f"select name, state_type from task_run where {this_run}")
+    assert sorted(tasks) == sorted((stage["name"], "COMPLETED") for stage in result["stages"])
+    [(summary,)] = query(data_dir, f"select data from artifact where {this_run}")
+    assert "| imdb-match | built |" in summary
+    assert f"{result['metrics']['test']['auc']:.4f}" in summary
+
+
+def test_a_mistake_inside_a_task_fails_the_flow_without_a_traceback(data_dir, tmp_path):
+    source = made_up.write_folder(tmp_path, made_up.CSV | {"ratings.csv": made_up.ratings_csv([(1, 1, "four")])})
+    done = recmill_command("prepare", "ml-20m-tags", "--source", source, "--data-dir", data_dir, settings=made_up.BARE)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "ratings.csv, line 2" in done.stderr
+    assert "Traceback" not in done.stderr
+    [(state, message)] = query(
+        data_dir,
+        "select state.type, state.message from flow_run join flow_run_state as state on state.id = state_id "
+        "where flow_run.name = 'prepare-ml-20m-tags'",
+    )
+    assert state == "FAILED"
+    assert "ratings.csv, line 2" in message
+
+
+def test_a_server_that_does_not_answer_is_a_short_message(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/api"
+        done = recmill_command("prepare", "demo", "--data-dir", tmp_path, env={"PREFECT_API_URL": url})
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: The Prefect server at PREFECT_API_URL does not answer")
+
+
+def test_telemetry_is_off_and_a_users_home_is_kept(tmp_path, monkeypatch):
+    environment = {"PREFECT_HOME": "/elsewhere"}
+    monkeypatch.setattr("os.environ", environment)
+    configure_prefect(tmp_path)
+    assert environment["PREFECT_HOME"] == "/elsewhere"
+    assert (environment["DO_NOT_TRACK"], environment["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("1", "false")

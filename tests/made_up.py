@@ -1,0 +1,104 @@
+"""Made-up raw files, and short ways to run on them and look at the result."""
+
+import gzip
+import json
+import zipfile
+
+import polars as pl
+
+import recmill
+
+CSV = {
+    "ratings.csv": "userId,movieId,rating,timestamp\n1,1,4.0,100\n1,2,2.5,101\n2,2,5.0,102\n10,3,3.5,103\n",
+    "movies.csv": (
+        'movieId,title,genres\n1,"Café, The (1999)",Drama|Comedy\n2,Second (2001),(no genres listed)\n3,Third,War\n'
+    ),
+    "tags.csv": 'userId,movieId,tag,timestamp\n1,1,cat,100\n2,2,"so ""bad"", good",101\n',
+    "links.csv": "movieId,imdbId,tmdbId\n1,0012345,1\n2,12345678,\n",
+}
+DAT = {
+    "ratings.dat": "1::1::4::100\n1::2::2::101\n2::2::5::102\n",
+    "movies.dat": "1::Café: Two (1999)::Drama\n2::Second (2001)::Comedy|War\n",
+    "users.dat": "1::F::1::10::02139\n2::M::56::20::55117-1234\n",
+    "tags.dat": "1::1::cat::100\n",
+}
+IMDB_HEADERS = {
+    "title.basics": "tconst titleType primaryTitle originalTitle startYear",
+    "title.crew": "tconst directors",
+    "title.principals": "tconst ordering nconst category",
+    "name.basics": "nconst primaryName",
+}
+# Every rating is kept and trains, and nothing else is done.
+BARE = {
+    **dict.fromkeys(["imdb.enabled", "labels.enabled", "word2vec.enabled", "bert.enabled"], False),
+    **dict.fromkeys(["filter.min_positives", "filter.min_rated", "filter.min_tagged", "split.valid", "split.test"], 0),
+}
+
+
+def write_folder(folder, files, encoding="utf-8"):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+    return folder
+
+
+def write_zip(path, files, inside="release/"):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(inside + name, content)
+    return path
+
+
+def write_imdb(folder, basics=(), crew=(), principals=(), names=()):
+    files = {}
+    for (name, header), rows in zip(IMDB_HEADERS.items(), (basics, crew, principals, names), strict=True):
+        text = "".join("\t".join(map(str, row)) + "\n" for row in [header.split(), *rows])
+        files[f"{name}.tsv.gz"] = gzip.compress(text.encode())
+    return write_folder(folder, files)
+
+
+def csv_text(header, rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in [[header], *rows])
+
+
+def ratings_csv(rows):
+    return csv_text("userId,movieId,rating,timestamp", [(*row, 100) for row in rows])
+
+
+def tags_csv(rows):
+    return csv_text("userId,movieId,tag,timestamp", [(*row, 100) for row in rows])
+
+
+def prepare(tmp_path, files, settings=None, recipe="ml-20m-tags", encoding="utf-8"):
+    source = write_folder(tmp_path / "source", files, encoding)
+    return recmill.prepare(recipe, source=source, settings=BARE | (settings or {}), data_dir=tmp_path / "data")
+
+
+def table(result, name):
+    return pl.read_parquet(result.path / f"{name}.parquet", glob=False)
+
+
+def manifest(result):
+    return json.loads((result.path / "manifest.json").read_text())
+
+
+def stage_folder(result, stage):
+    return result.path.parents[1] / stage / manifest(result)["stages"][stage]
+
+
+def stage_table(result, stage, name):
+    return pl.read_parquet(stage_folder(result, stage) / f"{name}.parquet")
+
+
+def built(result):
+    return {stage.name for stage in result.stages if stage.status == "built"}
+
+
+def file_hashes(result):
+    return {name: file["sha256"] for name, file in manifest(result)["files"].items()}
+
+
+def with_ids(result):
+    """The interactions, with the source's ids beside the indexes."""
+    rows = table(result, "interactions")
+    return rows.join(table(result, "users"), on="user_idx").join(table(result, "items"), on="item_idx").sort("row_id")

@@ -1,0 +1,36 @@
+import pytest
+
+from recmill import RecmillError
+from tests.made_up import CSV, manifest, prepare, ratings_csv, stage_table, table, tags_csv, with_ids
+
+PAIRS = [(user, movie) for user in range(1, 5) for movie in range(1, 11)]
+FILES = CSV | {
+    "ratings.csv": ratings_csv([(user, movie, 5 if (user + movie) % 2 else 1) for user, movie in PAIRS]),
+    # User 9 rates nothing, and movie 99 is rated by nobody.
+    "tags.csv": tags_csv([(user, movie, f"u{user}m{movie}") for user, movie in [*PAIRS, (9, 1), (1, 99), (9, 99)]]),
+}
+SETTINGS = {"split.valid": 0.2, "split.test": 0.2, "word2vec.enabled": True, "word2vec.vectors": "train"}
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_no_tag_of_a_held_out_pair_reaches_a_profile_or_the_trained_vectors(tmp_path, labels):
+    result = prepare(tmp_path, FILES, SETTINGS | {"labels.enabled": labels})
+    rows = with_ids(result).select("user_id", "item_id", "split").rows()
+    held_out = {f"u{user}m{movie}" for user, movie, split in rows if split != "train"}
+    expected = {f"u{user}m{movie}" for user, movie in PAIRS} - held_out | {"u9m1", "u1m99"}
+    assert len(held_out) == 16
+    assert set(table(result, "profile_tags")["tag"]) == expected
+    assert set(table(result, "embeddings/word2vec/tags")["tag"]) == expected
+    assert set(stage_table(result, "word-vectors", "words")["word"]) == expected
+    assert manifest(result)["dropped"]["profiles"] == {"tag_of_no_kept_user_or_item": 1, "tag_of_held_out_pair": 16}
+
+
+def test_every_rated_pair_can_be_left_out(tmp_path):
+    result = prepare(tmp_path, FILES, SETTINGS | {"profiles.exclude": "rated"})
+    assert stage_table(result, "profiles", "user_profiles").rows() == [(0, "u1m99")]
+    assert stage_table(result, "profiles", "item_profiles").rows() == [(0, "u9m1")]
+
+
+def test_a_source_without_usable_tags_is_an_error(tmp_path):
+    with pytest.raises(RecmillError, match="tags can go into a profile"):
+        prepare(tmp_path, FILES | {"tags.csv": tags_csv([])}, SETTINGS)

@@ -1,0 +1,126 @@
+import dataclasses
+import hashlib
+
+import pytest
+
+import recmill
+from pipeline.sources import catalog
+from pipeline.sources.download import DownloadError, download
+from tests import made_up
+
+pytestmark = pytest.mark.usefixtures("no_waiting")
+
+BODY = bytes(range(100))
+SHA256 = hashlib.sha256(BODY).hexdigest()
+
+
+@pytest.fixture
+def fetch(host, tmp_path):
+    host.files["/a.zip"] = BODY
+
+    def fetch(*faults, sha256=SHA256, path="/a.zip"):
+        host.faults[:] = faults
+        download(host.url + path, tmp_path / "a.zip", sha256)
+        assert [file.name for file in tmp_path.iterdir()] == ["a.zip"]
+        return (tmp_path / "a.zip").read_bytes()
+
+    return fetch
+
+
+def test_a_cut_download_resumes_where_it_stopped(fetch, host):
+    assert fetch("cut") == BODY
+    assert [asked for _, asked in host.requests] == [None, "bytes=50-"]
+
+
+def test_a_failed_run_leaves_no_final_file_and_the_next_resumes(fetch, host, tmp_path):
+    with pytest.raises(DownloadError, match="503"):
+        fetch("cut", 503, 503)
+    assert not (tmp_path / "a.zip").exists()
+    assert fetch() == BODY
+    assert host.requests[-1][1] == "bytes=50-"
+
+
+@pytest.mark.parametrize(
+    "faults", [(503, 429), ("cut", "cut"), ("cut", "ignore range"), ("cut", "wrong range"), ("cut", 416)]
+)
+def test_a_misbehaving_server_still_gives_the_right_bytes(fetch, faults):
+    assert fetch(*faults, sha256=None) == BODY
+
+
+def test_a_file_that_changed_meanwhile_is_not_spliced(fetch, host):
+    with pytest.raises(DownloadError):
+        fetch("cut", 503, 503)
+    host.files["/a.zip"] = BODY[::-1]
+    assert fetch(sha256=None) == BODY[::-1]
+
+
+def test_without_a_validator_nothing_is_resumed(fetch, host):
+    host.sends_etag = False
+    assert fetch("cut") == BODY
+    assert [asked for _, asked in host.requests] == [None, None]
+
+
+def test_redirects_are_followed(fetch):
+    assert fetch(path="/moved/a.zip") == BODY
+
+
+def test_a_wrong_checksum_keeps_nothing(fetch, tmp_path):
+    with pytest.raises(DownloadError, match="not the pinned"):
+        fetch(sha256="0" * 64)
+    assert not list(tmp_path.iterdir())
+
+
+def test_not_found_is_not_retried(fetch, host):
+    with pytest.raises(DownloadError, match="404"):
+        fetch(path="/other.zip")
+    assert len(host.requests) == 1
+
+
+def test_a_login_page_is_not_kept_as_a_gzip_file(host, tmp_path):
+    host.files["/a.gz"] = b"<html>Please sign in</html>"
+    with pytest.raises(DownloadError, match="gzip"):
+        download(f"{host.url}/a.gz", tmp_path / "a.gz")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def archive(tmp_path, monkeypatch):
+    """Made-up bytes that stand in for ML-20M, with their checksum pinned."""
+    content = made_up.write_zip(tmp_path / "made-up.zip", made_up.CSV).read_bytes()
+    release = catalog.RELEASES["ml-20m"]
+    remote = dataclasses.replace(release.remote, sha256=hashlib.sha256(content).hexdigest())
+    monkeypatch.setitem(catalog.RELEASES, "ml-20m", dataclasses.replace(release, remote=remote))
+    return content
+
+
+def prepare(tmp_path, host, **settings):
+    settings = made_up.BARE | {"download.mirror": host.url} | settings
+    return recmill.prepare("ml-20m-tags", settings=settings, data_dir=tmp_path / "data")
+
+
+def test_a_run_downloads_what_it_needs_once(tmp_path, host, archive):
+    imdb = made_up.write_imdb(tmp_path / "imdb", crew=[("tt0012345", "nm1")])
+    host.files = {"/ml-20m.zip": archive} | {f"/imdb/{file.name}": file.read_bytes() for file in imdb.iterdir()}
+    result = prepare(tmp_path, host, **{"imdb.enabled": True})
+    assert made_up.manifest(result)["imdb"]["with_director"] == 1
+    assert (tmp_path / "data/raw/ml-20m.zip").read_bytes() == archive
+    assert not made_up.built(prepare(tmp_path, host, **{"imdb.enabled": True}))
+    assert sorted(path for path, _ in host.requests) == sorted(host.files)
+
+
+def test_a_file_placed_by_hand_needs_no_request(tmp_path, host, archive):
+    made_up.write_folder(tmp_path / "data/raw", {"ml-20m.zip": archive})
+    assert made_up.table(prepare(tmp_path, host), "interactions").height == 4
+    assert not host.requests
+
+
+def test_a_wrong_file_placed_by_hand_is_refused_and_kept(tmp_path, host, archive):
+    made_up.write_folder(tmp_path / "data/raw", {"ml-20m.zip": archive[:-1]})
+    with pytest.raises(recmill.RecmillError, match=r"(?s)ml-20m\.zip is cut short.*--source"):
+        prepare(tmp_path, host)
+    assert (tmp_path / "data/raw/ml-20m.zip").read_bytes() == archive[:-1]
+
+
+def test_a_failed_download_says_where_to_put_the_file(tmp_path, host):
+    with pytest.raises(recmill.RecmillError, match=r"(?s)404.*grouplens\.org.*raw/ml-20m\.zip.*--source"):
+        prepare(tmp_path, host)

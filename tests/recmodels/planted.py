@@ -1,0 +1,51 @@
+"""A synthetic dataset folder written with pyarrow alone: users like the items of their own group."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+N_USERS, N_ITEMS, N_GROUPS = 40, 30, 3
+# Small and quick, for a dataset of 1,200 rows.
+QUICK = {"dimension": 16, "hidden": 32, "batch_size": 64, "learning_rate": 0.01, "epochs": 25, "precision": "float32"}
+
+
+def write_planted(folder, task, change=lambda tables: None):
+    rng = np.random.default_rng(0)
+    user, item = (grid.ravel() for grid in np.mgrid[:N_USERS, :N_ITEMS])
+    likes = user % N_GROUPS == item % N_GROUPS
+    target = {"label": likes.astype(np.int8)} if task == "labels" else {"rating": np.float32(2 + 2.5 * likes)}
+    tables = {
+        "interactions.parquet": {
+            "row_id": np.arange(len(user)),
+            "user_idx": user,
+            "item_idx": item,
+            "split": rng.choice(["train", "valid", "test"], len(user), p=[0.6, 0.2, 0.2]),
+            "repeat": np.ones(len(user), np.int32),
+            **target,
+        }
+    }
+    for side, count, first in (("user", N_USERS, 0), ("item", N_ITEMS, 100)):
+        index = np.arange(count)
+        tables[f"{side}s.parquet"] = {f"{side}_idx": index, f"{side}_id": [f"{side}{n}" for n in index]}
+        # Index 0 has no attributes and no tags, and index 1 only its id.
+        pairs = [(n, first + n, 1.0) for n in range(1, count)]
+        pairs += [(n, first + 50 + n % N_GROUPS, 1.0) for n in range(2, count)]
+        pairs += [(n, first + 60 + k, rng.choice([0.5, -1.5])) for n in range(2, count) for k in range(n % 4)]
+        columns = (f"{side}_idx", "attribute_idx", "weight")
+        tables[f"{side}_attributes.parquet"] = dict(zip(columns, zip(*pairs, strict=True), strict=True))
+        vectors = np.float32(5 + np.eye(6)[index % N_GROUPS] + rng.normal(0, 0.1, (count, 6))) * (index > 0)[:, None]
+        tables[f"embeddings/bert/{side}s.parquet"] = {
+            f"{side}_idx": index,
+            "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 6),
+            "n_tags": np.minimum(index, 1),
+        }
+    change(tables)
+    for name, columns in tables.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), folder / name)
+    files = {name: {"bytes": (folder / name).stat().st_size} for name in tables}
+    manifest = {"format_version": 1, "stage": "dataset", "key": "planted", "recipe": {"seed": 0}, "files": files}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
