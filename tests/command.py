@@ -5,7 +5,11 @@ import subprocess
 import sys
 
 
-def recmill_command(*arguments, settings=None, env=None, python=()):
+def command_line(*arguments, settings=None, python=()):
     assignments = [part for key, value in (settings or {}).items() for part in ("--set", f"{key}={value}")]
-    command = [sys.executable, *python, "-m", "flows.cli.app", *map(str, arguments), *assignments]
+    return [sys.executable, *python, "-m", "flows.cli.app", *map(str, arguments), *assignments]
+
+
+def recmill_command(*arguments, env=None, **options):
+    command = command_line(*arguments, **options)
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600)

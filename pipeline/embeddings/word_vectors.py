@@ -33,7 +33,7 @@ def convert(job: Job) -> Report:
         reason = "its header promises more than fits in memory" if isinstance(error, MemoryError) else str(error)[:100]
         raise RecmillError(
             f"{path} is truncated or is not in word2vec's {'binary' if binary else 'text'} format ({reason}).\n"
-            "Download it again. The name of a text file must end in .txt or .vec."
+            "Get a whole copy. The name of a text file must end in .txt or .vec."
         ) from None
     return _save(job, vectors)
 

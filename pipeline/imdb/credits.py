@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from pipeline import tables
-from pipeline.imdb.tsv import read_selection
+from pipeline.imdb.tsv import read_selection, whole_numbers
 from pipeline.schema import CREDITS, FIELD, IMDB_ID, ITEM_ID, MATCHES, VALUE
 from pipeline.store.stage import Job, Report
 
@@ -22,6 +22,7 @@ def build(job: Job, cast: int) -> Report:
     matches = tables.read(job, MATCHES).drop_nulls(IMDB_ID)
     crew = rows_about(matches[IMDB_ID], "title.crew", _TITLE, "directors")
     principals = rows_about(matches[IMDB_ID], "title.principals", _TITLE, "ordering", _PERSON, "category")
+    principals = principals.with_columns(whole_numbers(principals["ordering"], job.inputs["title.principals"]))
     people = pl.concat([directors_of(crew, principals), leading_cast(principals, cast)])
     names = display_names(people[_PERSON], rows_about(people[_PERSON], "name.basics", _PERSON, _NAME))
     credits = matches.join(people, left_on=IMDB_ID, right_on=_TITLE).join(names, on=_PERSON)
@@ -42,7 +43,7 @@ def leading_cast(principals: pl.DataFrame, count: int) -> pl.DataFrame:
     billed = (
         principals.filter(pl.col("category").is_in(CAST_CATEGORIES))
         .drop_nulls(_PERSON)
-        .sort(pl.col("ordering").cast(pl.Int32, strict=False), _PERSON, nulls_last=True)
+        .sort("ordering", _PERSON, nulls_last=True)
         .unique([_TITLE, _PERSON], keep="first", maintain_order=True)
     )
     leading = billed.filter(pl.int_range(pl.len()).over(_TITLE) < count)

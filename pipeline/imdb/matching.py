@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline import tables
 from pipeline.imdb.titles import names_of, title_key
-from pipeline.imdb.tsv import read_selection
+from pipeline.imdb.tsv import read_selection, whole_numbers
 from pipeline.schema import IMDB_ID, IMDB_MATCH, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
 from pipeline.store.stage import Job, Report
 
@@ -15,7 +15,7 @@ BASICS_COLUMNS = ("tconst", "titleType", "primaryTitle", "originalTitle", "start
 # What speaks against a candidate. A year that is off by one counts 1, and series and episodes never match.
 TYPE_PENALTY = {"movie": 0, "tvMovie": 1, "video": 1, "tvMiniSeries": 1, "tvSpecial": 1, "short": 2, "tvShort": 2}
 
-_KEY, _PENALTY, _IMDB_YEAR = "key", "penalty", "imdb_year"
+_KEY, _PENALTY, _IMDB_YEAR = "key", "penalty", "startYear"
 
 
 def build(job: Job) -> Report:
@@ -24,8 +24,9 @@ def build(job: Job) -> Report:
     names = name_keys(items.filter(pl.col(IMDB_ID).is_null()))
     matches = [linked]
     if names.height:
-        select = partial(candidates_for, keys=names[_KEY])
-        matches.append(best_matches(names, read_selection(job.inputs["title.basics"], BASICS_COLUMNS, select, job.out)))
+        basics = job.inputs["title.basics"]
+        candidates = read_selection(basics, BASICS_COLUMNS, partial(candidates_for, keys=names[_KEY]), job.out)
+        matches.append(best_matches(names, candidates.with_columns(whole_numbers(candidates[_IMDB_YEAR], basics))))
     tables.write(job, MATCHES, tables.in_id_order(pl.concat(matches), ITEM_ID))
     return {}
 
@@ -39,12 +40,14 @@ def name_keys(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def candidates_for(basics: pl.LazyFrame, keys: pl.Series) -> pl.LazyFrame:
-    films = basics.filter(pl.col("titleType").is_in(list(TYPE_PENALTY)))
+    penalties = {kind.lower(): penalty for kind, penalty in TYPE_PENALTY.items()}
+    kind = pl.col("titleType").str.strip_chars().str.to_lowercase()
+    films = basics.filter(kind.is_in(list(penalties)))
     return (
         films.select(
             pl.col("tconst").alias(IMDB_ID),
-            pl.col("titleType").replace_strict(TYPE_PENALTY, default=None).alias(_PENALTY),
-            pl.col("startYear").cast(pl.Int32, strict=False).alias(_IMDB_YEAR),
+            kind.replace_strict(penalties, default=None).alias(_PENALTY),
+            _IMDB_YEAR,
             pl.concat_list(title_key(pl.col("primaryTitle")), title_key(pl.col("originalTitle"))).alias(_KEY),
         )
         .explode(_KEY)

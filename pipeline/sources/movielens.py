@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
+from pipeline.errors import RecmillError
 from pipeline.schema import FIELD, IMDB_ID, ITEM_ID, RATING, TAG, TIMESTAMP, TITLE, USER_ID, VALUE, YEAR
 from pipeline.sources.archive import Archive
 from pipeline.sources.records import Column, RecordReader
@@ -23,7 +24,15 @@ _GENRES = "genres"
 
 
 def _digits(text: pl.Expr) -> pl.Expr:
-    return pl.when(text.str.contains(r"^[0-9]+$")).then(text)
+    # pandas writes 12 as 12.0 once its column has a gap.
+    digits = text.str.strip_suffix(".0")
+    return pl.when(digits.str.contains(r"^[0-9]+$")).then(digits)
+
+
+def _seconds(text: pl.Expr) -> pl.Expr:
+    # Anything larger would be thousands of years away, so it is in milliseconds.
+    seconds = text.str.strip_suffix(".0").cast(pl.Int64, strict=False)
+    return pl.when(seconds < 10**11).then(seconds)
 
 
 def _stars(text: pl.Expr) -> pl.Expr:
@@ -38,12 +47,12 @@ def _imdb_id(text: pl.Expr) -> pl.Expr:
 
 
 def _decoded(meanings: Mapping[str, str]) -> Callable[[pl.Expr], pl.Expr]:
-    return lambda text: text.replace(meanings)
+    return lambda text: text.str.strip_suffix(".0").replace(meanings)
 
 
 _USER = Column("userId", USER_ID, _digits, "a whole number")
 _MOVIE = Column("movieId", ITEM_ID, _digits, "a whole number")
-_TIME = Column("timestamp", TIMESTAMP, lambda text: text.cast(pl.Int64, strict=False), "a Unix time in whole seconds")
+_TIME = Column("timestamp", TIMESTAMP, _seconds, "a Unix time in whole seconds")
 RATINGS = (_USER, _MOVIE, Column("rating", RATING, _stars, "a number from 0.5 to 5"), _TIME)
 TAGS = (_USER, _MOVIE, Column("tag", TAG, free_text=True), _TIME)
 MOVIES = (_MOVIE, Column("title", TITLE, free_text=True), Column("genres", _GENRES))
@@ -68,7 +77,13 @@ def read_csv_release(archive: Archive, records: RecordReader) -> RawTables:
 def _read(archive: Archive, read_file: Callable[[str, Sequence[Column]], pl.DataFrame], suffix: str) -> RawTables:
     def read(name: str, columns: Sequence[Column]) -> pl.DataFrame:
         if f"{name}.{suffix}" in archive:
-            return read_file(f"{name}.{suffix}", columns)
+            rows = read_file(f"{name}.{suffix}", columns)
+            if rows.is_empty() and name not in ("tags", "links"):
+                raise RecmillError(
+                    f"{archive.describe(f'{name}.{suffix}')} holds no {name} that can be read.\n"
+                    "Check that it is complete."
+                )
+            return rows
         texts = pl.DataFrame(schema={column.name: pl.String for column in columns})
         return texts.select(column.parse(pl.col(column.name)).alias(column.name) for column in columns)
 

@@ -7,7 +7,6 @@ from typing import Literal
 import polars as pl
 
 from pipeline import tables
-from pipeline.errors import RecmillError
 from pipeline.schema import (
     FIELD,
     ITEM_ID,
@@ -43,8 +42,6 @@ def build(job: Job, release: str, encoding: str, bad_rows: Literal["error", "ski
     archive = Archive(job.inputs["source"], RELEASES[release])
     records = RecordReader(archive, encoding, bad_rows)
     raw: RawTables = pkgutil.resolve_name(RELEASES[release].reader)(archive, records)
-    if raw.ratings.is_empty():
-        raise RecmillError(f"{archive.path} holds no ratings that can be read.\nCheck that it is complete.")
 
     ratings = latest_ratings(raw.ratings)
     tags = raw.tags.filter(pl.col(TAG) != "").sort(TAG, TIMESTAMP)

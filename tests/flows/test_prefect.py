@@ -1,15 +1,18 @@
 """The command as a flow, on Prefect's real embedded server."""
 
 import json
+import os
+import signal
 import socket
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
 
 import pytest
 
 from flows.prefect_setup import configure_prefect
 from tests import made_up
-from tests.command import recmill_command
+from tests.command import command_line, recmill_command
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +57,28 @@ def test_a_mistake_inside_a_task_fails_the_flow_without_a_traceback(data_dir, tm
     )
     assert state == "FAILED"
     assert "ratings.csv, line 2" in message
+
+
+def test_ctrl_c_stops_a_running_stage_and_leaves_no_draft(data_dir, demo):
+    endless = {"train.epochs": 100_000, "train.patience": 100_000}
+    command = command_line("train", demo.path, "--model", "tag-mlp", "--data-dir", data_dir, settings=endless)
+
+    def accept_ctrl_c():
+        # A shell starts a background job with it ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=accept_ctrl_c, process_group=0) as process:
+        try:
+            assert any(line.startswith("epoch 1") for line in process.stderr)
+            # As a terminal does, to the embedded server too.
+            os.killpg(process.pid, signal.SIGINT)
+            _, rest = process.communicate(timeout=90)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert process.returncode == 130
+    assert "Traceback" not in rest
+    assert not list((data_dir / "processed/.building").iterdir())
 
 
 def test_a_server_that_does_not_answer_is_a_short_message(tmp_path):

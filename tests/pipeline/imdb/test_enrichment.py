@@ -37,6 +37,7 @@ CASES = [
     ("Televised (1995)", [("Televised", 1995, "tvMovie")], 0),
     ("Both (Beide) (1995)", [("Both", 1995), ("Both", 1995, "movie", "Beide")], 1),
     ("Quoted (1995)", [('"Open road', "\\N"), ("Quoted", 1995)], 1),
+    ("Resaved,\xa0The\xa0(1995)", [("The Resaved", "1995.0", "Movie ")], 0),
     ("Far Off (1995)", [("Far Off", 1997)], "unmatched"),
     ("Serial (1995)", [("Serial", 1995, "tvSeries"), ("Serial", 1995, "tvEpisode")], "unmatched"),
     ("Tin Story 2 (1999)", [("Tin Story", 1999)], "unmatched"),
@@ -64,8 +65,8 @@ def test_title_matching(matched, number):
 
 def test_coverage_is_in_the_manifest(matched):
     coverage = manifest(matched)["imdb"]
-    assert coverage["by_match"] == {"title": 15, "unmatched": 5, "ambiguous": 3}
-    assert coverage["coverage"] == pytest.approx(15 / 23)
+    assert coverage["by_match"] == {"title": 16, "unmatched": 5, "ambiguous": 3}
+    assert coverage["coverage"] == pytest.approx(16 / 24)
 
 
 def test_a_link_beats_a_title(tmp_path):
@@ -74,6 +75,11 @@ def test_a_link_beats_a_title(tmp_path):
         ("tt0000007", "links"),
         ("tt0000002", "title"),
     ]
+
+
+def test_a_year_that_is_no_number_is_refused(tmp_path):
+    with pytest.raises(RecmillError, match="startYear '1,990' is not a whole number"):
+        enrich(tmp_path, ["A (1990)"], basics=[film(1, "A", "1,990")])
 
 
 def test_credits(tmp_path):

@@ -93,6 +93,7 @@ AS_PEOPLE_SAVE_THEM = {
     "columns reversed": lambda text: resaved(text, order=reversed),
     "rows reversed": lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
     "upper-case header": lambda text: text.replace("movieId", "MOVIEID"),
+    "through pandas": lambda text: text.replace("0012345,", "12345.0,").replace(",100\n", ",100.0\n"),
     "zeros lost": lambda text: text.replace("0012345", "12345"),
 }
 
@@ -123,6 +124,7 @@ BAD_LINES = {
     "3,1,4,5,100": "it has 5 fields, not 4",
     "3,1": "it has 2 fields, not 4",
     ",1,4,100": "userId '' is not a whole number",
+    "3,1,4,1150538725000": "timestamp '1150538725000' is not a Unix time in whole seconds",
     "3,1,4,01/02/2024": "timestamp '01/02/2024' is not a Unix time",
 }
 
@@ -146,6 +148,7 @@ def test_a_bad_line_is_named_or_else_skipped_and_counted(tmp_path, monkeypatch, 
         (CSV | {"tags.csv": CSV["tags.csv"] + '1,2,"open,1\n1,3,b,1\n'}, "ml-20m-tags", "line 4: a quoted field"),
         (CSV | {"ratings.csv": "1,1,4.0,100\n"}, "ml-20m-tags", r"ratings\.csv has no header"),
         (CSV | {"ratings.csv": made_up.ratings_csv([])}, "ml-20m-tags", "holds no ratings"),
+        (DAT | {"users.dat": ""}, "ml-1m-gmcf", "holds no users"),
         (CSV, "ml-1m-gmcf", r"has no ratings\.dat or movies\.dat or users\.dat"),
         ({f"{d}/{name}": text for d in "ab" for name, text in CSV.items()}, "ml-20m-tags", "more than one release"),
     ],
