@@ -20,8 +20,10 @@ DataDir = Annotated[
     typer.Option("--data-dir", metavar="DIR", help="Downloads and the store. Default: $RECMILL_DATA_DIR, then ./data."),
 ]
 Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where BERT and training run.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Run the stages in this process, one after another.")]
+AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print the result as one JSON object.")]
+NoPrefect = Annotated[
+    bool, typer.Option("--no-prefect", metavar="", help="Run the stages in this process, one after another.")
+]
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, str]:

@@ -67,7 +67,9 @@ def test_ctrl_c_stops_a_running_stage_and_leaves_no_draft(data_dir, demo):
         # A shell starts a background job with it ignored.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=accept_ctrl_c, process_group=0) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=accept_ctrl_c, process_group=0
+    ) as process:
         try:
             assert any(line.startswith("epoch 1") for line in process.stderr)
             # As a terminal does, to the embedded server too.
