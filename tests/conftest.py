@@ -10,6 +10,14 @@ for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT
     os.environ.pop(variable, None)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """With -m gpu, the other test files are not even imported: the node may lack their libraries."""
+    is_test_file = collection_path.match("test_*.py")
+    if config.getoption("markexpr") == "gpu" and is_test_file and b"mark.gpu" not in collection_path.read_bytes():
+        return True
+    return None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
