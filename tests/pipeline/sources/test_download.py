@@ -1,5 +1,7 @@
 import dataclasses
+import gzip
 import hashlib
+import struct
 
 import pytest
 
@@ -105,6 +107,18 @@ def test_a_run_downloads_what_it_needs_once(tmp_path, host, archive):
     assert made_up.manifest(result)["imdb"]["with_director"] == 1
     assert (tmp_path / "data/raw/ml-20m.zip").read_bytes() == archive
     assert not made_up.built(prepare(tmp_path, host, **{"imdb.enabled": True}))
+    assert sorted(path for path, _ in host.requests) == sorted(host.files)
+
+
+def test_the_google_news_vectors_are_downloaded_and_converted_once(tmp_path, host, archive, monkeypatch):
+    vectors = gzip.compress(b"1 2\ncat " + struct.pack("<2f", 3, 4))
+    remote = dataclasses.replace(catalog.GOOGLE_NEWS_VECTORS, sha256=hashlib.sha256(vectors).hexdigest())
+    monkeypatch.setattr("pipeline.stages.GOOGLE_NEWS_VECTORS", remote)
+    host.files = {"/ml-20m.zip": archive, "/word2vec-google-news-300.gz": vectors}
+    result = prepare(tmp_path, host, **{"word2vec.enabled": True})
+    assert made_up.table(result, "embeddings/word2vec/tags").row(0) == ("cat", [3, 4], False)
+    rebuilt = made_up.built(prepare(tmp_path, host, **{"word2vec.enabled": True, "filter.min_rated": 2}))
+    assert rebuilt & {"word-vectors", "word2vec"} == {"word2vec"}
     assert sorted(path for path, _ in host.requests) == sorted(host.files)
 
 
