@@ -63,7 +63,7 @@ def _train_on_recipe(request: Request, model: str, recipe: Recipe, dataset: Stag
 def _train_on_folder(request: Request, model: str, folder: Path) -> Stage:
     values = {}
     for key, value in request.overrides.items():
-        require_known(key, [*setting_names(), *(f"train.{name}" for name in SETTING_TYPES)])
+        require_known(key, setting_names(SETTING_TYPES))
         if key.startswith("train."):
             values[key.removeprefix("train.")] = value
         elif key != "seed":

@@ -18,19 +18,19 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
-def setting_names() -> list[str]:
+def setting_names(train_keys: Collection[str] = ()) -> list[str]:
     names = ["seed"]
     for section, field in Recipe.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             names += [f"{section}.{name}" for name in field.annotation.model_fields]
-    return names
+    return [*names, *(f"train.{key}" for key in train_keys)]
 
 
 def load_recipe(
     name_or_file: str, overrides: Mapping[str, Any] | None = None, train_keys: Collection[str] = ()
 ) -> Recipe:
     """`overrides` has dotted keys, and values that may be text. `train_keys` are those allowed in [train]."""
-    known = [*setting_names(), *(f"train.{key}" for key in train_keys)]
+    known = setting_names(train_keys)
     layers = [*_files(name_or_file, Path(), ()), (None, dict(overrides or {}))]
     tree: dict[str, Any] = {}
     origins: dict[str, str] = {}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data import Features
-from recmodels.errors import TrainingError
+from recmodels.errors import TrainingError, refuse_newer_format
 from recmodels.model import Model, build_model
 from recmodels.settings import Settings, settings_for
 
@@ -38,11 +38,7 @@ def load_model(folder: Path) -> Model:
     """On the CPU, ready to score."""
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        if description["format_version"] > MODEL_FORMAT_VERSION:
-            raise TrainingError(
-                f"{folder} has format version {description['format_version']}, and this recmill reads up to "
-                f"{MODEL_FORMAT_VERSION}.\nUpgrade recmill."
-            )
+        refuse_newer_format(folder, description["format_version"], MODEL_FORMAT_VERSION)
         features = Features(**description["features"], tensors=_load_tensors(folder / FEATURES))
         weights = _load_tensors(folder / WEIGHTS)
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:

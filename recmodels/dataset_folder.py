@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from recmodels.errors import TrainingError
+from recmodels.errors import TrainingError, refuse_newer_format
 from recmodels.settings import Settings
 
 MANIFEST = "manifest.json"
@@ -15,12 +15,7 @@ def read_manifest(folder: Path, settings: Settings) -> dict[str, Any]:
     """The manifest, if the folder is in a format that we know and the model's tables are whole."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        version = manifest["format_version"]
-        if version > DATASET_FORMAT_VERSION:
-            raise TrainingError(
-                f"{folder} has format version {version}, and this recmill reads up to "
-                f"{DATASET_FORMAT_VERSION}.\nUpgrade recmill."
-            )
+        refuse_newer_format(folder, manifest["format_version"], DATASET_FORMAT_VERSION)
         sizes = {name: file["bytes"] for name, file in manifest["files"].items()}
         is_dataset = manifest["stage"] == "dataset"
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):

@@ -34,7 +34,7 @@ class Epoch:
 class Optimisation:
     """Adam on the model, and a moving average of its weights.
 
-    The average gains what a decaying learning rate would, without knowing when training will stop.
+    The average stands in for a decaying learning rate, which would need to know when training will stop.
     """
 
     def __init__(self, model: Model, settings: GradientSettings, precision: str, steps_per_epoch: int) -> None:

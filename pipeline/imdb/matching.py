@@ -13,7 +13,7 @@ from pipeline.store.stage import Job, Report
 BASICS_COLUMNS = ("tconst", "titleType", "primaryTitle", "originalTitle", "startYear")
 
 # What speaks against a candidate. A year that is off by one counts 1, and series and episodes never match.
-TYPE_PENALTY = {"movie": 0, "tvMovie": 1, "video": 1, "tvMiniSeries": 1, "tvSpecial": 1, "short": 2, "tvShort": 2}
+TYPE_PENALTY = {"movie": 0, "tvmovie": 1, "video": 1, "tvminiseries": 1, "tvspecial": 1, "short": 2, "tvshort": 2}
 
 _KEY, _PENALTY, _IMDB_YEAR = "key", "penalty", "startYear"
 
@@ -40,13 +40,12 @@ def name_keys(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def candidates_for(basics: pl.LazyFrame, keys: pl.Series) -> pl.LazyFrame:
-    penalties = {kind.lower(): penalty for kind, penalty in TYPE_PENALTY.items()}
     kind = pl.col("titleType").str.strip_chars().str.to_lowercase()
-    films = basics.filter(kind.is_in(list(penalties)))
+    films = basics.filter(kind.is_in(list(TYPE_PENALTY)))
     return (
         films.select(
             pl.col("tconst").alias(IMDB_ID),
-            kind.replace_strict(penalties, default=None).alias(_PENALTY),
+            kind.replace_strict(TYPE_PENALTY, default=None).alias(_PENALTY),
             _IMDB_YEAR,
             pl.concat_list(title_key(pl.col("primaryTitle")), title_key(pl.col("originalTitle"))).alias(_KEY),
         )

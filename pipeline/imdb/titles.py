@@ -4,9 +4,12 @@ import re
 
 import polars as pl
 
+# "(1995)", or a series' "(2005-2008)". Written so that both re and polars take it.
+TRAILING_YEAR = r"\(([0-9]{4})(?:[-\u2013][0-9]{0,4})?\)+$"
+
 _ARTICLES = "the|a|an|la|le|les|l'|il|lo|i|gli|el|los|las|der|die|das|den|det|de|het|un|une|una|ein|eine|en|o|os"
 _MOVED_ARTICLE = re.compile(rf"^(.*?),\s+({_ARTICLES})(:.*)?$", re.IGNORECASE)
-_YEAR = re.compile(r"\s*\([0-9]{4}(?:[-\u2013][0-9]{0,4})?\)+$")
+_YEAR = re.compile(rf"\s*{TRAILING_YEAR}")
 _LAST_BRACKET = re.compile(r"^(.*\S)\s*\(([^()]*)\)$")
 _ALIAS_MARK = re.compile(r"^(?:a\.?k\.?a\.?|aka:)\s+", re.IGNORECASE)
 

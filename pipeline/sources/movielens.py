@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 
 from pipeline.errors import RecmillError
+from pipeline.imdb.titles import TRAILING_YEAR
 from pipeline.schema import FIELD, IMDB_ID, ITEM_ID, RATING, TAG, TIMESTAMP, TITLE, USER_ID, VALUE, YEAR
 from pipeline.sources.archive import Archive
 from pipeline.sources.records import Column, RecordReader
@@ -110,7 +111,7 @@ def _items(movies: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
     # Only numeric references, which ML-1M has: html.unescape would also turn "Law&copy" into a sign.
     references = {found: html.unescape(found) for found in movies[TITLE].str.extract_all(r"&#\d+;").explode()}
     title = pl.col(TITLE).str.replace_many(references) if references else pl.col(TITLE)
-    year = pl.col(TITLE).str.extract(r"\(([0-9]{4})(?:[-\u2013][0-9]{0,4})?\)+$").cast(pl.Int32)
+    year = pl.col(TITLE).str.extract(TRAILING_YEAR).cast(pl.Int32)
     return movies.with_columns(title, year.alias(YEAR)).join(links, on=ITEM_ID, how="full", coalesce=True)
 
 
