@@ -12,7 +12,7 @@ from pipeline.store.store import walk
 
 
 def run(request: Request, with_prefect: bool) -> Prepared | Trained:
-    with _file_errors():
+    with file_errors():
         plan = make_plan(request)
         if not with_prefect:
             return result_of(plan, walk(plan.stages, plan.store.ensure))
@@ -26,7 +26,7 @@ def run(request: Request, with_prefect: bool) -> Prepared | Trained:
 
 
 @contextmanager
-def _file_errors() -> Iterator[None]:
+def file_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -3,14 +3,17 @@
 import polars as pl
 
 from pipeline import tables
+from pipeline.imdb.corrections import write_unmatched
 from pipeline.imdb.credits import CAST, DIRECTOR
 from pipeline.progress import log
 from pipeline.schema import (
     ATTRIBUTE_IDX,
     CREDITS,
     FIELD,
+    ID_FIELD,
     IMDB_ID,
     IMDB_MATCH,
+    IMDB_UNMATCHED_FILE,
     ITEM_ID,
     ITEMS,
     MATCHES,
@@ -24,21 +27,20 @@ from pipeline.schema import (
 )
 from pipeline.store.stage import Job, Report
 
-ID_FIELD = "id"
-
 
 def build(job: Job, year_bucket: int) -> Report:
     users = tables.read(job, USERS.index)
     described = tables.read(job, RAW_ITEMS).drop(IMDB_ID)
     items = tables.read(job, ITEMS.index).join(described, on=ITEM_ID, how="left", maintain_order="left")
-    user_fields = tables.read(job, USERS.raw_fields)
-    item_fields = pl.concat([tables.read(job, ITEMS.raw_fields), year_buckets(items, year_bucket)])
+    user_fields = [tables.read(job, USERS.raw_fields)]
+    item_fields = [tables.read(job, ITEMS.raw_fields), year_buckets(items, year_bucket)]
     report: Report = {}
     if MATCHES.file in job.inputs:
         credits = tables.read(job, CREDITS)
         items = items.join(tables.read(job, MATCHES), on=ITEM_ID, how="left", maintain_order="left")
         items = items.with_columns(pl.col(IMDB_MATCH).fill_null("unmatched"))
-        item_fields = pl.concat([item_fields, credits])
+        item_fields.append(credits)
+        job.rows[IMDB_UNMATCHED_FILE] = write_unmatched(items, job.out / IMDB_UNMATCHED_FILE)
         report["imdb"] = imdb_coverage(items, credits)
         log.info("attributes: IMDb gave directors for %d of %d items", report["imdb"]["with_director"], items.height)
 
@@ -59,13 +61,15 @@ def year_buckets(items: pl.DataFrame, width: int) -> pl.DataFrame:
     return items.drop_nulls(YEAR).select(ITEM_ID, pl.lit(YEAR).alias(FIELD), bucket.alias(VALUE))
 
 
-def attribute_pairs(side: Side, index: pl.DataFrame, fields: pl.DataFrame, first_attribute: int) -> pl.DataFrame:
+def attribute_pairs(side: Side, index: pl.DataFrame, fields: list[pl.DataFrame], first_attribute: int) -> pl.DataFrame:
     """Everyone's id and fields, with the distinct attributes numbered from `first_attribute`."""
-    ids = index.select(side.idx, pl.lit(ID_FIELD).alias(FIELD), pl.col(side.id).alias(VALUE))
-    pairs = pl.concat([ids, fields.join(index, on=side.id).select(ids.columns)])
+    ids = index.select(side.id, pl.lit(ID_FIELD).alias(FIELD), pl.col(side.id).alias(VALUE))
+    pairs = pl.concat([ids, *fields], how="diagonal").join(index.select(side.id, side.idx), on=side.id)
+    # The user's own tables may name a director or a year that IMDb or a title gives too.
+    pairs = pairs.with_columns(pl.col(WEIGHT).fill_null(1)).unique()
     vocabulary = tables.in_id_order(pairs.select(FIELD, VALUE).unique(), FIELD, VALUE)
     numbered = pairs.join(vocabulary.with_row_index(ATTRIBUTE_IDX, first_attribute), on=[FIELD, VALUE])
-    return numbered.with_columns(pl.lit(1.0).alias(WEIGHT)).sort(side.idx, ATTRIBUTE_IDX)
+    return numbered.sort(side.idx, ATTRIBUTE_IDX)
 
 
 def imdb_coverage(items: pl.DataFrame, credits: pl.DataFrame) -> Report:

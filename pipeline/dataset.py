@@ -8,10 +8,11 @@ import polars as pl
 
 from pipeline import tables
 from pipeline.schema import INTERACTIONS, LABEL, SPLIT, TEST, TRAIN, VALID
+from pipeline.sources.catalog import SYNTHETIC
 from pipeline.store.stage import Job, Report
 
 # Parts of the earlier stages' manifests that the dataset's repeats.
-_SECTIONS = ("read", "imdb", "attributes", "negatives", "oversample", "profiles", "word2vec", "bert")
+_SECTIONS = ("read", "imdb", "attributes", "split", "negatives", "oversample", "profiles", "word2vec", "bert", "audit")
 
 
 def build(job: Job, recipe: dict[str, Any], sources: dict[str, list[str]]) -> Report:
@@ -33,11 +34,19 @@ def build(job: Job, recipe: dict[str, Any], sources: dict[str, list[str]]) -> Re
         # The recipe holds them.
         "settings": {},
         "task": "labels" if LABEL in interactions.columns else "ratings",
-        "synthetic": recipe["source"]["name"] == "synthetic",
-        "recipe": recipe,
+        "synthetic": recipe["source"]["name"] == SYNTHETIC,
         "sources": {name: manifests[stage]["inputs"][name] for stage, names in sources.items() for name in names},
         "splits": {name: interactions.filter(pl.col(SPLIT) == name).height for name in (TRAIN, VALID, TEST)},
+        **account_of(job, recipe),
+        "stages": {name: manifest["key"] for name, manifest in manifests.items()},
+    }
+
+
+def account_of(job: Job, recipe: dict[str, Any]) -> Report:
+    """What the stages so far say that they did."""
+    manifests = {name: artifact.manifest for name, artifact in job.described.items()}
+    return {
+        "recipe": recipe,
         "dropped": {name: manifest["dropped"] for name, manifest in manifests.items() if "dropped" in manifest},
         **{part: manifest[part] for manifest in manifests.values() for part in _SECTIONS if part in manifest},
-        "stages": {name: manifest["key"] for name, manifest in manifests.items()},
     }

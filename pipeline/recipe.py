@@ -1,11 +1,12 @@
 """The typed recipe: every setting that shapes a dataset. docs/recipes.md explains each."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from pipeline.sources.catalog import RELEASES
+from pipeline.sources.catalog import RELEASES, Quoting
 
 GOOGLE_NEWS, TRAIN_VECTORS = "google-news", "train"
 
@@ -30,25 +31,90 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _date_format(text: str) -> str:
+    if "%" not in text or re.sub("%[YymdbBaAHIMSpzs]|%[.]f", "", text).count("%"):
+        raise ValueError("write it with %Y, %y, %m, %b, %B, %d, %H, %I, %M, %S, %p and %z, as in %d/%m/%Y")
+    return text
+
+
+def _comma_separated(names: Any) -> Any:
+    """As a list is typed after --set."""
+    if not isinstance(names, str):
+        return names
+    return [name.strip().strip("\"'") for name in names.strip("[]").split(",") if name.strip()]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
+Address = Annotated[str, Field(pattern=r"^https?://.")]
+Bound = Annotated[float, Field(ge=0, le=1)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Source(Section):
+class Reading(Section):
+    """None stands for the source's own default, or for what its values show."""
+
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    quoting: Quoting | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
+    bad_rows: Literal["error", "skip"] = "error"
+    repeats: Literal["latest", "keep"] | None = None
+
+
+class Source(Reading):
     name: Annotated[str, AfterValidator(_known_release)]
     path: Path | None = None
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    bad_rows: Literal["error", "skip"] = "error"
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(exclude={"name", "path"}))
+
+
+class Columns(Section):
+    user_id: str | None = None
+    item_id: str | None = None
+    rating: str | None = None
+    label: str | None = None
+    timestamp: str | None = None
+    split: str | None = None
+    tag: str | None = None
+    title: str | None = None
+    year: str | None = None
+    imdb_id: str | None = None
+    categories: Names = ()
+    lists: Names = ()
+    numbers: Names = ()
+    text: Names = ()
+    ignore: Names = ()
+    list_separator: str = "|"
+
+    @property
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        return {"categories": self.categories, "lists": self.lists, "numbers": self.numbers, "text": self.text}
+
+    @model_validator(mode="after")
+    def _one_kind_each(self) -> Self:
+        names = [name for among in self.kinds.values() for name in {name.lower() for name in among}]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} stands in two of columns.categories, lists, numbers and text")
+        return self
 
 
 class Download(Section):
-    mirror: Annotated[str, Field(pattern=r"^https?://.")] | None = None
+    mirror: Address | None = None
+    proxy: Address | None = None
+    ca_bundle: Path | None = None
 
 
 class Imdb(Section):
     enabled: bool = False
     path: Path | None = None
     cast: Count = 3
+    search: bool | None = None
+    corrections: Path | None = None
 
 
 class Labels(Section):
@@ -60,23 +126,50 @@ class Filter(Section):
     min_positives: Count = 0
     min_rated: Count = 0
     min_tagged: Count = 0
+    listed_items: bool = False
+    min_item_rows: Count = 0
+    k_core: Count = 0
+
+
+SplitKind = Literal[
+    "auto",
+    "given-test",
+    "user-ratio",
+    "global-ratio",
+    "k-fold",
+    "time",
+    "user-time",
+    "leave-last-out",
+    "cold-items",
+    "hash",
+]
+# Those that use the source's own split column, and those that go by time.
+GIVEN_KINDS = ("auto", "given-test")
+TIME_KINDS = ("time", "user-time", "leave-last-out")
 
 
 class Split(Section):
-    kind: Literal["user-ratio", "global-ratio"] = "user-ratio"
+    kind: SplitKind = "auto"
     valid: Share = 0.2
     test: Share = 0.2
+    folds: Annotated[int, Field(ge=2, le=1000)] = 5
+    fold: Count = 0
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
-        if self.valid + self.test >= 1:
+        if self.kind != "k-fold" and self.valid + self.test >= 1:
             raise ValueError("split.valid and split.test must add up to less than 1")
+        if self.kind == "k-fold" and self.valid + 1 / self.folds >= 1:
+            raise ValueError("split.valid and one of the split.folds must add up to less than 1")
+        if self.fold >= self.folds:
+            raise ValueError(f"split.fold counts from 0, so it must be below split.folds ({self.folds})")
         return self
 
 
 class Negatives(Section):
-    per_positive: Annotated[float, Field(ge=0, le=10_000)] = 1.0
+    per_positive: Annotated[float, Field(ge=0, le=10_000)] | None = None
     pool: Literal["not-positive", "unrated"] = "not-positive"
+    sampling: Literal["uniform", "popularity"] = "uniform"
 
 
 class Oversample(Section):
@@ -107,9 +200,22 @@ class Bert(Section):
     batch_tokens: Size | None = None
 
 
+class Audit(Section):
+    """Each is min_ or max_ and the name of a figure that the audit reports."""
+
+    min_rows: Count | None = None
+    max_bad_rows: Bound | None = None
+    max_cold_users: Bound | None = None
+    max_cold_items: Bound | None = None
+    max_shortfall: Bound | None = None
+    min_imdb_coverage: Bound | None = None
+    max_oov_rate: Bound | None = None
+
+
 class Recipe(Section):
     seed: Seed = 0
     source: Source
+    columns: Columns = Columns()
     download: Download = Download()
     imdb: Imdb = Imdb()
     labels: Labels = Labels()
@@ -121,6 +227,7 @@ class Recipe(Section):
     profiles: Profiles = Profiles()
     word2vec: Word2vec = Word2vec()
     bert: Bert = Bert()
+    audit: Audit = Audit()
     # Checked by the models, which the pipeline does not know.
     train: dict[str, Any] = {}
 
@@ -131,7 +238,7 @@ class Recipe(Section):
                 "train": True,
                 "download": True,
                 "source": {"path"},
-                "imdb": {"path"},
+                "imdb": {"path", "corrections"},
                 "bert": {"batch_tokens"},
             }
         )

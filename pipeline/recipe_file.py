@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.errors import RecmillError
 from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, Section, Seed
+from pipeline.sources.catalog import SYNTHETIC
 
 BUILT_IN = Path(__file__).parent / "recipes"
 
@@ -44,11 +45,27 @@ def load_recipe(
             origins[key] = origin
     if "name" not in tree.get("source", {}):
         raise RecmillError(f'{name_or_file} names no dataset.\nBegin it with a line such as extends = "ml-1m-gmcf".')
+    return _validated(tree, origins)
+
+
+def parse_bounds(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The audit.* settings, which alone apply to a finished dataset."""
+    for key in overrides:
+        require_known(key, setting_names())
+        if not key.startswith("audit."):
+            raise RecmillError(f"{key} cannot change a finished dataset.\nOnly audit.* can be set here.")
+    bounds = {key.removeprefix("audit."): value for key, value in overrides.items()}
+    recipe = _validated({"source": {"name": SYNTHETIC}, "audit": bounds}, dict.fromkeys(overrides, ""))
+    return recipe.audit.model_dump(exclude_unset=True)
+
+
+def _validated(tree: Mapping[str, Any], origins: Mapping[str, str]) -> Recipe:
+    """`origins` has, for each key that was set, the words that say where."""
     try:
         return Recipe.model_validate(tree)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
+        key = ".".join(map(str, first["loc"][:2]))
         reason = first["msg"].removeprefix("Value error, ")
         setting = f"{key} cannot be {first['input']!r}: " if key in origins else ""
         raise RecmillError(f"{origins.get(key, '')}{setting}{reason[0].lower()}{reason[1:]}.") from None
@@ -122,7 +139,7 @@ def _anchored(key: str, value: Any, base: Path) -> Any:
         raise RecmillError(f"{key} is empty.\nGive it a value, or leave it out.")
     path = (base / Path(value).expanduser()).absolute()
     match key:
-        case "source.path" | "imdb.path":
+        case "source.path" | "imdb.path" | "imdb.corrections" | "download.ca_bundle":
             return path
         case "word2vec.vectors" if value not in (GOOGLE_NEWS, TRAIN_VECTORS):
             return str(path)

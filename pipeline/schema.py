@@ -12,6 +12,8 @@ TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
 WORD = "word"
+# The field that every user and item has.
+ID_FIELD = "id"
 
 # A fixed-size list of float32, as long as the encoder's vectors.
 VECTOR_TYPE = "vector"
@@ -69,14 +71,14 @@ class Side:
 
 
 # What a reader gives, whatever the dataset.
-RAW_RATINGS = Table("ratings.parquet", (USER_ID, ITEM_ID, RATING, TIMESTAMP))
+RAW_INTERACTIONS = Table("raw_interactions.parquet", (USER_ID, ITEM_ID), (RATING, LABEL, TIMESTAMP, SPLIT))
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
 RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 
 # Between stages.
 MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
 CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
-OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX, TIMESTAMP), (LABEL, SAMPLED, RATING))
+OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, LABEL, SAMPLED, RATING, SPLIT))
 WORDS = Table("words.parquet", (WORD,))
 WORD_VECTORS_FILE = "word_vectors.npy"
 
@@ -86,6 +88,7 @@ INTERACTIONS = Table(
 )
 SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
 PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
+IMDB_UNMATCHED_FILE = "imdb_unmatched.csv"
 
 
 def _side(name: str, id_column: str, idx_column: str, table: Table) -> Side:
@@ -93,7 +96,7 @@ def _side(name: str, id_column: str, idx_column: str, table: Table) -> Side:
         name=name,
         id=id_column,
         idx=idx_column,
-        raw_fields=Table(f"{name}_fields.parquet", (id_column, FIELD, VALUE)),
+        raw_fields=Table(f"{name}_fields.parquet", (id_column, FIELD, VALUE, WEIGHT)),
         index=Table(f"{name}_index.parquet", (idx_column, id_column)),
         table=table,
         attributes=Table(f"{name}_attributes.parquet", (idx_column, FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT)),

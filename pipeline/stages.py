@@ -7,21 +7,18 @@ from typing import Any
 from pipeline import schema
 from pipeline.embeddings.encoder_source import HubEncoder, encoder_folder
 from pipeline.errors import RecmillError
+from pipeline.inputs import GENERATE, Inputs, RawInputs
 from pipeline.progress import log
-from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe
+from pipeline.recipe import GIVEN_KINDS, TIME_KINDS, TRAIN_VECTORS, Columns, Recipe
 from pipeline.schema import INTERACTIONS, ITEMS, SIDES, USERS, Table
-from pipeline.sources.archive import Archive
-from pipeline.sources.catalog import GOOGLE_NEWS_VECTORS, IMDB_FILES, RELEASES, SYNTHETIC_ARCHIVE, Remote
-from pipeline.sources.raw import LocalFile, LocalFolder, RemoteFile
+from pipeline.sources.catalog import CUSTOM, IMDB_AKAS
 from pipeline.store.stage import Output, Raw, Stage
 
 DATASET = "dataset"
 
-Inputs = dict[str, Output | Raw]
-
 
 def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
-    """The last is the dataset folder. Paths that the recipe names are checked here, before any work."""
+    """The last is the dataset folder."""
     plan = _Plan(recipe, raw_dir)
     plan.add_reading()
     plan.add_interactions()
@@ -32,6 +29,7 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
         plan.add_word2vec()
     if recipe.bert.enabled:
         plan.add_bert(device)
+    plan.add_audit()
     plan.add_dataset()
     return plan.stages
 
@@ -43,7 +41,7 @@ def _of(stage: str, *tables: Table) -> Inputs:
 class _Plan:
     def __init__(self, recipe: Recipe, raw_dir: Path) -> None:
         self.recipe, self.raw_dir = recipe, raw_dir
-        self.release = RELEASES[recipe.source.name]
+        self.raw = RawInputs(recipe, raw_dir)
         self.stages: list[Stage] = []
         # The files of the dataset folder, each from the last stage so far that writes it.
         self.published: Inputs = {}
@@ -54,40 +52,38 @@ class _Plan:
         self.stages.append(Stage(name, version, f"pipeline.{builder}", inputs, settings))
 
     def add_reading(self) -> None:
-        source = self.recipe.source
-        archive: Output | Raw
-        if source.path:
-            members = Archive(source.path, self.release).members.values()
-            files = [source.path / member for member in members]
-            archive = LocalFolder(source.path, files) if source.path.is_dir() else LocalFile(source.path)
-        elif self.release.remote:
-            archive = self._remote(self.release.remote)
-        else:
-            self.add("generate", 1, "sources.synthetic:build", {})
-            archive = Output("generate", SYNTHETIC_ARCHIVE)
-        encoding = source.encoding or self.release.encoding
-        settings = {"release": source.name, "encoding": encoding, "bad_rows": source.bad_rows}
-        self.add("read", 1, "sources.release:build", {"source": archive}, **settings)
+        recipe = self.recipe
+        if self.raw.is_generated:
+            self.add(GENERATE, 1, "sources.synthetic:build", {})
+        settings: dict[str, Any] = {"release": recipe.source.name, "reading": recipe.source.reading}
+        if recipe.source.name == CUSTOM:
+            settings |= {"columns": recipe.columns, "use_split": recipe.split.kind in GIVEN_KINDS}
+        elif recipe.columns != Columns():
+            raise RecmillError(f"The columns of {recipe.source.name} are fixed.\nUse columns.* with the recipe custom.")
+        self.add("read", 2, "sources.release:build", {"source": self.raw.source}, **settings)
 
     def add_interactions(self) -> None:
         recipe, labels = self.recipe, self.recipe.labels
-        inputs = _of("read", schema.RAW_RATINGS)
+        inputs = _of("read", schema.RAW_INTERACTIONS)
         if recipe.filter.min_tagged:
             self._require_tags("filter.min_tagged=0")
             inputs |= _of("read", schema.RAW_TAGS)
+        if recipe.filter.listed_items:
+            inputs |= _of("read", schema.RAW_ITEMS)
         threshold = labels.threshold if labels.enabled or recipe.filter.min_positives else None
         settings = {"minimums": recipe.filter, "binarize": labels.enabled, "threshold": threshold}
-        self.add("filter", 1, "interactions.filter:build", inputs, **settings)
+        self.add("filter", 2, "interactions.filter:build", inputs, **settings)
 
-        inputs = _of("filter", schema.OBSERVED)
-        self.add("split", 1, "interactions.split:build", inputs, split=recipe.split, seed=recipe.seed)
+        ids = _of("filter", USERS.index, ITEMS.index) if recipe.split.kind == "hash" else {}
+        inputs = _of("filter", schema.OBSERVED) | ids
+        self.add("split", 2, "interactions.split:build", inputs, split=recipe.split, seed=recipe.seed)
         rows = _of("split", INTERACTIONS)
-        if labels.enabled:
-            inputs = rows | _of("filter", ITEMS.index)
+        if labels.enabled or not self.raw.release.has_ratings:
+            inputs = rows | _of("filter", ITEMS.index) | ids
             if recipe.negatives.pool == "unrated":
                 inputs |= _of("filter", schema.SEEN)
-            settings = {"negatives": recipe.negatives, "seed": recipe.seed}
-            self.add("negatives", 1, "interactions.negatives:build", inputs, **settings)
+            settings = {"negatives": recipe.negatives, "split": recipe.split, "seed": recipe.seed}
+            self.add("negatives", 2, "interactions.negatives:build", inputs, **settings)
             rows = _of("negatives", INTERACTIONS)
         self.rows_before_oversampling = rows
         if recipe.oversample.enabled:
@@ -96,27 +92,39 @@ class _Plan:
         self.published |= rows | _of("filter", schema.SEEN)
 
     def add_attributes(self) -> None:
-        imdb = self.recipe.imdb
         inputs = _of("read", schema.RAW_ITEMS, USERS.raw_fields, ITEMS.raw_fields)
         inputs |= _of("filter", USERS.index, ITEMS.index)
-        if imdb.enabled:
-            basics = self._imdb_files("title.basics")
-            self.add("imdb-match", 1, "imdb.matching:build", _of("read", schema.RAW_ITEMS) | basics)
-            matches = _of("imdb-match", schema.MATCHES)
-            people = self._imdb_files("title.crew", "title.principals", "name.basics")
-            self.add("imdb-credits", 1, "imdb.credits:build", matches | people, cast=imdb.cast)
-            inputs |= matches | _of("imdb-credits", schema.CREDITS)
-        elif imdb.path:
-            log.warning("--imdb is not used, because imdb.enabled is false.")
-        self.add("attributes", 1, "attributes:build", inputs, year_bucket=self.recipe.attributes.year_bucket)
+        if self.recipe.imdb.enabled:
+            inputs |= self._add_imdb()
+            self.published[schema.IMDB_UNMATCHED_FILE] = Output("attributes", schema.IMDB_UNMATCHED_FILE)
+        elif self.recipe.imdb.path or self.recipe.imdb.corrections:
+            log.warning("IMDb is not used, because imdb.enabled is false.")
+        self.add("attributes", 2, "attributes:build", inputs, year_bucket=self.recipe.attributes.year_bucket)
         self.published |= _of("attributes", USERS.table, ITEMS.table, USERS.attributes, ITEMS.attributes)
+
+    def _add_imdb(self) -> Inputs:
+        """Returns the final matches and the credits."""
+        items, titles = _of("read", schema.RAW_ITEMS), self.raw.imdb("title.basics", IMDB_AKAS)
+        self.add("imdb-match", 1, "imdb.matching:build", items | titles)
+        matches = _of("imdb-match", schema.MATCHES)
+        if self.raw.searches_imdb():
+            self.add("imdb-search", 1, "imdb.search:build", items | titles | matches)
+            matches = _of("imdb-search", schema.MATCHES)
+        if file := self.raw.corrections():
+            self.add("imdb-corrections", 1, "imdb.corrections:build", items | matches | {"imdb.corrections": file})
+            matches = _of("imdb-corrections", schema.MATCHES)
+        people = self.raw.imdb("title.crew", "title.principals", "name.basics")
+        self.add("imdb-credits", 1, "imdb.credits:build", matches | people, cast=self.recipe.imdb.cast)
+        return matches | _of("imdb-credits", schema.CREDITS)
 
     def add_profiles(self) -> None:
         self._require_tags("word2vec.enabled=false and bert.enabled=false")
+        exclude, kind = self.recipe.profiles.exclude, self.recipe.split.kind
         inputs = _of("read", schema.RAW_TAGS) | _of("filter", USERS.index, ITEMS.index) | self.rows_before_oversampling
-        if self.recipe.profiles.exclude == "rated":
+        if exclude == "rated":
             inputs |= _of("filter", schema.SEEN)
-        self.add("profiles", 1, "embeddings.profiles:build", inputs, exclude=self.recipe.profiles.exclude)
+        settings = {"exclude": exclude, "time_split": kind if kind in TIME_KINDS else None}
+        self.add("profiles", 1, "embeddings.profiles:build", inputs, **settings)
         self.published |= _of("profiles", schema.PROFILE_TAGS)
 
     def add_word2vec(self) -> None:
@@ -126,7 +134,7 @@ class _Plan:
             tags = _of("profiles", schema.PROFILE_TAGS)
             self.add("word-vectors", 1, "embeddings.word_vectors:train", tags, **settings)
         else:
-            file = self._vector_file()
+            file = self.raw.word_vectors()
             self.add("word-vectors", 1, "embeddings.word_vectors:convert", {"word2vec.vectors": file})
         inputs = self._profiles() | _of("word-vectors", schema.WORDS)
         inputs[schema.WORD_VECTORS_FILE] = Output("word-vectors", schema.WORD_VECTORS_FILE)
@@ -143,12 +151,21 @@ class _Plan:
         self.stages.append(Stage("bert", 1, "pipeline.embeddings.bert:build", inputs, settings, options))
         self._publish_vectors("bert")
 
+    def add_audit(self) -> None:
+        recipe = self.recipe
+        for bound, needed in (("min_imdb_coverage", "imdb"), ("max_oov_rate", "word2vec")):
+            if getattr(recipe.audit, bound) is not None and not getattr(recipe, needed).enabled:
+                raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {needed}.enabled=true.")
+        self._add_over_all("audit", 1, "audit.verdict:build")
+
     def add_dataset(self) -> None:
         sources = {stage.name: _outside_inputs(stage.inputs) for stage in self.stages}
-        settings = {"recipe": self.recipe.portable(), "sources": sources}
-        self.stages.append(
-            Stage(DATASET, 1, "pipeline.dataset:build", self.published, settings, describes=tuple(sources))
-        )
+        self._add_over_all(DATASET, 2, "dataset:build", sources=sources)
+
+    def _add_over_all(self, name: str, version: int, builder: str, **settings: Any) -> None:
+        """A stage that reads the published files, and the manifests of all stages so far."""
+        settings, earlier = {"recipe": self.recipe.portable(), **settings}, tuple(stage.name for stage in self.stages)
+        self.stages.append(Stage(name, version, f"pipeline.{builder}", self.published, settings, describes=earlier))
 
     def _profiles(self) -> Inputs:
         return _of("profiles", USERS.profiles, ITEMS.profiles) | _of("filter", USERS.index, ITEMS.index)
@@ -157,45 +174,10 @@ class _Plan:
         self.published |= _of(encoder, schema.TAG_VECTORS[encoder], *(side.vectors(encoder) for side in SIDES))
 
     def _require_tags(self, remedy: str) -> None:
-        if not self.release.has_tags:
-            raise RecmillError(f"{self.recipe.source.name} has no tags.\nSet {remedy}, or choose another recipe.")
-
-    def _remote(self, remote: Remote) -> RemoteFile:
-        return RemoteFile(remote, self.raw_dir, self.recipe.download.mirror)
-
-    def _imdb_files(self, *names: str) -> Inputs:
-        if folder := self.recipe.imdb.path:
-            return {name: _imdb_file_in(folder, name) for name in names}
-        if self.stages[0].name == "generate":
-            return {name: Output("generate", IMDB_FILES[name].file) for name in names}
-        if not self.release.remote:
-            raise RecmillError(
-                "The demo's made-up IMDb files do not describe this --source.\n"
-                "Give --imdb too, or --set imdb.enabled=false."
-            )
-        return {name: self._remote(IMDB_FILES[name]) for name in names}
-
-    def _vector_file(self) -> Raw:
-        vectors = self.recipe.word2vec.vectors
-        if vectors == GOOGLE_NEWS:
-            return self._remote(GOOGLE_NEWS_VECTORS)
-        if not Path(vectors).is_file():
-            raise RecmillError(
-                f"word2vec.vectors: {vectors} is not a file.\n"
-                f"Give {GOOGLE_NEWS}, {TRAIN_VECTORS}, or the path of a file in word2vec's format."
-            )
-        return LocalFile(Path(vectors))
-
-
-def _imdb_file_in(folder: Path, name: str) -> LocalFile:
-    for file in (folder / f"{name}.tsv.gz", folder / f"{name}.tsv"):
-        if file.is_file():
-            return LocalFile(file)
-    raise RecmillError(
-        f"{folder} {f'has no {name}.tsv.gz' if folder.is_dir() else 'is not a folder'}.\n"
-        f"Give --imdb a folder with IMDb's {', '.join(IMDB_FILES)}, or leave it out to download them."
-    )
+        if not self.raw.has_tags:
+            source = self.recipe.source
+            raise RecmillError(f"{source.path if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
 
 
 def _outside_inputs(inputs: Mapping[str, Output | Raw]) -> list[str]:
-    return [name for name, source in inputs.items() if not isinstance(source, Output) or source.stage == "generate"]
+    return [name for name, source in inputs.items() if not isinstance(source, Output) or source.stage == GENERATE]

@@ -38,6 +38,11 @@ def in_id_order(rows: pl.DataFrame, *id_columns: str) -> pl.DataFrame:
     return rows.sort(keys, maintain_order=True)
 
 
+def ends_run(*columns: str) -> pl.Expr:
+    """True for the last of each run of rows that agree in `columns`."""
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in columns)
+
+
 def _arrow_type(column: pl.Series) -> pa.DataType:
     alias = COLUMN_TYPES[column.name]
     if alias == VECTOR_TYPE:

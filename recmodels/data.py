@@ -79,7 +79,7 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
         else:
             tensors[f"{side}_attribute_owner"] = _tensor(table, f"{side}_idx", np.int64)
             tensors[f"{side}_attribute"] = _tensor(table, "attribute_idx", np.int64)
-            tensors[f"{side}_attribute_weight"] = _tensor(table, "weight", np.float32)
+            tensors[f"{side}_attribute_weight"] = _scaled_weights(table)
     targets = splits["train"].target.numpy().astype(np.float64)
     statistics = (float(targets.mean()), float(targets.min()), float(targets.max()))
     return Dataset(manifest["key"], Features(task, len(users), len(items), *statistics, tensors), splits, users, items)
@@ -97,7 +97,8 @@ def _rows(interactions: pa.Table, split: str, task: Task) -> Rows:
     table = interactions.filter(pc.equal(interactions["split"], split))
     if not len(table):
         raise TrainingError(
-            f"The dataset has no {split} rows.\nPrepare it with more data, or with a larger split.valid and split.test."
+            f"The dataset has no {split} rows.\nPrepare it with more data, or a larger split.valid and split.test. "
+            "If its source has only training and test rows, set split.kind=given-test."
         )
     target = _tensor(table, TARGET_COLUMN[task], np.float32)
     if task == "labels" and target.min() == target.max():
@@ -109,6 +110,13 @@ def _rows(interactions: pa.Table, split: str, task: Task) -> Rows:
         _tensor(table, name, np.int64) for name in ("row_id", "user_idx", "item_idx", "repeat")
     )
     return Rows(row_id, user, item, target, repeat)
+
+
+def _scaled_weights(attributes: pa.Table) -> Tensor:
+    """Each attribute's largest weight becomes 1, or a price of 500 would drown every other node."""
+    attribute, weight = _tensor(attributes, "attribute_idx", np.int64), _tensor(attributes, "weight", np.float32)
+    largest = weight.new_zeros(int(attribute.max()) + 1).scatter_reduce(0, attribute, weight.abs(), "amax")
+    return weight / largest.where(largest > 0, 1)[attribute]
 
 
 def _tensor(table: pa.Table, column: str, dtype: type[np.generic]) -> Tensor:

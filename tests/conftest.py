@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -72,3 +73,21 @@ def host():
 @pytest.fixture
 def no_waiting(monkeypatch):
     monkeypatch.setattr("pipeline.sources.download.RETRY_SECONDS", (0, 0))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command in this process, which is quicker."""
+    from flows.cli.app import main
+
+    monkeypatch.setenv("RECMILL_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setattr("pipeline.progress.log.handlers", [])
+    monkeypatch.setattr("pipeline.progress.log.propagate", True)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["recmill", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,6 +1,7 @@
 """An HTTP server on loopback that can misbehave as real ones do."""
 
 import hashlib
+import ssl
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,11 +37,15 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve():
+def serve(certificate=None):
     """Fill `files` by path. Each of `faults` spoils one request: a status, "cut", "ignore range" or "wrong range"."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests, server.sends_etag = {}, [], [], True
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

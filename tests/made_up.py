@@ -1,12 +1,17 @@
 """Made-up raw files, and short ways to run on them and look at the result."""
 
 import gzip
+import io
 import json
+import tarfile
 import zipfile
 
 import polars as pl
 
 import recmill
+from pipeline.recipe_file import load_recipe
+from pipeline.stages import dataset_stages
+from pipeline.store.store import Store
 
 CSV = {
     "ratings.csv": "userId,movieId,rating,timestamp\n1,1,4.0,100\n1,2,2.5,101\n2,2,5.0,102\n10,3,3.5,103\n",
@@ -38,7 +43,10 @@ BARE = {
 def write_folder(folder, files, encoding="utf-8"):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+        if isinstance(content, pl.DataFrame):
+            content.write_parquet(folder / name)
+        else:
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
     return folder
 
 
@@ -47,6 +55,16 @@ def write_zip(path, files, inside="release/"):
         for name, content in files.items():
             archive.writestr(inside + name, content)
     return path
+
+
+def tar_gz(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return packed.getvalue()
 
 
 def write_imdb(folder, basics=(), crew=(), principals=(), names=()):
@@ -74,8 +92,27 @@ def prepare(tmp_path, files, settings=None, recipe="ml-20m-tags", encoding="utf-
     return recmill.prepare(recipe, source=source, settings=BARE | (settings or {}), data_dir=tmp_path / "data")
 
 
+def prepare_own(tmp_path, files, settings=None, encoding="utf-8"):
+    """The recipe custom, with its defaults. A value of `files` may be a data frame, for Parquet."""
+    source = write_folder(tmp_path / "source", files, encoding)
+    return recmill.prepare("custom", source=source, settings=settings, data_dir=tmp_path / "data")
+
+
+def read_own(tmp_path, files, settings=None, encoding="utf-8"):
+    """What the read stage alone makes of them, which is quicker: its tables by name, and its manifest."""
+    source = write_folder(tmp_path / "source", files, encoding)
+    stage = dataset_stages(load_recipe("custom", {"source.path": source, **(settings or {})}), tmp_path)[0]
+    artifact = Store(tmp_path / "store").ensure(stage, {}).artifact
+    return {path.stem: pl.read_parquet(path) for path in artifact.path.glob("*.parquet")}, artifact.manifest
+
+
 def table(result, name):
     return pl.read_parquet(result.path / f"{name}.parquet", glob=False)
+
+
+def attributes(result, side, index):
+    rows = table(result, f"{side}_attributes").filter(**{f"{side}_idx": index})
+    return sorted(rows.select("field", "value").rows())
 
 
 def manifest(result):

@@ -5,6 +5,8 @@ import sys
 
 import typer
 
+from flows.cli.audit import audit
+from flows.cli.init import init
 from flows.cli.prepare import prepare
 from flows.cli.train import train
 from pipeline.errors import RecmillError
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(prepare)
 app.command()(train)
+app.command()(init)
+app.command()(audit)
 
 
 def main() -> None:

@@ -7,10 +7,10 @@ import typer
 from pipeline.errors import RecmillError
 
 Source = Annotated[
-    str | None, typer.Option("--source", metavar="PATH", help="A zip or folder that replaces the download.")
+    str | None, typer.Option("--source", metavar="PATH", help="A zip or folder: a release, or your own tables.")
 ]
 Imdb = Annotated[
-    str | None, typer.Option("--imdb", metavar="PATH", help="A folder of IMDb's TSV files that replaces the download.")
+    str | None, typer.Option("--imdb", metavar="PATH", help="A folder of IMDb's TSV files, or a cinemagoer database.")
 ]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated.")

@@ -1,11 +1,9 @@
 """The imdb-credits stage: the directors and leading cast of the matched titles."""
 
-from collections.abc import Callable
-
 import polars as pl
 
 from pipeline import tables
-from pipeline.imdb.tsv import read_selection, whole_numbers
+from pipeline.imdb.source import ImdbTables
 from pipeline.schema import CREDITS, FIELD, IMDB_ID, ITEM_ID, MATCHES, VALUE
 from pipeline.store.stage import Job, Report
 
@@ -16,15 +14,13 @@ _TITLE, _PERSON, _NAME = "tconst", "nconst", "primaryName"
 
 
 def build(job: Job, cast: int) -> Report:
-    def rows_about(wanted: pl.Series, file: str, *columns: str) -> pl.DataFrame:
-        return read_selection(job.inputs[file], columns, _having(columns[0], wanted), job.out)
-
+    imdb = ImdbTables(job)
     matches = tables.read(job, MATCHES).drop_nulls(IMDB_ID)
-    crew = rows_about(matches[IMDB_ID], "title.crew", _TITLE, "directors")
-    principals = rows_about(matches[IMDB_ID], "title.principals", _TITLE, "ordering", _PERSON, "category")
-    principals = principals.with_columns(whole_numbers(principals["ordering"], job.inputs["title.principals"]))
+    crew = imdb.rows_about(matches[IMDB_ID], "title.crew", _TITLE, "directors")
+    principals = imdb.rows_about(matches[IMDB_ID], "title.principals", _TITLE, "ordering", _PERSON, "category")
+    principals = principals.with_columns(imdb.whole_numbers("title.principals", principals["ordering"]))
     people = pl.concat([directors_of(crew, principals), leading_cast(principals, cast)])
-    names = display_names(people[_PERSON], rows_about(people[_PERSON], "name.basics", _PERSON, _NAME))
+    names = display_names(people[_PERSON], imdb.rows_about(people[_PERSON], "name.basics", _PERSON, _NAME))
     credits = matches.join(people, left_on=IMDB_ID, right_on=_TITLE).join(names, on=_PERSON)
     tables.write(job, CREDITS, tables.in_id_order(credits.sort(FIELD, VALUE), ITEM_ID))
     return {}
@@ -56,7 +52,3 @@ def display_names(people: pl.Series, names: pl.DataFrame) -> pl.DataFrame:
     name, person = pl.col(_NAME), pl.col(_PERSON)
     distinct = pl.when(name.is_duplicated()).then(name + " (" + person + ")").otherwise(name)
     return known.select(_PERSON, distinct.fill_null(person).alias(VALUE))
-
-
-def _having(column: str, wanted: pl.Series) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
-    return lambda rows: rows.filter(pl.col(column).is_in(wanted.unique().implode()))

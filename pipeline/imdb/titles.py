@@ -5,11 +5,11 @@ import re
 import polars as pl
 
 # "(1995)", or a series' "(2005-2008)". Written so that both re and polars take it.
-TRAILING_YEAR = r"\(([0-9]{4})(?:[-\u2013][0-9]{0,4})?\)+$"
+_TRAILING_YEAR = r"\(([0-9]{4})(?:[-\u2013][0-9]{0,4})?\)+$"
 
 _ARTICLES = "the|a|an|la|le|les|l'|il|lo|i|gli|el|los|las|der|die|das|den|det|de|het|un|une|una|ein|eine|en|o|os"
 _MOVED_ARTICLE = re.compile(rf"^(.*?),\s+({_ARTICLES})(:.*)?$", re.IGNORECASE)
-_YEAR = re.compile(rf"\s*{TRAILING_YEAR}")
+_YEAR = re.compile(rf"\s*{_TRAILING_YEAR}")
 _LAST_BRACKET = re.compile(r"^(.*\S)\s*\(([^()]*)\)$")
 _ALIAS_MARK = re.compile(r"^(?:a\.?k\.?a\.?|aka:)\s+", re.IGNORECASE)
 
@@ -18,6 +18,10 @@ _SPELLED_OUT = {"&": " and ", "ø": "o", "æ": "ae", "œ": "oe", "ß": "ss", "ł
 _NUMBER_WORDS = "one two three four five six seven eight nine ten eleven twelve thirteen".split()  # noqa: SIM905
 _ROMAN_NUMBERS = {"ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6, "vii": 7, "viii": 8, "ix": 9}
 _NUMBERS = {**{word: value for value, word in enumerate(_NUMBER_WORDS, start=1)}, **_ROMAN_NUMBERS}
+
+
+def year_of(title: pl.Expr) -> pl.Expr:
+    return title.str.extract(_TRAILING_YEAR).cast(pl.Int32)
 
 
 def names_of(title: str) -> list[str]:

@@ -9,17 +9,6 @@ import polars as pl
 from pipeline.errors import RecmillError
 
 
-def whole_numbers(texts: pl.Series, path: Path) -> pl.Series:
-    # pandas writes 1999 as 1999.0 once its column has a gap.
-    trimmed = texts.str.strip_chars().str.strip_suffix(".0")
-    numbers = trimmed.cast(pl.Int32, strict=False)
-    if len(unread := texts.filter(numbers.is_null() & (trimmed != ""))):
-        raise RecmillError(
-            f"{path}: {texts.name} {unread[0][:40]!r} is not a whole number.\nUse IMDb's file as published."
-        )
-    return numbers
-
-
 def read_selection(
     path: Path, columns: Sequence[str], select: Callable[[pl.LazyFrame], pl.LazyFrame], scratch: Path
 ) -> pl.DataFrame:

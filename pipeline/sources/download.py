@@ -1,11 +1,13 @@
 """One HTTP download that resumes, retries, and gets its final name only when it is whole."""
 
 import re
+import ssl
 import time
 from pathlib import Path
 
 import httpx
 
+from pipeline.errors import RecmillError
 from pipeline.progress import Progress, log
 from pipeline.store.durable import publish
 from pipeline.store.hashing import hash_file
@@ -14,7 +16,7 @@ from pipeline.store.hashing import hash_file
 RETRY_SECONDS = (1.0, 2.0, 4.0, 8.0)
 TIMEOUT = httpx.Timeout(60.0, connect=15.0)
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
-_GZIP_MAGIC = b"\x1f\x8b"
+_MAGIC = {".gz": ("gzip", b"\x1f\x8b"), ".zip": ("zip", b"PK")}
 
 
 class DownloadError(Exception):
@@ -25,19 +27,23 @@ class _Interrupted(Exception):
     """This attempt failed in a way that the next may not."""
 
 
-def download(url: str, target: Path, sha256: str | None = None) -> None:
+def download(
+    url: str, target: Path, sha256: str | None = None, proxy: str | None = None, ca_bundle: Path | None = None
+) -> None:
     """The caller holds a lock for `target`. What has arrived is kept for the next attempt or run."""
     part = target.with_name(f"{target.name}.part")
     validator = target.with_name(f"{target.name}.validator")
     target.parent.mkdir(parents=True, exist_ok=True)
     log.info("%s: downloading %s", target.name, _without_password(url))
-    with httpx.Client(follow_redirects=True, timeout=TIMEOUT) as client:
+    with httpx.Client(follow_redirects=True, timeout=TIMEOUT, proxy=proxy, verify=_trusted(ca_bundle)) as client:
         for wait in (*RETRY_SECONDS, None):
             try:
                 _attempt(client, url, part, validator)
                 break
             except (httpx.TransportError, _Interrupted) as error:
                 reason = str(error) or type(error).__name__
+                if "CERTIFICATE_VERIFY_FAILED" in reason:
+                    raise DownloadError(f"{reason}. download.ca_bundle names the authorities to trust") from None
                 if wait is None:
                     raise DownloadError(reason) from None
                 log.warning("%s: %s. Trying again in %g s.", target.name, reason, wait)
@@ -49,6 +55,15 @@ def download(url: str, target: Path, sha256: str | None = None) -> None:
         part.unlink()
         raise DownloadError(fault)
     publish(part, target)
+
+
+def _trusted(ca_bundle: Path | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=ca_bundle) if ca_bundle else True
+    except OSError as error:
+        raise RecmillError(
+            f"download.ca_bundle: {ca_bundle} cannot be used ({error.strerror}).\nGive a file of PEM certificates."
+        ) from None
 
 
 def _attempt(client: httpx.Client, url: str, part: Path, validator: Path) -> None:
@@ -96,10 +111,9 @@ def _fault(part: Path, target: Path, sha256: str | None) -> str | None:
         found = hash_file(part)
         return None if found == sha256 else f"its SHA-256 is {found}, not the pinned {sha256}"
     # With no checksum, a proxy's login page would otherwise be kept as the file.
+    kind, magic = _MAGIC[target.suffix]
     with part.open("rb") as stream:
-        if target.suffix == ".gz" and stream.read(2) != _GZIP_MAGIC:
-            return "the server sent something other than a gzip file"
-    return None
+        return None if stream.read(2) == magic else f"the server sent something other than a {kind} file"
 
 
 def _without_password(url: str) -> str:

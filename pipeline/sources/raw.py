@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import RecmillError
+from pipeline.recipe import Download
 from pipeline.sources.catalog import Remote
 from pipeline.store.hashing import FileHashes, hash_value
 from pipeline.store.locks import locked
@@ -41,7 +42,7 @@ class RemoteFile:
 
     remote: Remote
     raw_dir: Path
-    mirror: str | None
+    settings: Download
 
     @property
     def path(self) -> Path:
@@ -64,15 +65,16 @@ class RemoteFile:
             return self.path
         from pipeline.sources.download import DownloadError, download
 
-        url = f"{self.mirror.rstrip('/')}/{self.remote.file}" if self.mirror else self.remote.url
+        mirror = self.settings.mirror
+        url = f"{mirror.rstrip('/')}/{self.remote.file}" if mirror else self.remote.url
         with locked(self.raw_dir / ".locks" / self.path.name, self.path.name):
             try:
                 if not self.path.exists():
-                    download(url, self.path, self.remote.sha256)
+                    download(url, self.path, self.remote.sha256, self.settings.proxy, self.settings.ca_bundle)
             except DownloadError as error:
                 raise RecmillError(
-                    f"Could not download {self.path.name}{' from the mirror' if self.mirror else ''}: "
-                    f"{error}.\nRun again, or save {self.remote.url} as {self.path}, or give your own copy "
-                    f"with {self.remote.alternative}."
+                    f"Could not download {self.path.name}{' from the mirror' if mirror else ''}: "
+                    f"{error}.\nRun again, or save the file from {self.remote.url} as {self.path}, or give your "
+                    f"own copy with {self.remote.alternative}."
                 ) from None
         return self.path

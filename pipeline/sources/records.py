@@ -1,161 +1,182 @@
-"""Delimited text to typed columns, in blocks. A bad row is named by its file and line, or counted."""
+"""A source's tables as typed columns. A bad row is named by its file and line, or counted."""
 
-import codecs
-import csv
-import io
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, TextIO
+from dataclasses import replace
+from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 import polars as pl
 
 from pipeline.errors import RecmillError
-from pipeline.sources.archive import Archive
+from pipeline.recipe import Reading
+from pipeline.sources import delimited
+from pipeline.sources.archive import plain_name
+from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
+from pipeline.sources.columns import LINE, WIDTH, AmbiguousError, Column, Notation, Sheet, header_key
+from pipeline.sources.discovery import SourceFiles
+from pipeline.sources.parquet import parquet_sheet
+from pipeline.sources.text import line_blocks, refuse_utf8
+from pipeline.sources.values import is_missing
 
-BLOCK_CHARACTERS = 8 << 20
-# How far down a CSV file its header may stand, below a title or blank lines.
-HEADER_LINES = 20
-CSV_SEPARATORS = ",;\t"
-
-_LINE, _FIELDS = "line", "fields"
-
-
-@dataclass(frozen=True)
-class Column:
-    # As the publisher spells it.
-    header: str
-    name: str
-    # From text to a value, or to null where the text is not what is `expected`.
-    parse: Callable[[pl.Expr], pl.Expr] = lambda text: text
-    expected: str = "text"
-    may_be_empty: bool = False
-    # It may hold the separator of a file that has no quoting.
-    free_text: bool = False
+Mend = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class RecordReader:
-    def __init__(self, archive: Archive, encoding: str, bad_rows: Literal["error", "skip"]) -> None:
-        self._archive = archive
-        self._encoding = encoding
-        self._skip_bad_rows = bad_rows == "skip"
-        # Bad rows, by file name.
-        self.skipped: dict[str, int] = {}
+    def __init__(self, files: SourceFiles, reading: Reading) -> None:
+        self.files, self._reading = files, reading
+        # The rows in each table's files, and those that were left out, by table and reason.
+        self.rows_in: dict[str, int] = {}
+        self.dropped: dict[str, int] = {}
 
-    def read_dat(self, file: str, columns: Sequence[Column]) -> pl.DataFrame:
-        """Fields separated by "::", with no header and no quoting."""
-        fields = pl.col(_FIELDS).str.split("::")
-        if any(column.free_text for column in columns):
-            pattern = "::".join("(.*)" if column.free_text else "([^:]*)" for column in columns)
-            groups = pl.concat_list(pl.col(_FIELDS).str.extract_groups(f"^{pattern}$").struct.unnest())
-            fields = pl.when(pl.col(_FIELDS).str.contains(f"^{pattern}$")).then(groups).otherwise(fields)
-        with self._text(file) as text:
-            blocks = (block.with_columns(fields.alias(_FIELDS)) for block in _line_blocks(text))
-            return self._typed(file, blocks, columns, range(len(columns)), len(columns))
+    def header(self, table: str, columns: Sequence[Column]) -> list[str]:
+        """The names in the table's first part. `columns` help to tell its header from a title."""
+        with self._open(self.files.members[table][0], columns, None) as sheet:
+            return sheet.header
 
-    def read_csv(self, file: str, columns: Sequence[Column]) -> pl.DataFrame:
-        """Quoted fields under a header, whose names may stand in any order and letter case."""
-        wanted = [column.header.lower() for column in columns]
-        with self._text(file) as text:
-            for number, line in enumerate(itertools.islice(text, HEADER_LINES), start=1):
-                for separator in CSV_SEPARATORS:
-                    names = [name.strip().strip('"').lower() for name in line.split(separator)]
-                    if all(names.count(name) == 1 for name in wanted):
-                        blocks = self._csv_blocks(file, text, separator, first_line=number + 1)
-                        return self._typed(file, blocks, columns, [*map(names.index, wanted)], len(names))
-        raise RecmillError(
-            f"{self._archive.describe(file)} has no header that names each of its columns once.\n"
-            f"Begin it with the line {','.join(column.header for column in columns)}."
-        )
+    def sample(self, table: str, columns: Sequence[Column], name: str) -> pl.Series:
+        """The first block's text in the column called `name`."""
+        with self._open(self.files.members[table][0], columns, None) as sheet:
+            blocks = sheet.blocks({"id": 0, "text": sheet.header.index(name)})
+            return next((block["text"] for block in blocks), pl.Series([], dtype=pl.String))
+
+    def read(
+        self, table: str, columns: Sequence[Column], separator: str | None = None, mend: Mend = lambda texts: texts
+    ) -> pl.DataFrame:
+        """A table that the source lacks is empty. `mend` sees the text of each block before it is parsed.
+
+        With a `separator`, the file has no header and `columns` are all of its own, in order.
+        """
+        if table not in self.files.members:
+            return _empty(columns)
+        self.rows_in[table] = self.dropped[f"{table}_bad_row"] = 0
+        parts, headers = [], []
+        for member in self.files.members[table]:
+            with self._open(member, columns, separator) as sheet:
+                place = self.files.archive.describe(member)
+                headers.append(set(map(header_key, sheet.header)) - {""})
+                if headers[-1] != headers[0]:
+                    raise RecmillError(
+                        f"{place} has other columns than {self.files.describe(table)}.\n"
+                        "Give every part of a table the same ones."
+                    )
+                parts.append(self._typed(table, sheet, _positions(place, sheet.header, columns), mend))
+        rows = pl.concat(parts)
+        if rows.is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
+            raise RecmillError(
+                f"{self.files.describe(table)} holds no rows that can be read.\nCheck that it is complete."
+            )
+        return rows
+
+    def read_by_id(
+        self, table: str, columns: Sequence[Column], separator: str | None = None, mend: Mend = lambda texts: texts
+    ) -> pl.DataFrame:
+        """The same, with only the last row of each id in the first column."""
+        rows = self.read(table, columns, separator, mend)
+        kept = rows.unique(columns[0].name, keep="last", maintain_order=True)
+        self.dropped[f"{table}_repeated_id"] = rows.height - kept.height
+        return kept
 
     @contextmanager
-    def _text(self, file: str) -> Iterator[TextIO]:
-        encoding = "utf-8-sig" if codecs.lookup(self._encoding).name == "utf-8" else self._encoding
-        try:
-            with self._archive.open(file) as stream, io.TextIOWrapper(stream, encoding) as text:
-                yield text
-        except UnicodeError:
-            raise RecmillError(
-                f"{self._archive.describe(file)} is not {self._encoding} text.\nSave it as {self._encoding}, "
-                "or name its encoding, as in --set source.encoding=cp1252."
-            ) from None
+    def _open(self, member: str, columns: Sequence[Column], separator: str | None) -> Iterator[Sheet]:
+        archive, layout = self.files.archive, self.files.layout
+        place, encoding = archive.describe(member), self._reading.encoding or layout.encoding
+        with archive.open(member) as stream:
+            if plain_name(member).endswith((".parquet", ".pq")):
+                yield _with_partitions(parquet_sheet(stream, place), member)
+                return
+            if encoding != "utf-8" and not self._reading.encoding:
+                refuse_utf8(stream, encoding, place)
+                stream.seek(0)
+            lines = line_blocks(stream, encoding, place)
+            if separator:
+                yield delimited.without_header(lines, place, columns, separator)
+            else:
+                quoting = self._reading.quoting or layout.quoting
+                yield _with_partitions(delimited.with_header(lines, place, columns, quoting), member)
 
-    def _csv_blocks(self, file: str, text: TextIO, separator: str, first_line: int) -> Iterator[pl.DataFrame]:
-        while block := _next_block(text):
-            line_count = block.count("\n") + (not block.endswith("\n"))
-            if '"' not in block:
-                # Ratings are never quoted, and splitting them in polars is many times faster.
-                yield _lines(block, first_line).with_columns(pl.col(_FIELDS).str.split(separator))
-                first_line += line_count
-                continue
-            # A quoted field may run on past the end of the block.
-            records = csv.reader(itertools.chain(io.StringIO(block), text), delimiter=separator, strict=True)
-            numbers, rows = [], []
-            while records.line_num < line_count:
-                numbers.append(first_line + records.line_num)
-                try:
-                    rows.append(next(records))
-                except csv.Error as error:
-                    raise RecmillError(
-                        f"{self._archive.describe(file)}, line {numbers[-1]}: a quoted field does not end as "
-                        f"it should ({error}).\nClose the quote, and write any quote inside the field twice."
-                    ) from None
-            yield pl.DataFrame({_LINE: numbers, _FIELDS: rows}, {_LINE: pl.UInt32, _FIELDS: pl.List(pl.String)})
-            first_line += records.line_num
-
-    def _typed(
-        self, file: str, blocks: Iterable[pl.DataFrame], columns: Sequence[Column], at: Sequence[int], width: int
-    ) -> pl.DataFrame:
-        """`at` says where each column stands among a row's `width` fields."""
-        texts = {
-            column.name: pl.col(_FIELDS).list.get(position, null_on_oob=True).str.strip_chars()
-            for column, position in zip(columns, at, strict=True)
-        }
-        is_blank = pl.all_horizontal(pl.col(name).fill_null("") == "" for name in texts)
-        values = [column.parse(pl.col(column.name)).alias(column.name) for column in columns]
-        is_bad = (pl.col(_FIELDS).list.len() != width) | pl.any_horizontal(map(_is_invalid, columns))
-        parts = [pl.DataFrame(schema=dict.fromkeys(texts, pl.String)).select(values)]
-        self.skipped[file] = 0
-        for block in blocks:
-            rows = block.with_columns(**texts).filter(~is_blank).with_columns(bad=is_bad)
-            bad = rows.filter("bad")
-            if bad.height and not self._skip_bad_rows:
+    def _typed(self, table: str, sheet: Sheet, positions: Mapping[Column, int], mend: Mend) -> pl.DataFrame:
+        notation = Notation(self._reading.decimal, self._reading.date_format, sheet.semicolons)
+        notation.shown.update({column.name: "." for column, at in positions.items() if at in sheet.typed})
+        parts = [_empty(list(positions))]
+        for block in map(mend, sheet.blocks({column.name: at for column, at in positions.items()})):
+            whole = block.filter(pl.col(WIDTH) == len(sheet.header))
+            values = {column: _parsed(column, whole, notation, sheet, at) for column, at in positions.items()}
+            invalid = {column: _is_invalid(column, whole[column.name], values[column]) for column in positions}
+            is_good = ~pl.DataFrame({column.name: bad for column, bad in invalid.items()}).max_horizontal()
+            good = pl.DataFrame({column.name: parsed for column, parsed in values.items()}).filter(is_good)
+            if good.height < block.height and self._reading.bad_rows != "skip":
+                row = block.join(whole.filter(is_good), on=LINE, how="anti").sort(LINE).row(0, named=True)
+                faulty = [column for column, bad in invalid.items() if row[LINE] in whole[LINE].filter(bad)]
                 raise RecmillError(
-                    f"{self._archive.describe(file)}, line {bad[_LINE][0]}: {_fault(bad[:1], columns, width)}.\n"
+                    f"{sheet.place} {row[LINE]}: {_fault(row, faulty, positions, sheet.header)}.\n"
                     "Fix the line, or skip such lines with --set source.bad_rows=skip."
                 )
-            self.skipped[file] += bad.height
-            parts.append(rows.filter(~pl.col("bad")).select(values))
-        return pl.concat(parts)
+            self.rows_in[table] += block.height
+            self.dropped[f"{table}_bad_row"] += block.height - good.height
+            parts.append(good)
+        rows = pl.concat(parts)
+        return rows.with_columns(column.finish(rows[column.name]) for column in positions)
 
 
-def _is_invalid(column: Column) -> pl.Expr:
-    text = pl.col(column.name)
-    unparsed = column.parse(text).is_null()
-    return unparsed & (text != "") if column.may_be_empty else unparsed
+def _empty(columns: Sequence[Column]) -> pl.DataFrame:
+    no_texts = pl.Series([], dtype=pl.String)
+    return pl.DataFrame({column.name: column.parse(no_texts, Notation()) for column in columns})
 
 
-def _fault(row: pl.DataFrame, columns: Sequence[Column], width: int) -> str:
-    found = len(row[_FIELDS][0])
-    if found != width:
-        return f"it has {found} field{'s' * (found != 1)}, not {width} ({', '.join(c.header for c in columns)})"
-    column = next(column for column in columns if row.select(_is_invalid(column)).item())
-    return f"{column.header} {row[column.name][0][:40]!r} is not {column.expected}"
+def _positions(place: str, header: list[str], columns: Sequence[Column]) -> dict[Column, int]:
+    positions = {}
+    for column in columns:
+        at = column.position_in(header)
+        if at is None and not column.optional:
+            raise RecmillError(
+                f"{place} has no header with a column {column.headers[0]}.\nBegin it with a line that names its "
+                f"columns, such as {','.join(other.headers[0] for other in columns if not other.optional)}."
+            )
+        if at is None:
+            continue
+        if sum(header_key(name) == header_key(header[at]) for name in header) > 1:
+            raise RecmillError(f"{place} has more than one column called {header[at]!r}.\nRename or remove one.")
+        positions[column] = at
+    return positions
 
 
-def _next_block(text: TextIO) -> str:
-    return text.read(BLOCK_CHARACTERS) + text.readline()
+def _with_partitions(sheet: Sheet, member: str) -> Sheet:
+    """Folders such as split=train/ are columns that Spark and pyarrow leave out of the files."""
+    folders = [unquote(part).partition("=") for part in PurePosixPath(member).parent.parts]
+    constants = {name: value for name, equals, value in folders if equals and name not in sheet.header}
+    if not constants:
+        return sheet
+    header, stored = [*sheet.header, *constants], len(sheet.header)
+
+    def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+        texts = {name: constants[header[at]] for name, at in positions.items() if at >= stored}
+        for block in sheet.blocks({name: at for name, at in positions.items() if at < stored}):
+            yield block.with_columns(
+                pl.col(WIDTH) + len(constants),
+                *(pl.lit(text.removeprefix("__HIVE_DEFAULT_PARTITION__")).alias(name) for name, text in texts.items()),
+            )
+
+    return replace(sheet, header=header, blocks=blocks)
 
 
-def _lines(block: str, first_line: int) -> pl.DataFrame:
-    lines = pl.Series(_FIELDS, [block.removesuffix("\n")]).str.split("\n")[0]
-    return pl.DataFrame({_FIELDS: lines}).with_row_index(_LINE, offset=first_line)
+def _parsed(column: Column, rows: pl.DataFrame, notation: Notation, sheet: Sheet, at: int) -> pl.Series:
+    try:
+        return column.parse(rows[column.name], notation)
+    except AmbiguousError as error:
+        row = rows.filter(pl.col(column.name).str.contains(error.text, literal=True)).row(0, named=True)
+        raise RecmillError(
+            f"{sheet.place} {row[LINE]}: {sheet.header[at]} {row[column.name]!r} {error.reason}.\n{error.remedy}"
+        ) from None
 
 
-def _line_blocks(text: TextIO) -> Iterator[pl.DataFrame]:
-    first_line = 1
-    while block := _next_block(text):
-        lines = _lines(block, first_line)
-        yield lines
-        first_line += lines.height
+def _is_invalid(column: Column, texts: pl.Series, values: pl.Series) -> pl.Series:
+    return values.is_null() & ~is_missing(texts) if column.may_be_empty and values.has_nulls() else values.is_null()
+
+
+def _fault(row: Mapping[str, object], faulty: list[Column], positions: Mapping[Column, int], header: list[str]) -> str:
+    if not faulty:
+        names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
+        return f"it has {row[WIDTH]} field{'s' * (row[WIDTH] != 1)}, not {len(header)} ({names})"
+    column = faulty[0]
+    return f"{header[positions[column]]} {str(row[column.name])[:40]!r} is not {column.expected}"

@@ -26,19 +26,28 @@ class Artifact:
         return str(self.manifest["files"][file]["sha256"])
 
 
-def open_artifact(folder: Path) -> Artifact | None:
-    """The artifact in `folder`, or None if it is absent or a file of it is missing or has the wrong size."""
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """None if the folder has none that lists its files."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
             raise RecmillError(
                 f"{folder} has format version {manifest['format_version']}, and this recmill reads up to "
                 f"{FORMAT_VERSION}.\nUpgrade recmill, or use another --data-dir."
             )
-        whole = all((folder / name).stat().st_size == file["bytes"] for name, file in manifest["files"].items())
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        is_listed = all(file.keys() >= {"bytes", "sha256"} for file in manifest["files"].values())
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    return Artifact(folder, manifest) if whole else None
+    return manifest if is_listed else None
+
+
+def open_artifact(folder: Path) -> Artifact | None:
+    """The artifact in `folder`, or None if it is absent or a file of it is missing or has the wrong size."""
+    if not (manifest := read_manifest(folder)):
+        return None
+    sizes = {folder / name: file["bytes"] for name, file in manifest["files"].items()}
+    is_whole = all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())
+    return Artifact(folder, manifest) if is_whole else None
 
 
 def write_manifest(folder: Path, description: Mapping[str, Any]) -> dict[str, Any]:

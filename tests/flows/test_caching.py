@@ -15,12 +15,17 @@ EMBEDDINGS = {"profiles", "word-vectors", "word2vec", "bert"}
 FROM_SPLIT = {"split", "negatives", *EMBEDDINGS}
 FROM_FILTER = {"filter", "attributes", *FROM_SPLIT}
 
-# A new value for each setting, and the stages besides the dataset's own that it must rebuild.
+# A new value for each setting, and the stages besides audit and dataset that it must rebuild.
 CHANGES = {
     "seed": (1, FROM_SPLIT),
     "source.name": ("ml-20m", {"read"}),
     "source.encoding": ("latin-1", {"read", "imdb-match", "attributes"}),
     "source.bad_rows": ("skip", {"read"}),
+    "source.quoting": ("backslash", {"read"}),
+    "source.decimal": (".", {"read"}),
+    "source.date_format": ("%s", {"read"}),
+    "source.repeats": ("keep", {"read"}),
+    "imdb.search": (True, {"imdb-search"}),
     "imdb.enabled": (False, {"attributes"}),
     "imdb.cast": (1, {"imdb-credits", "attributes"}),
     "labels.enabled": (False, FROM_FILTER - {"negatives"}),
@@ -28,6 +33,13 @@ CHANGES = {
     "filter.min_positives": (20, FROM_FILTER),
     "filter.min_rated": (40, FROM_FILTER),
     "filter.min_tagged": (4, FROM_FILTER),
+    "filter.listed_items": (True, {"filter"}),
+    "filter.min_item_rows": (10, FROM_FILTER),
+    "filter.k_core": (5, FROM_FILTER),
+    "split.folds": (3, {"split", "negatives"}),
+    "split.fold": (1, {"split", "negatives"}),
+    "negatives.sampling": ("popularity", FROM_SPLIT - {"split"}),
+    "audit.min_rows": (1, set()),
     "split.kind": ("global-ratio", FROM_SPLIT),
     "split.valid": (0.1, FROM_SPLIT),
     "split.test": (0.1, FROM_SPLIT),
@@ -42,7 +54,13 @@ CHANGES = {
     "bert.precision": ("bfloat16", {"bert"}),
     "bert.pooling": ("mean", {"bert"}),
 }
-WITHOUT_EFFECT = {"download.mirror": "http://127.0.0.1", "bert.batch_tokens": 64, "train.epochs": 3}
+WITHOUT_EFFECT = {
+    "download.mirror": "http://127.0.0.1",
+    "download.proxy": "http://127.0.0.1",
+    "download.ca_bundle": "ca.pem",
+    "bert.batch_tokens": 64,
+    "train.epochs": 3,
+}
 TESTED_WITH_THEIR_STAGE = {
     "source.path",
     "imdb.path",
@@ -50,6 +68,8 @@ TESTED_WITH_THEIR_STAGE = {
     "bert.model",
     "bert.revision",
     "profiles.exclude",
+    "imdb.corrections",
+    *(name for name in setting_names() if name.startswith(("columns.", "audit."))),
 }
 
 
@@ -91,7 +111,7 @@ def test_no_setting_is_left_out_of_these_tests():
 @pytest.mark.parametrize("key", CHANGES)
 def test_a_changed_setting_rebuilds_just_what_depends_on_it(run, key):
     value, stages = CHANGES[key]
-    assert built(run({key: value})) == {*stages, "dataset"}
+    assert built(run({key: value})) == {*stages, "audit", "dataset"}
 
 
 def test_settings_that_shape_no_data_rebuild_nothing(run):
@@ -102,7 +122,7 @@ def test_a_changed_byte_rebuilds_just_what_depends_on_it(run, tmp_path):
     movies = tmp_path / "ml-synthetic/movies.csv"
     movies.write_bytes(movies.read_bytes().replace(b"Drama", b"Dramb", 1))
     result = run()
-    assert built(result) == {"read", "attributes", "dataset"}
+    assert built(result) == {"read", "attributes", "audit", "dataset"}
     assert "Dramb" in table(result, "item_attributes")["value"]
 
 
@@ -120,7 +140,7 @@ def test_a_model_is_trained_again_only_for_what_it_reads(run, tmp_path):
     first = run(quick, "gmcf")
     assert built(first) == {"train"}
     assert built(run(quick | {"train.epochs": 2}, "gmcf")) == {"train"}
-    assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "dataset"}
+    assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "audit", "dataset"}
     from_folder = recmill.train(first.dataset, model="gmcf", settings=quick, data_dir=tmp_path / "data")
     assert (built(from_folder), from_folder.path, from_folder.metrics) == (set(), first.path, first.metrics)
     with pytest.raises(recmill.RecmillError, match="cannot change a finished dataset"):

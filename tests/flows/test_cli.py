@@ -1,10 +1,8 @@
 import json
 import re
-import sys
 
 import pytest
 
-from flows.cli.app import main
 from tests import made_up
 from tests.command import recmill_command
 
@@ -13,22 +11,6 @@ HEAVY = {"torch", "transformers", "gensim", "prefect", "polars", "pyarrow", "num
 
 def imported(done):
     return set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """The command in this process, which is quicker."""
-    monkeypatch.setenv("RECMILL_DATA_DIR", str(tmp_path / "data"))
-    monkeypatch.setattr("pipeline.progress.log.handlers", [])
-    monkeypatch.setattr("pipeline.progress.log.propagate", True)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["recmill", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
@@ -46,10 +47,11 @@ def test_the_manifest_describes_the_files_and_accounts_for_every_row(demo):
     described = manifest(demo)
     for name, file in described["files"].items():
         assert file["sha256"] == hashlib.sha256((demo.path / name).read_bytes()).hexdigest()
-        assert described["rows"][name] == pq.read_metadata(demo.path / name).num_rows
+        read_file = pl.read_csv if name.endswith(".csv") else pl.read_parquet
+        assert described["rows"][name] == read_file(demo.path / name).height
     observed = table(demo, "interactions").filter(sampled=False).height
     dropped, read = described["dropped"], described["read"]
-    assert read["ratings"] == observed + sum(dropped["filter"].values())
+    assert read["interactions"] == observed + sum(dropped["filter"].values())
     assert read["tags"] == table(demo, "profile_tags").height + sum(dropped["profiles"].values())
     assert described["imdb"]["by_match"] == {"links": 180, "title": 60}
     assert described["synthetic"]

@@ -17,6 +17,7 @@ from flows.plan import make_plan
 from flows.request import make_request
 from pipeline.store.store import walk
 from recmodels.settings import MODELS
+from tests.made_up import write_folder
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 
@@ -38,6 +39,10 @@ def summarise(folder):
                     digest.update(json.dumps([path.name, column.name, column.to_list()]).encode())
         elif path.suffix == ".npy":
             add_floats(np.load(path))
+        elif path.name == "manifest.json" and (verdict := json.loads(path.read_text()).get("audit")):
+            digest.update(json.dumps(verdict).encode())
+        elif path.suffix == ".csv":
+            digest.update(path.read_bytes())
         elif path.suffix == ".gz":
             digest.update(gzip.decompress(path.read_bytes()))
         elif path.suffix == ".zip":
@@ -47,8 +52,10 @@ def summarise(folder):
 
 
 @pytest.fixture(scope="module")
-def outputs(demo, demo_settings):
+def outputs(demo, demo_settings, tmp_path_factory):
+    corrections = write_folder(tmp_path_factory.mktemp("golden"), {"a.csv": "item_id,imdb_id\n1,none\n"}) / "a.csv"
     settings = demo_settings | {"oversample.enabled": True, "train.epochs": 1, "train.precision": "float32"}
+    settings |= {"imdb.search": True, "imdb.corrections": corrections}
     # Dropout draws its numbers differently on some processors.
     settings["train.dropout"] = 0
     found = {}

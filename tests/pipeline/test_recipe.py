@@ -3,16 +3,20 @@ import pytest
 from pipeline.errors import RecmillError
 from pipeline.recipe_file import built_in_recipes, load_recipe
 from pipeline.stages import dataset_stages
+from tests.made_up import write_folder
 
 
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_each_built_in_recipe_is_planned_in_order_without_touching_anything(name, tmp_path):
     earlier = set()
-    for stage in dataset_stages(load_recipe(name), tmp_path):
+    settings = {"download.mirror": "http://127.0.0.1"}
+    if name == "custom":
+        settings["source.path"] = write_folder(tmp_path, {"interactions.csv": ""})
+    for stage in dataset_stages(load_recipe(name, settings), tmp_path / "raw"):
         assert stage.upstream <= earlier
         earlier.add(stage.name)
-    assert "dataset" in earlier
-    assert not list(tmp_path.iterdir())
+    assert {"audit", "dataset"} <= earlier
+    assert not (tmp_path / "raw").exists()
 
 
 def test_a_file_overrides_what_it_extends_and_overrides_beat_both(tmp_path):
@@ -39,6 +43,11 @@ def test_a_file_overrides_what_it_extends_and_overrides_beat_both(tmp_path):
         ("split.test", "0.8", "add up to less than 1"),
         ("source.encoding", "klingon", "such as utf-8"),
         ("source.path", "", "is empty"),
+        ("source.date_format", "dd/mm/yyyy", "as in %d/%m/%Y"),
+        ("source.date_format", "%d/%Q", "as in %d/%m/%Y"),
+        ("split.fold", "5", "counts from 0"),
+        ("columns.numbers", [1], r"columns\.numbers cannot be 1"),
+        ("audit.max_oov_rate", "20", "cannot be '20'"),
     ],
 )
 def test_a_wrong_setting_is_named(key, value, message):

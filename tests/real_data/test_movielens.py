@@ -1,5 +1,3 @@
-import zipfile
-
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +5,8 @@ from huggingface_hub import snapshot_download
 
 import recmill
 from tests import made_up
-from tests.made_up import manifest, stage_table, table
+from tests.made_up import manifest, table
+from tests.real_data.archives import judged, member
 from tests.tiny_bert import plain_cls
 
 pytestmark = pytest.mark.real_data
@@ -22,11 +21,6 @@ def prepare(data, tmp_path_factory):
         return recmill.prepare(recipe, source=data / archive, imdb=data / "imdb", settings=settings, data_dir=data_dir)
 
     return prepare
-
-
-def member(archive, name):
-    with zipfile.ZipFile(archive) as opened:
-        return opened.read(name)
 
 
 def test_ml_1m_has_the_users_and_rows_of_gmcfs_table_1(prepare, data):
@@ -44,20 +38,7 @@ def test_ml_1m_has_the_users_and_rows_of_gmcfs_table_1(prepare, data):
 
 def test_ml_1m_titles_are_matched_as_ml_25m_links_them(prepare, data):
     result = prepare("ml-1m-gmcf", "ml-1m.zip")
-    links = pl.read_csv(member(data / "ml-25m-no-ratings.zip", "ml-25m/links.csv"), infer_schema=False)
-    held = pl.read_csv(data / "imdb/title.basics.tsv.gz", separator="\t", quote_char=None, infer_schema=False)["tconst"]
-    judged = (
-        stage_table(result, "read", "raw_items")
-        .select("item_id")
-        .join(stage_table(result, "imdb-match", "matches"), on="item_id", how="left")
-        .join(links.select(item_id="movieId", truth="tt" + pl.col("imdbId")), on="item_id")
-        .with_columns(right=pl.col("imdb_id").eq_missing(pl.col("truth")))
-    )
-    findable, matched = (
-        judged.filter(pl.col("truth").is_in(held.implode()))["right"],
-        judged.drop_nulls("imdb_id")["right"],
-    )
-    print(f"Found {findable.sum()} of {len(findable)}. Right: {matched.sum()} of {len(matched)}.")
+    findable, matched = judged(data, result, "imdb-match")
     assert findable.mean() >= 0.97
     assert matched.mean() >= 0.99
 
@@ -78,7 +59,7 @@ def test_the_ml_20m_slice_under_the_tag_protocol(prepare):
 def test_ml_latest_small_is_read_whole(prepare):
     described = manifest(prepare("ml-latest-small", "ml-latest-small.zip"))
     read = described["read"]
-    assert (read["ratings"], read["items"], read["tags"]) == (100_836, 9_742, 3_683)
+    assert (read["interactions"], read["items"], read["tags"]) == (100_836, 9_742, 3_683)
     assert described["imdb"]["coverage"] == 1
 
 

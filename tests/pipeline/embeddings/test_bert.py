@@ -53,7 +53,7 @@ def test_an_encoder_folder_is_known_by_its_files(tmp_path, tiny_bert):
     copy = shutil.copytree(tiny_bert, tmp_path / "copy")
     assert built(embed(tmp_path, copy, TAGS)) == set()
     (copy / "config.json").write_text((copy / "config.json").read_text().replace('"gelu"', '"relu"'))
-    assert built(embed(tmp_path, copy, TAGS)) == {"bert", "dataset"}
+    assert built(embed(tmp_path, copy, TAGS)) == {"bert", "audit", "dataset"}
 
 
 def test_a_hub_model_is_pinned_to_the_commit_that_was_first_fetched(tmp_path, tiny_bert, monkeypatch):

@@ -4,15 +4,17 @@ import hashlib
 import struct
 
 import pytest
+import trustme
 
 import recmill
 from pipeline.sources import catalog
 from pipeline.sources.download import DownloadError, download
 from tests import made_up
+from tests.file_server import serve
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
-BODY = bytes(range(100))
+BODY = b"PK" + bytes(range(96)) + b"KP"
 SHA256 = hashlib.sha256(BODY).hexdigest()
 
 
@@ -78,10 +80,11 @@ def test_not_found_is_not_retried(fetch, host):
     assert len(host.requests) == 1
 
 
-def test_a_login_page_is_not_kept_as_a_gzip_file(host, tmp_path):
+@pytest.mark.parametrize(("name", "kind"), [("a.gz", "gzip"), ("a.zip", "zip")])
+def test_a_login_page_is_not_kept_as_the_file(host, tmp_path, name, kind):
     host.files["/a.gz"] = b"<html>Please sign in</html>"
-    with pytest.raises(DownloadError, match="gzip"):
-        download(f"{host.url}/a.gz", tmp_path / "a.gz")
+    with pytest.raises(DownloadError, match=kind):
+        download(f"{host.url}/a.gz", tmp_path / name)
     assert not list(tmp_path.iterdir())
 
 
@@ -113,7 +116,7 @@ def test_a_run_downloads_what_it_needs_once(tmp_path, host, archive):
 def test_the_google_news_vectors_are_downloaded_and_converted_once(tmp_path, host, archive, monkeypatch):
     vectors = gzip.compress(b"1 2\ncat " + struct.pack("<2f", 3, 4))
     remote = dataclasses.replace(catalog.GOOGLE_NEWS_VECTORS, sha256=hashlib.sha256(vectors).hexdigest())
-    monkeypatch.setattr("pipeline.stages.GOOGLE_NEWS_VECTORS", remote)
+    monkeypatch.setattr("pipeline.inputs.GOOGLE_NEWS_VECTORS", remote)
     host.files = {"/ml-20m.zip": archive, "/word2vec-google-news-300.gz": vectors}
     result = prepare(tmp_path, host, **{"word2vec.enabled": True})
     assert made_up.table(result, "embeddings/word2vec/tags").row(0) == ("cat", [3, 4], False)
@@ -138,3 +141,28 @@ def test_a_wrong_file_placed_by_hand_is_refused_and_kept(tmp_path, host, archive
 def test_a_failed_download_says_where_to_put_the_file(tmp_path, host):
     with pytest.raises(recmill.RecmillError, match=r"(?s)404.*grouplens\.org.*raw/ml-20m\.zip.*--source"):
         prepare(tmp_path, host)
+
+
+def test_a_proxy_carries_the_request(tmp_path, host, archive):
+    with serve() as proxy:
+        proxy.files[f"{host.url}/ml-20m.zip"] = archive
+        assert made_up.table(prepare(tmp_path, host, **{"download.proxy": proxy.url}), "interactions").height == 4
+    assert not host.requests
+
+
+def test_certificates_are_checked_against_the_ca_bundle(tmp_path, archive):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ours.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    (tmp_path / "empty.pem").write_text("not a certificate")
+    with serve(authority.issue_cert("127.0.0.1")) as host:
+        host.files["/ml-20m.zip"] = archive
+        for settings in ({}, {"download.ca_bundle": tmp_path / "other.pem"}):
+            with pytest.raises(recmill.RecmillError, match=r"CERTIFICATE_VERIFY_FAILED.*download\.ca_bundle"):
+                prepare(tmp_path, host, **settings)
+        for name in ("empty.pem", "absent.pem"):
+            with pytest.raises(recmill.RecmillError, match=f"{name} cannot be used"):
+                prepare(tmp_path, host, **{"download.ca_bundle": tmp_path / name})
+        assert not host.requests
+        result = prepare(tmp_path, host, **{"download.ca_bundle": tmp_path / "ours.pem"})
+    assert made_up.table(result, "interactions").height == 4

@@ -1,22 +1,21 @@
 import csv
 import io
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recmill
-from pipeline.sources import movielens, records
+from pipeline.recipe import Reading
+from pipeline.sources import movielens
 from pipeline.sources.archive import Archive
-from pipeline.sources.catalog import Release
+from pipeline.sources.catalog import Layout
+from pipeline.sources.discovery import SourceFiles
+from pipeline.sources.records import RecordReader
 from recmill import RecmillError
 from tests import made_up
-from tests.made_up import BARE, CSV, DAT, file_hashes, manifest, prepare, stage_table, table
-
-
-def attributes(result, side, index):
-    rows = table(result, f"{side}_attributes").filter(**{f"{side}_idx": index})
-    return sorted(rows.select("field", "value").rows())
+from tests.made_up import BARE, CSV, DAT, attributes, file_hashes, manifest, prepare, stage_table, table
 
 
 def test_a_csv_release(tmp_path):
@@ -41,14 +40,47 @@ def test_each_release_is_read_in_its_own_encoding(tmp_path, recipe, encoding):
 
 
 def test_another_encoding_is_an_error_until_it_is_named(tmp_path):
-    with pytest.raises(RecmillError, match=r"(?s)movies\.csv is not utf-8 text.*source\.encoding"):
+    with pytest.raises(RecmillError, match=r"(?s)movies\.csv, line 2: this is not utf-8 text.*source\.encoding"):
         prepare(tmp_path, CSV, encoding="cp1252")
     result = prepare(tmp_path, CSV, {"source.encoding": "cp1252"}, encoding="cp1252")
     assert table(result, "items")["title"][0] == "Café, The (1999)"
 
 
+def test_a_latin_1_release_saved_as_utf_8_is_not_garbled(tmp_path):
+    with pytest.raises(RecmillError, match=r"(?s)movies\.dat is published as latin-1.*source\.encoding=utf-8"):
+        prepare(tmp_path, DAT, recipe="ml-1m-gmcf", encoding="utf-8-sig")
+    result = prepare(tmp_path, DAT, {"source.encoding": "utf-8"}, recipe="ml-1m-gmcf", encoding="utf-8-sig")
+    assert table(result, "items")["title"][0] == "Café: Two (1999)"
+
+
+def test_ml_100k(tmp_path):
+    def flags(*positions):
+        return "|".join(str(int(position in positions)) for position in range(19))
+
+    files = {
+        "u.data": "1\t1\t4\t100\n1\t2\t2\t101\n2\t3\t5\t102\n",
+        "u.item": f"1|Café (1999) |01-Jan-2000||http://x|{flags(1, 18)}\n2|unknown||||{flags(0)}\n"
+        f"3|Tape (1995) (V)|01-Jan-1995|||{flags(15)}\n",
+        "u.user": "1|24|M|technician|02139\n2|56|F|other|T8H1N\n",
+    }
+    result = prepare(tmp_path, files, recipe="ml-100k", encoding="latin-1")
+    assert table(result, "items")["title"].to_list() == ["Café (1999)", "unknown", "Tape (1995) (V)"]
+    assert [attributes(result, "item", index) for index in range(3)] == [
+        [("genre", "Action"), ("genre", "Western"), ("id", "1"), ("year", "1995-1999")],
+        [("id", "2")],
+        [("genre", "Sci-Fi"), ("id", "3"), ("year", "1995-1999")],
+    ]
+    assert attributes(result, "user", 0) == [
+        ("age", "18-24"),
+        ("gender", "M"),
+        ("id", "1"),
+        ("occupation", "technician"),
+    ]
+    assert ("age", "56+") in attributes(result, "user", 1)
+
+
 def test_users_codes_are_spelled_out_and_a_user_without_a_row_keeps_the_id(tmp_path):
-    result = prepare(tmp_path, DAT | {"users.dat": "1::F::1::10::02139\n"}, recipe="ml-1m-gmcf")
+    result = prepare(tmp_path, DAT | {"users.dat": "1::F::1::10::02139\n"}, recipe="ml-1m-gmcf", encoding="latin-1")
     expected = [("age", "under 18"), ("gender", "F"), ("id", "1"), ("occupation", "K-12 student")]
     assert attributes(result, "user", 0) == expected
     assert attributes(result, "user", 1) == [("id", "2")]
@@ -71,7 +103,7 @@ def test_tags_stay_text(tmp_path):
 def test_of_a_repeated_pair_the_latest_rating_is_kept_and_the_rest_counted(tmp_path):
     result = prepare(tmp_path, CSV | {"ratings.csv": CSV["ratings.csv"] + "1,1,1.0,300\n1,1,5.0,200\n"})
     assert table(result, "interactions").select("rating", "timestamp").row(0) == (1.0, 300)
-    assert manifest(result)["dropped"]["read"]["ratings_repeated_pair"] == 2
+    assert manifest(result)["dropped"]["read"]["interactions_repeated_pair"] == 2
 
 
 def resaved(text, order=lambda row: row, **dialect):
@@ -94,6 +126,7 @@ AS_PEOPLE_SAVE_THEM = {
     "rows reversed": lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
     "upper-case header": lambda text: text.replace("movieId", "MOVIEID"),
     "through pandas": lambda text: text.replace("0012345,", "12345.0,").replace(",100\n", ",100.0\n"),
+    "dates": lambda text: re.sub(r",10(\d)$", r",1970-01-01 00:01:4\1", text, flags=re.MULTILINE),
     "zeros lost": lambda text: text.replace("0012345", "12345"),
 }
 
@@ -106,7 +139,7 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize("variant", AS_PEOPLE_SAVE_THEM)
 def test_files_as_people_save_them_give_the_same_tables(tmp_path, clean, variant):
     result = prepare(tmp_path, {name: AS_PEOPLE_SAVE_THEM[variant](text) for name, text in CSV.items()})
-    for name in ("ratings", "raw_items", "raw_tags", "item_fields"):
+    for name in ("raw_interactions", "raw_items", "raw_tags", "item_fields"):
         assert stage_table(result, "read", name).equals(stage_table(clean, "read", name))
 
 
@@ -124,20 +157,20 @@ BAD_LINES = {
     "3,1,4,5,100": "it has 5 fields, not 4",
     "3,1": "it has 2 fields, not 4",
     ",1,4,100": "userId '' is not a whole number",
-    "3,1,4,1150538725000": "timestamp '1150538725000' is not a Unix time in whole seconds",
-    "3,1,4,01/02/2024": "timestamp '01/02/2024' is not a Unix time",
+    "3,1,4,1.15054E+09": r"timestamp '1.15054E\+09' is not a Unix time",
+    "3,1,4,2024-02-30": "timestamp '2024-02-30' is not a Unix time",
 }
 
 
 @pytest.mark.parametrize("line", BAD_LINES)
 def test_a_bad_line_is_named_or_else_skipped_and_counted(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr("pipeline.sources.text.BLOCK_CHARACTERS", 20)
     files = CSV | {"ratings.csv": f"{CSV['ratings.csv']}\n{line}\n4,1,1,1\n"}
     with pytest.raises(RecmillError, match=rf"ratings\.csv, line 7: {BAD_LINES[line]}"):
         prepare(tmp_path, files)
     result = prepare(tmp_path, files, {"source.bad_rows": "skip"})
     assert table(result, "interactions").height == 5
-    assert manifest(result)["dropped"]["read"]["ratings_bad_row"] == 1
+    assert manifest(result)["dropped"]["read"]["interactions_bad_row"] == 1
 
 
 @pytest.mark.parametrize(
@@ -147,8 +180,8 @@ def test_a_bad_line_is_named_or_else_skipped_and_counted(tmp_path, monkeypatch, 
         (DAT | {"tags.dat": "1::1::a::1\n1::cat\n"}, "ml-10m-tags", r"tags\.dat, line 2: it has 2 fields"),
         (CSV | {"tags.csv": CSV["tags.csv"] + '1,2,"open,1\n1,3,b,1\n'}, "ml-20m-tags", "line 4: a quoted field"),
         (CSV | {"ratings.csv": "1,1,4.0,100\n"}, "ml-20m-tags", r"ratings\.csv has no header"),
-        (CSV | {"ratings.csv": made_up.ratings_csv([])}, "ml-20m-tags", "holds no ratings"),
-        (DAT | {"users.dat": ""}, "ml-1m-gmcf", "holds no users"),
+        (CSV | {"ratings.csv": made_up.ratings_csv([])}, "ml-20m-tags", r"ratings\.csv holds no rows"),
+        (DAT | {"movies.dat": "1::A::War\n", "users.dat": ""}, "ml-1m-gmcf", r"users\.dat holds no rows"),
         (CSV, "ml-1m-gmcf", r"has no ratings\.dat or movies\.dat or users\.dat"),
         ({f"{d}/{name}": text for d in "ab" for name, text in CSV.items()}, "ml-20m-tags", "more than one release"),
     ],
@@ -179,8 +212,8 @@ def test_any_tag_survives_any_block_size(tmp_path_factory, tags, block_size):
     one_line_tags = [tag for tag in tags if "\n" not in tag]
     files = {"tags.csv": text.getvalue(), "tags.dat": "".join(f"1::2::{tag}::3\n" for tag in one_line_tags)}
     folder = made_up.write_folder(tmp_path_factory.mktemp("tags"), files)
-    reader = records.RecordReader(Archive(folder, Release(None, "", tuple(files))), "utf-8", "error")
+    reader = RecordReader(SourceFiles(Archive(folder), Layout(), {name: [name] for name in files}), Reading())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "BLOCK_CHARACTERS", block_size)
-        assert reader.read_csv("tags.csv", movielens.TAGS)["tag"].to_list() == tags
-        assert reader.read_dat("tags.dat", movielens.TAGS)["tag"].to_list() == one_line_tags
+        patch.setattr("pipeline.sources.text.BLOCK_CHARACTERS", block_size)
+        assert reader.read("tags.csv", movielens.TAGS)["tag"].to_list() == tags
+        assert reader.read("tags.dat", movielens.TAGS, "::")["tag"].to_list() == one_line_tags

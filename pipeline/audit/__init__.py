@@ -1,0 +1,1 @@
+"""Checks on a finished dataset, from its own files and manifest."""

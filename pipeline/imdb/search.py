@@ -1,0 +1,74 @@
+"""The imdb-search stage: cinemagoer's search for the movies that no name matched exactly."""
+
+import gzip
+import re
+import tempfile
+from difflib import SequenceMatcher
+from pathlib import Path
+
+import polars as pl
+from imdb import Cinemagoer
+from imdb.parser.s3.importer import import_dir
+
+from pipeline import tables
+from pipeline.imdb.films import IMDB_YEAR, by_other_names, by_own_names
+from pipeline.imdb.matching import KEY, best_matches, names_left_over, unclaimed
+from pipeline.imdb.source import ImdbTables
+from pipeline.imdb.titles import title_key
+from pipeline.progress import Progress
+from pipeline.schema import IMDB_ID, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
+from pipeline.sources.catalog import IMDB_AKAS
+from pipeline.store.stage import Job, Report
+
+HITS = 200
+# Of two titles' letters, the share that must agree.
+SIMILARITY = 0.9
+
+_HIT_KEY = "hit_key"
+
+
+def build(job: Job) -> Report:
+    matches, imdb = tables.read(job, MATCHES), ImdbTables(job)
+    names = names_left_over(tables.read(job, RAW_ITEMS), matches)
+    if names.height:
+        lists = [by_own_names, *([by_other_names] if IMDB_AKAS in imdb else [])]
+        films = unclaimed(pl.concat(films_named(imdb, pl.Expr.is_not_null) for films_named in lists), matches)
+        years = pl.concat(names[YEAR] + gap for gap in (-1, 0, 1)).unique()
+        films = films.filter(pl.col(IMDB_YEAR).is_in(years.implode())).unique().sort(pl.all())
+        hits = _search(names.unique([TITLE, KEY]).sort(TITLE), films)
+        # The search goes by sound and ignores the year, so best_matches has yet to check each hit's year and kind.
+        matches = pl.concat([matches, best_matches(names, films.join(hits, on=IMDB_ID), "search")])
+    tables.write(job, MATCHES, tables.in_id_order(matches, ITEM_ID))
+    return {}
+
+
+def _search(names: pl.DataFrame, films: pl.DataFrame) -> pl.DataFrame:
+    """The films that the search finds for each name, if their title is indeed the same."""
+    found = []
+    # Not in the store, since cinemagoer refuses some characters that a data directory's name may have.
+    with tempfile.TemporaryDirectory() as folder:
+        searcher = Cinemagoer("s3", uri=_database_of(films, Path(folder)))
+        progress = Progress("imdb-search", names.height, "titles")
+        for name, key in names.select(TITLE, KEY).iter_rows():
+            found += [(key, f"tt{int(hit.movieID):07}", hit["title"]) for hit in searcher.search_movie(name, HITS)]
+            progress.advance(1)
+    hits = pl.DataFrame(found, dict.fromkeys((KEY, IMDB_ID, TITLE), pl.String), orient="row")
+    pairs = hits.select(KEY, title_key(pl.col(TITLE)).alias(_HIT_KEY)).iter_rows()
+    return hits.filter(pl.Series([is_same_title(*pair) for pair in pairs], dtype=pl.Boolean)).drop(TITLE)
+
+
+def is_same_title(ours: str, theirs: str) -> bool:
+    """For two title keys. A sequel differs from its first part in little but a number."""
+    same_numbers = re.findall("[0-9]+", ours) == re.findall("[0-9]+", theirs)
+    return same_numbers and SequenceMatcher(None, ours, theirs).ratio() >= SIMILARITY
+
+
+def _database_of(films: pl.DataFrame, folder: Path) -> str:
+    """A database of these films alone, a row for each name. Among all of IMDb's titles most hits are episodes."""
+    basics = films.select(tconst=IMDB_ID, primaryTitle=TITLE, startYear=IMDB_YEAR)
+    with gzip.open(folder / "title.basics.tsv.gz", "wb", compresslevel=1) as stream:
+        stream.write(basics.write_csv(separator="\t", quote_style="never").encode())
+    (folder / f"{IMDB_AKAS}.tsv.gz").write_bytes(gzip.compress(b"titleId\ttitle\n"))
+    uri = f"sqlite:///{folder / 'films.db'}"
+    import_dir(str(folder), uri)
+    return uri

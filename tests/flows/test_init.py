@@ -1,0 +1,58 @@
+import tomllib
+
+import polars as pl
+import pytest
+
+import recmill
+from tests.made_up import file_hashes, write_folder
+
+ODD = 'size"\n[seed]\\ # é'
+FILES = {
+    "interactions.csv": "userId;Item;Rating;Date\na;x;4,5;2024-01-02\nb;y;2;2024-01-03\n",
+    "users.tsv": "id\tage\tlevel\na\t30\t1.5\n",
+    "items.parquet": pl.DataFrame({"id": ["x"], "title": ["X"], "genres": [["p", "q"]], ODD: [2.5], "level": ["top"]}),
+    "tags.csv": "user,item,tag\na,x,red\n",
+}
+
+
+def test_the_recipe_says_what_was_found_and_gives_the_same_dataset_as_none(cli, tmp_path):
+    folder = write_folder(tmp_path / "my data", FILES)
+    assert cli("init", folder)[:2] == (0, f"{folder / 'recipe.toml'}\n")
+    columns = tomllib.loads((folder / "recipe.toml").read_text())["columns"]
+    assert (columns["user_id"], columns["timestamp"], columns["tag"]) == ("userId", "Date", "tag")
+    assert (columns["categories"], columns["lists"], columns["numbers"]) == (["age"], ["genres"], [ODD])
+    plain = recmill.prepare("custom", source=folder)
+    moved = folder.rename(tmp_path / "moved")
+    assert file_hashes(recmill.prepare(moved / "recipe.toml")) == file_hashes(plain)
+
+
+def test_a_recipe_is_never_overwritten(cli, tmp_path):
+    write_folder(tmp_path, FILES | {"recipe.toml": "mine"})
+    status, _, err = cli("init", tmp_path)
+    assert (status, "already there" in err, (tmp_path / "recipe.toml").read_text()) == (2, True, "mine")
+
+
+def test_columns_with_unusual_names_are_left_to_fill_in_or_taken_from_set(cli, tmp_path):
+    folder = write_folder(tmp_path / "shop", {"interactions.csv": "Export\n\nKäufer,item\na,x\n"}, "cp1252")
+    status, _, err = cli("init", folder, "--set", "source.encoding=cp1252")
+    assert (status, "Fill in columns.user_id" in err) == (0, True)
+    assert '# user_id = ""  # Fill in: interactions has ["Käufer"]' in (folder / "recipe.toml").read_text()
+    with pytest.raises(recmill.RecmillError, match="no column user_id"):
+        recmill.prepare(folder / "recipe.toml")
+
+    cli(
+        "init",
+        folder,
+        "--out",
+        tmp_path / "a.toml",
+        "--set",
+        "source.encoding=cp1252",
+        "--set",
+        "columns.user_id=Käufer",
+    )
+    assert pl.read_parquet(recmill.prepare(tmp_path / "a.toml").path / "users.parquet")["user_id"].to_list() == ["a"]
+
+
+def test_a_folder_without_tables_gets_no_recipe(cli, tmp_path):
+    status, _, err = cli("init", tmp_path)
+    assert (status, "no table called interactions" in err, list(tmp_path.iterdir())) == (2, True, [])
