@@ -6,7 +6,7 @@ from pipeline.errors import RecmillError
 from pipeline.imdb.titles import year_of
 from pipeline.progress import log
 from pipeline.recipe import Columns
-from pipeline.schema import ITEM_ID, LABEL, RATING, SPLIT, TIMESTAMP, TITLE, USER_ID, YEAR
+from pipeline.schema import ITEM_ID, LABEL, RATING, SPLIT, TITLE, USER_ID, YEAR
 from pipeline.sources import fields, values
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.columns import Column, Notation, header_key
@@ -14,9 +14,6 @@ from pipeline.sources.custom_attributes import attribute_column, attribute_field
 from pipeline.sources.custom_columns import Header, check_names, header_of, listed
 from pipeline.sources.records import RecordReader
 from pipeline.sources.release import RawTables
-
-# Unix times below this are in 1970.
-_SECONDS_IN_A_YEAR = 365 * 24 * 3600
 
 
 def read(records: RecordReader, columns: Columns, use_split: bool) -> RawTables:
@@ -77,8 +74,6 @@ def _interactions(records: RecordReader, header: Header, use_split: bool) -> pl.
     if unused:
         log.warning("read: %s has columns that are not used: %s", place, listed(unused))
     rows = records.read(INTERACTION_ROWS, wanted)
-    if TIMESTAMP in rows.columns and rows.select(pl.col(TIMESTAMP).max().is_between(1, _SECONDS_IN_A_YEAR)).item():
-        log.warning("read: as Unix times, all those of %s are in 1970. They still give the rows' order.", place)
     return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_bare else rows
 
 

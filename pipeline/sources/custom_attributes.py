@@ -65,11 +65,11 @@ def _kind(texts: pl.Series, list_separator: str) -> str:
 
     if mostly(given.str.contains(_BRACKETED)):
         return LISTS
-    point, comma = values.number_readings(given).values()
-    numbers = given.filter(point.is_not_null() | comma.is_not_null())
+    # A column of prices is taken for numbers, so that its signs get a message and do not make categories of it.
+    readings = pl.DataFrame(values.number_readings(given.str.strip_chars("$€£¥% \xa0")))
     # Whole numbers are as often codes as amounts, and a code taken for an amount would mislead a model.
-    has_fractions = numbers.str.contains(r"[.,][0-9]*[1-9]").any() and not numbers.str.contains(r"^0[0-9]").any()
-    if has_fractions and 2 * len(numbers) > len(given):
+    has_fractions = readings.select(pl.any_horizontal(pl.all() % 1 != 0).any()).item()
+    if has_fractions and mostly(readings.max_horizontal().is_not_null()) and not given.str.contains("^0[0-9]").any():
         return NUMBERS
     is_listed = given.str.contains(list_separator, literal=True)
     if mostly(~is_listed & (given.str.count_matches(r"\S+") >= WORDS_OF_A_TEXT)):

@@ -18,7 +18,7 @@ _STOP_WORDS = "a an and are as at be by for from in into is it its of on or that
 
 def categories(rows: pl.DataFrame, id_column: str, field: str, value: pl.Expr | None = None) -> pl.DataFrame:
     """`value` is the column called `field`, unless it is given. An empty one gives no row."""
-    text = (pl.col(field) if value is None else value).cast(pl.String).str.strip_chars()
+    text = (pl.col(field) if value is None else value).cast(pl.String).str.replace_all("\xa0", " ").str.strip_chars()
     found = rows.select(id_column, pl.lit(field).alias(FIELD), text.alias(VALUE), pl.lit(1, pl.Float32).alias(WEIGHT))
     return found.filter(pl.col(VALUE) != "")
 

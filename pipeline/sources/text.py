@@ -25,7 +25,8 @@ def line_blocks(stream: io.BufferedIOBase, encoding: str, place: str) -> Iterato
     try:
         while block := text.read(BLOCK_CHARACTERS) + text.readline(limits.LINE_CHARACTERS + 1):
             if ("\0" in block or not block.isascii()) and (fault := _UNDECODED.search(block)):
-                raise _not_text(f"{place}, line {first_line + block.count(chr(10), 0, fault.start())}", encoding)
+                line = first_line + block.count("\n", 0, fault.start())
+                raise _not_text(f"{place}, line {line}", encoding, ", for it has a NUL byte" * (fault[0] == "\0"))
             lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0]
             if len(long := (lines.str.len_chars() > limits.LINE_CHARACTERS).arg_true()):
                 raise RecmillError(
@@ -52,8 +53,8 @@ def refuse_utf8(stream: io.BufferedIOBase, encoding: str, place: str) -> None:
         )
 
 
-def _not_text(place: str, encoding: str) -> RecmillError:
+def _not_text(place: str, encoding: str, reason: str = "") -> RecmillError:
     return RecmillError(
-        f"{place}: this is not {encoding} text.\n"
+        f"{place}: this is not {encoding} text{reason}.\n"
         f"Save it as {encoding}, or name its encoding, as in --set source.encoding=cp1252 or utf-16."
     )

@@ -12,6 +12,11 @@ EXPECTED = "a Unix time, or a date with its year in full (source.date_format nam
 # Unix seconds at the start of these years. Between them, a number's size tells its unit.
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800
 _UNIX_FORMAT = "%s"
+# As Unix times, these would all be in 1970.
+_DATES_AS_NUMBERS = {
+    (1900_01_01, 2099_12_31): ("a date", "Read such dates with --set source.date_format=%Y%m%d"),
+    (32_874, 73_050): ("a spreadsheet's count of days", "Save the column as dates"),
+}
 
 _DAY_FIRST, _MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 # Dashes are read as slashes. No country writes the month first with points.
@@ -44,12 +49,10 @@ def _unix(texts: pl.Series, may_be_dates: bool) -> pl.Series:
         whole = texts.str.replace(r"^([0-9]+)[.,]0+$|^([0-9]{9,})[.,][0-9]+$", "${1}${2}")
         numbers = whole.cast(pl.Int64, strict=False)
     given = numbers.drop_nulls()
-    if may_be_dates and len(given) and given.is_between(1900_01_01, 2099_12_31).all():
-        raise AmbiguousError(
-            str(given[0]),
-            "may be a date or a Unix time",
-            f"Say which, with --set source.date_format=%Y%m%d or --set source.date_format={_UNIX_FORMAT}.",
-        )
+    for (low, high), (what, remedy) in _DATES_AS_NUMBERS.items():
+        if may_be_dates and len(given) and given.is_between(low, high).all():
+            remedy = f"{remedy}, or take them as seconds with --set source.date_format={_UNIX_FORMAT}."
+            raise AmbiguousError(str(given[0]), f"may be {what} or a Unix time", remedy)
     found = kept_where(numbers, numbers.is_between(-_YEAR_2100, _YEAR_2100))
     for per_second in (10**3, 10**6, 10**9):
         if found.null_count() > numbers.null_count():

@@ -28,6 +28,7 @@ def plain(*of_items):
         (["red", "NA", ""], "categories", plain("red", "NA", "")),
         (["02139", "10115"], "categories", plain("02139", "10115")),
         (["18.0", "", "25.0"], "categories", plain("18", "", "25")),
+        (["São\xa0Paulo"], "categories", [[("São Paulo", 1)]]),
         (["TRUE", "False"], "categories", plain("true", "false")),
         (["x|y | x", "z", ""], "lists", plain("x y", "z", "")),
         (["['x', \"it's\"]", "['y' 'z']", "[]"], "lists", plain("it's x", "y z", "")),
@@ -73,6 +74,8 @@ def test_the_recipe_states_a_kind(tmp_path, values, settings, expected):
 def test_a_word_among_numbers_and_a_vector_are_refused(tmp_path):
     with pytest.raises(RecmillError, match=r"line 4: \^Size\$ 'XL' is not a number \(columns\.categories"):
         column(tmp_path / "a", ["7.5", "8.5", "XL"])
+    with pytest.raises(RecmillError, match=r"'\$2.50' is not a number"):
+        column(tmp_path / "c", ["$2.50", "$4"])
     with pytest.raises(RecmillError, match=r"columns\.ignore"):
         column(tmp_path / "b", [[0.1, 0.2]], name="items.parquet")
 

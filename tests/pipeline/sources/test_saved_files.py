@@ -86,6 +86,7 @@ def test_ways_to_write_a_number(texts, notation, expected):
             "user;item;rating\na;x;1\na;y;1,234\n",
             r"line 3: rating '1,234' may have decimals or thousands.*source\.decimal",
         ),
+        ("user,item,time\na,x,45335\n", "line 2: .* may be a spreadsheet's count of days"),
         ("user;item;rating\na;x;1.234\n", "line 2: .* decimals or thousands"),
         ("user;item;rating\na;x;4.5\na;y;3,5\n", "line 3: .* has a decimal comma, but '4.5' has a point"),
     ],
