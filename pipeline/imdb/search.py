@@ -23,8 +23,8 @@ from pipeline.store.stage import Job, Report
 HITS = 200
 # Of two titles' letters, the share that must agree.
 SIMILARITY = 0.9
-
-_HIT_KEY = "hit_key"
+# Shorter titles cannot be that similar without being equal. cinemagoer also fails on one that is a bare article.
+SHORTEST_KEY = 6
 
 
 def build(job: Job) -> Report:
@@ -34,8 +34,8 @@ def build(job: Job) -> Report:
         lists = [by_own_names, *([by_other_names] if IMDB_AKAS in imdb else [])]
         films = unclaimed(pl.concat(films_named(imdb, pl.Expr.is_not_null) for films_named in lists), matches)
         years = pl.concat(names[YEAR] + gap for gap in (-1, 0, 1)).unique()
-        films = films.filter(pl.col(IMDB_YEAR).is_in(years.implode())).unique().sort(pl.all())
-        hits = _search(names.unique([TITLE, KEY]).sort(TITLE), films)
+        films = films.filter(pl.col(IMDB_YEAR).is_in(years.implode()))
+        hits = _search(names, films.select(IMDB_ID, title_key(pl.col(TITLE)).alias(KEY)))
         # The search goes by sound and ignores the year, so best_matches has yet to check each hit's year and kind.
         matches = pl.concat([matches, best_matches(names, films.join(hits, on=IMDB_ID), "search")])
     tables.write(job, MATCHES, tables.in_id_order(matches, ITEM_ID))
@@ -43,18 +43,21 @@ def build(job: Job) -> Report:
 
 
 def _search(names: pl.DataFrame, films: pl.DataFrame) -> pl.DataFrame:
-    """The films that the search finds for each name, if their title is indeed the same."""
-    found = []
+    """The films that the search finds for each key, if their title is indeed the same.
+
+    It is given keys, since it would read a title's brackets and quotes as marks of its own.
+    """
+    is_searchable = pl.col(KEY).str.len_chars() >= SHORTEST_KEY
+    keys, found = names.filter(is_searchable)[KEY].unique(), []
     # Not in the store, since cinemagoer refuses some characters that a data directory's name may have.
     with tempfile.TemporaryDirectory() as folder:
-        searcher = Cinemagoer("s3", uri=_database_of(films, Path(folder)))
-        progress = Progress("imdb-search", names.height, "titles")
-        for name, key in names.select(TITLE, KEY).iter_rows():
-            found += [(key, f"tt{int(hit.movieID):07}", hit["title"]) for hit in searcher.search_movie(name, HITS)]
+        uri = _database_of(films.filter(is_searchable).unique().sort(IMDB_ID, KEY), Path(folder))
+        searcher, progress = Cinemagoer("s3", uri=uri), Progress("imdb-search", len(keys), "titles")
+        for key in keys:
+            hits = searcher.search_movie(key, HITS)
+            found += [(key, f"tt{int(hit.movieID):07}") for hit in hits if is_same_title(key, hit["title"])]
             progress.advance(1)
-    hits = pl.DataFrame(found, dict.fromkeys((KEY, IMDB_ID, TITLE), pl.String), orient="row")
-    pairs = hits.select(KEY, title_key(pl.col(TITLE)).alias(_HIT_KEY)).iter_rows()
-    return hits.filter(pl.Series([is_same_title(*pair) for pair in pairs], dtype=pl.Boolean)).drop(TITLE)
+    return pl.DataFrame(found, dict.fromkeys((KEY, IMDB_ID), pl.String), orient="row")
 
 
 def is_same_title(ours: str, theirs: str) -> bool:
@@ -65,7 +68,7 @@ def is_same_title(ours: str, theirs: str) -> bool:
 
 def _database_of(films: pl.DataFrame, folder: Path) -> str:
     """A database of these films alone, a row for each name. Among all of IMDb's titles most hits are episodes."""
-    basics = films.select(tconst=IMDB_ID, primaryTitle=TITLE, startYear=IMDB_YEAR)
+    basics = films.select(tconst=IMDB_ID, primaryTitle=KEY)
     with gzip.open(folder / "title.basics.tsv.gz", "wb", compresslevel=1) as stream:
         stream.write(basics.write_csv(separator="\t", quote_style="never").encode())
     (folder / f"{IMDB_AKAS}.tsv.gz").write_bytes(gzip.compress(b"titleId\ttitle\n"))

@@ -26,6 +26,7 @@ CASES = [
     ("Morning Junctionn (1988)", ("Morning Junction", 1988, "tvEpisode"), "unmatched"),
     ("Tin Soldier Story 2 (1999)", ("Tin Soldier Story", 1999), "unmatched"),
     ("Wedding Gift, The (1994)", ("The Wedding Guest", 1994), "unmatched"),
+    ("Die (1990)", ("De", 1990), "unmatched"),
     ("Plain Sailings (1990)", ("Also Unrelated", 1990), "unmatched"),
 ]
 TITLES = [title for title, _, _ in CASES]
@@ -74,7 +75,7 @@ def test_a_folder_is_searched_only_if_asked_and_then_as_a_database_is(tmp_path, 
     assert manifest(enrich(tmp_path, TITLES, folder=folder))["imdb"]["by_match"] == {
         "aka": 1,
         "title": 1,
-        "unmatched": 10,
+        "unmatched": 11,
     }
     searched = enrich(tmp_path, TITLES, folder=folder, settings={"imdb.search": True})
     assert file_hashes(searched) == file_hashes(from_database)
