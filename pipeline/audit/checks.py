@@ -51,8 +51,8 @@ def disjoint_splits(data: Subject) -> Faults:
     yield from _any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
-    yield from _any(data, "a row_id stands twice", rows.filter(pl.col(ROW_ID).is_duplicated()))
-    repeated = rows.filter(pl.struct(PAIR).is_duplicated())
+    yield from _any(data, "a row_id stands twice", _repeated(rows, pl.col(ROW_ID)))
+    repeated = _repeated(rows, pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX))
     if data.manifest["read"]["repeats"] == "keep":
         # A log's own rows may repeat a pair. A drawn one may not.
         repeated = repeated.filter(pl.col(SAMPLED).any().over(PAIR)) if SAMPLED in rows.columns else repeated.clear()
@@ -63,12 +63,12 @@ def disjoint_splits(data: Subject) -> Faults:
 
 
 def split_protocol(data: Subject) -> Faults:
-    kind, rows = _kind(data), data.rows
-    training, held_out = rows.filter(~IS_HELD_OUT), rows.filter(IS_HELD_OUT)
-    if kind == "cold-items":
-        yield from _any(data, "a cold item is trained on", training.join(held_out, on=ITEM_IDX, how="semi"))
-    if kind in TIME_KINDS:
-        late = _beside_first_held_out(data, training).filter(pl.col(TIMESTAMP) > pl.col("first_held_out"))
+    if _kind(data) == "cold-items":
+        shared = data.rows.filter(~IS_HELD_OUT).join(data.rows.filter(IS_HELD_OUT), on=ITEM_IDX, how="semi")
+        yield from _any(data, "a cold item is trained on", shared)
+    if _kind(data) in TIME_KINDS:
+        training = _beside_first_held_out(data, data.rows.filter(~IS_HELD_OUT))
+        late = training.filter(pl.col(TIMESTAMP) > pl.col("first_held_out"))
         yield from _any(data, "a training row is later than a held-out one", late)
 
 
@@ -163,6 +163,13 @@ CHECKS: tuple[Callable[[Subject], Faults], ...] = (
 
 def _kind(data: Subject) -> str:
     return str(data.manifest["split"]["kind"])
+
+
+def _repeated(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+    # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
+    keys = rows.select(key).to_series()
+    ordered = keys.sort()
+    return rows.filter(keys.is_in(ordered.filter(ordered == ordered.shift()).implode()))
 
 
 def _beside_first_held_out(data: Subject, rows: pl.DataFrame) -> pl.DataFrame:

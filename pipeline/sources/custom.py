@@ -18,6 +18,8 @@ from pipeline.sources.release import RawTables
 
 def read(records: RecordReader, columns: Columns, use_split: bool) -> RawTables:
     """`use_split` is false if the recipe makes its own split."""
+    if records.files.passed_over:
+        log.warning("read: not used, as no table has such a name: %s", listed(records.files.passed_over))
     headers = {table: header_of(records, table, columns) for table in records.files.members}
     check_names(headers, columns)
     for table, header in headers.items():

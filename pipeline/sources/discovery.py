@@ -1,6 +1,6 @@
 """Which files of an archive are which table, however deep it keeps them. No file is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -26,6 +26,8 @@ class SourceFiles:
     layout: Layout
     # The parts of each table that is there.
     members: Mapping[str, list[str]]
+    # Files beside the user's own tables that look like tables too.
+    passed_over: Sequence[str] = ()
 
     def describe(self, table: str) -> str:
         return self.archive.describe(self.members[table][0])
@@ -48,7 +50,7 @@ class SourceFolder:
 
 def find_files(path: Path, release: str) -> SourceFiles:
     archive, layouts = Archive(path), RELEASES[release].layouts
-    found = SourceFiles(archive, layouts[0], _own_tables(archive)) if release == CUSTOM else _release(archive, layouts)
+    found = _own_tables(archive, layouts[0]) if release == CUSTOM else _release(archive, layouts)
     archive.check_size([part for parts in found.members.values() for part in parts])
     return found
 
@@ -86,9 +88,9 @@ def _only_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPat
     return folders[0]
 
 
-def _own_tables(archive: Archive) -> dict[str, list[str]]:
+def _own_tables(archive: Archive, layout: Layout) -> SourceFiles:
     if archive.is_one_table:
-        return {INTERACTION_ROWS: archive.files(0)}
+        return SourceFiles(archive, layout, {INTERACTION_ROWS: archive.files(0)})
     names = OWN_TABLE_NAMES[INTERACTION_ROWS]
     for depth in range(FOLDER_DEPTH):
         # The innermost counts, since a folder called ratings may as well hold all the tables as the parts of one.
@@ -97,7 +99,10 @@ def _own_tables(archive: Archive) -> dict[str, list[str]]:
             for path in map(PurePosixPath, archive.files(depth))
         }
         if folders := sorted(root for root in roots if root is not None):
-            return _tables_in(archive, _only_folder(archive, folders))
+            root = _only_folder(archive, folders)
+            tables = _tables_in(archive, root)
+            others = [file for file in archive.files(0, str(root)) if [file] not in tables.values()]
+            return SourceFiles(archive, layout, tables, [f for f in others if plain_name(f).endswith(TABLE_SUFFIXES)])
     raise RecmillError(
         f"{archive.path} has no table called interactions.\n"
         "Name the file interactions.csv, .tsv or .parquet, or put its parts into a folder called interactions."

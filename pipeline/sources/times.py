@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from pipeline.errors import RecmillError
 from pipeline.sources.columns import AmbiguousError, Notation
 from pipeline.sources.values import kept_where
 
@@ -88,7 +89,12 @@ def _days(texts: pl.Series, notation: Notation, form: str | None) -> pl.Series:
 
 
 def _read(texts: pl.Series, form: str) -> pl.Series:
-    moments = texts.str.to_datetime(form, time_unit="ms", strict=False)
+    try:
+        moments = texts.str.to_datetime(form, time_unit="ms", strict=False)
+    except pl.exceptions.ComputeError:
+        raise RecmillError(
+            f"source.date_format cannot be {form!r}.\nGive the hour and the minute together, and %p with %I."
+        ) from None
     # %Y would take 24 for a year of antiquity.
     return kept_where(moments, moments.dt.year() >= 1000).dt.epoch("s")
 

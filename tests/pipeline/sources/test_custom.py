@@ -112,6 +112,19 @@ def test_unused_columns_and_ids_without_a_row_are_warned_of(tmp_path, caplog):
     assert "no row for 1 of the 1 users in the interactions, such as '007'" in caplog.text
 
 
+def test_a_table_under_another_name_is_warned_of(tmp_path, caplog):
+    read_own(tmp_path, {"interactions.csv": RATINGS, "users (1).csv": "id\n", "README.md": ""})
+    assert caplog.messages[-1].endswith("no table has such a name: 'users (1).csv'")
+
+
+@pytest.mark.parametrize("date_format", ["%d/%m/%Y %H", "%d/%m/%Y %I:%M", "%Y %S", "%p", "%Y%z"])
+def test_a_date_format_that_gives_no_moment_gets_a_message(tmp_path, date_format):
+    with pytest.raises(RecmillError, match=r"source\.date_format"):
+        read_own(
+            tmp_path, {"interactions.csv": "user,item,time\na,x,13/02/2024 1\n"}, {"source.date_format": date_format}
+        )
+
+
 def test_tags_need_no_users(tmp_path):
     files = {"interactions.csv": RATINGS, "tags.csv": "item,tag\nx,red\nx,round\n"}
     result = prepare_own(tmp_path, files, {"word2vec.enabled": True, "word2vec.vectors": "train"})
