@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 	$(BIN)/recmill train demo --model gmcf
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-real-data: $(INSTALLED)
 	$(BIN)/pytest -m real_data
