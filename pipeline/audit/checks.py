@@ -101,13 +101,14 @@ def oversampling(data: Subject) -> Faults:
 
 
 def indexes(data: Subject) -> Faults:
+    seen = data.read(SEEN)
     for side in SIDES:
         index = data.read(side.table).select(side.idx, side.id)
         is_out_of_line = pl.col(side.idx).ne_missing(pl.int_range(pl.len())) | pl.col(side.id).is_duplicated()
         yield from _any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_out_of_line))
         attributes = data.read(side.attributes)
         vectors = {side.vectors(encoder).file: data.read(side.vectors(encoder)) for encoder in data.encoders}
-        using = {INTERACTIONS.file: data.rows, SEEN.file: data.read(SEEN), side.attributes.file: attributes, **vectors}
+        using = {INTERACTIONS.file: data.rows, SEEN.file: seen, side.attributes.file: attributes, **vectors}
         for file, rows in using.items():
             unknown = rows.select(side.idx).unique().join(index, on=side.idx, how="anti")
             yield from _any(data, f"{file} has an index without its row in {side.table.file}", unknown)

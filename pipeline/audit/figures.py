@@ -13,13 +13,13 @@ Figures = dict[str, int | float]
 
 def measure(data: Subject) -> Figures:
     """A figure that a bound is named after is a share, except for `rows`."""
-    read, observed = data.manifest["read"], data.observed
-    bad = sum(count for why, count in data.manifest["dropped"]["read"].items() if why.endswith("_bad_row"))
-    bad_shares = [
-        _share(data.manifest["dropped"]["read"][f"{table}_bad_row"], rows_in)
-        for table, rows_in in read["rows_in"].items()
-    ]
-    figures: Figures = {"rows": observed.height, "bad_rows": max(bad_shares), "bad_row_count": bad}
+    observed, rows_in = data.observed, data.manifest["read"]["rows_in"]
+    bad = {table: data.manifest["dropped"]["read"][f"{table}_bad_row"] for table in rows_in}
+    figures: Figures = {
+        "rows": observed.height,
+        "bad_rows": max(_share(bad[table], rows_in[table]) for table in rows_in),
+        "bad_row_count": sum(bad.values()),
+    }
     cold = {}
     for side in SIDES:
         held_out = observed.filter(IS_HELD_OUT).select(side.idx).unique()

@@ -1,6 +1,6 @@
 """A cinemagoer SQLite database, read as if it were the TSV files that it was built from.
 
-Its tables are queried directly: cinemagoer's get_movie loses co-directors, and takes 19 ms a title.
+Its tables are queried directly: cinemagoer's get_movie loses co-directors.
 """
 
 import json

@@ -31,8 +31,8 @@ def names_left_over(items: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
     """A row for each name of each movie that has a year, and is neither matched nor ambiguous."""
     dated = items.join(matches, on=ITEM_ID, how="anti").drop_nulls([TITLE, YEAR])
     names = pl.Series(TITLE, [names_of(title) for title in dated[TITLE]], dtype=pl.List(pl.String))
-    keys = dated.with_columns(names).explode(TITLE).select(ITEM_ID, YEAR, TITLE, title_key(pl.col(TITLE)).alias(KEY))
-    return keys.filter(pl.col(KEY) != "")
+    keys = dated.with_columns(names).explode(TITLE).select(ITEM_ID, YEAR, title_key(pl.col(TITLE)).alias(KEY))
+    return keys.filter(pl.col(KEY) != "").unique()
 
 
 def unclaimed(films: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
@@ -51,9 +51,7 @@ def best_matches(names: pl.DataFrame, candidates: pl.DataFrame, how: str) -> pl.
     """For each movie, the candidate with the least against it. A tie is recorded as ambiguous, with no id."""
     year_gap = (pl.col(YEAR) - pl.col(IMDB_YEAR)).abs()
     scored = (
-        names.drop(TITLE)
-        .unique()
-        .join(candidates.drop(TITLE).unique(), on=KEY)
+        names.join(candidates.drop(TITLE).unique(), on=KEY)
         .filter(year_gap <= 1)
         .group_by(ITEM_ID, IMDB_ID)
         .agg((pl.col(PENALTY) + year_gap).min(), names_shared=pl.len())

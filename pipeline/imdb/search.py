@@ -23,7 +23,7 @@ from pipeline.store.stage import Job, Report
 HITS = 200
 # Of two titles' letters, the share that must agree.
 SIMILARITY = 0.9
-# Shorter titles cannot be that similar without being equal. cinemagoer also fails on one that is a bare article.
+# In a shorter title, one letter more makes another word. cinemagoer also fails on one that is a bare article.
 SHORTEST_KEY = 6
 
 

@@ -26,7 +26,10 @@ def _id(name: str, *headers: str) -> Column:
 
 
 _USER = _id(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
-_ITEM = _id(ITEM_ID, "item_id", "item", "iid", "movie_id", "product_id", "book_id", "isbn", "asin", "sku")
+_ITEM_NAMES = ("item_id", "item", "iid", "movie_id", "product_id", "book_id")
+# Beside a column called id, these are attributes.
+_ITEM_CODES = ("isbn", "asin", "sku")
+_ITEM = _id(ITEM_ID, *_ITEM_NAMES, *_ITEM_CODES)
 _TIME = Column(
     TIMESTAMP,
     ("timestamp", "time", "datetime", "date", "ts", "created_at"),
@@ -47,7 +50,7 @@ ROLES = {
     ),
     USER_ROWS: (replace(_USER, headers=(*_USER.headers, "id")),),
     ITEM_ROWS: (
-        replace(_ITEM, headers=(*_ITEM.headers[:6], "id", *_ITEM.headers[6:])),
+        replace(_ITEM, headers=(*_ITEM_NAMES, "id", *_ITEM_CODES)),
         Column(TITLE, ("title",), optional=True),
         Column(YEAR, ("year",), values.between(0, 9999), "a year", may_be_empty=True, optional=True),
         Column(IMDB_ID, ("imdb_id",), values.imdb_id, "an IMDb id", may_be_empty=True, optional=True),
