@@ -1,11 +1,11 @@
 """python -m recmodels: train from a dataset folder on a machine with only torch, numpy and pyarrow."""
 
 import argparse
+import hashlib
 import json
 import logging
 import shutil
 import sys
-import uuid
 from pathlib import Path
 
 from recmodels.catalog import MODELS, settings_for, warn_of_unused
@@ -46,14 +46,19 @@ def _train(arguments: argparse.Namespace) -> dict[str, object]:
 
     from recmodels.run import FIGURES, train_model
 
-    draft = out.with_name(f".{out.name}-{uuid.uuid4().hex[:8]}")
-    draft.mkdir(parents=True)
+    chosen_seed = int(seed or manifest["recipe"]["seed"])
+    # The same command finds the epochs that a killed one left, and no other command does.
+    run = json.dumps([manifest["files"], arguments.model, MODELS[arguments.model].version, repr(settings), chosen_seed])
+    work = out.with_name(f".{out.name}-{hashlib.sha256(run.encode()).hexdigest()[:12]}")
+    draft = work / "model"
+    draft.mkdir(parents=True, exist_ok=True)
     try:
-        chosen_seed = int(seed or manifest["recipe"]["seed"])
-        results = train_model(arguments.dataset, draft, arguments.model, settings, chosen_seed, arguments.device)
-        draft.replace(out)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        results = train_model(arguments.dataset, draft, arguments.model, settings, chosen_seed, arguments.device, work)
+    except TrainingError:
+        shutil.rmtree(work)
+        raise
+    draft.replace(out)
+    shutil.rmtree(work)
     return {"path": str(out), **{name: results[name] for name in FIGURES}}
 
 

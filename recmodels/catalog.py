@@ -123,6 +123,10 @@ def _parse(name: str, value: Any) -> Any:
         if value not in choices:
             raise TrainingError(f"train.{name} cannot be {value!r}.\nChoose one of {', '.join(choices)}.")
         return value
+    if kind is bool:
+        if str(value).lower() not in ("true", "false"):
+            raise TrainingError(f"train.{name} cannot be {value!r}.\nGive true or false.")
+        return str(value).lower() == "true"
     try:
         number = float(str(value))
     except ValueError:

@@ -1,8 +1,8 @@
 """A dataset folder as tensors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recmodels.dataset_folder import read_manifest, tables_read
 from recmodels.errors import TrainingError
-from recmodels.settings import INTERACTIONS, ITEMS, PROFILE_TAGS, TAGS, USERS, Settings
+from recmodels.settings import INTERACTIONS, ITEMS, PROFILE_TAGS, SEEN, TAGS, USERS, Settings
 
 Task = Literal["labels", "ratings"]
 TARGET_COLUMN = {"labels": "label", "ratings": "rating"}
@@ -68,11 +68,16 @@ class Dataset:
     users: pa.Table
     items: pa.Table
 
+    def with_all_rows_in_training(self) -> Self:
+        columns = zip(*(vars(rows).values() for rows in self.splits.values()), strict=True)
+        rows = Rows(*map(torch.cat, columns))
+        return replace(self, features=replace(self.features, **_statistics(rows)), splits={"train": rows})
+
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
     """The tables that the model with these settings reads."""
     manifest = read_manifest(folder, settings)
-    tables = {name: _read(folder / name) for name in tables_read(settings, manifest["files"])}
+    tables = {name: _read(folder / name) for name in tables_read(settings, manifest["files"]) if name != SEEN}
     interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
     task: Task = "labels" if "label" in interactions.column_names else "ratings"
     splits = {name: _rows(interactions, name, task) for name in SPLITS}
@@ -94,9 +99,14 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
                 {ID_FIELD, *pc.unique(table["field"]).to_pylist()}, key=lambda name: (name != ID_FIELD, name)
             )
             tensors[f"{side}_attribute_field"] = _positions(table["field"], pa.array(fields))
-    targets = splits["train"].target.numpy().astype(np.float64)
-    statistics = (len(targets), float(targets.mean()), float(targets.min()), float(targets.max()))
-    return Dataset(manifest["key"], Features(task, len(users), len(items), *statistics, tensors), splits, users, items)
+    features = Features(task, len(users), len(items), **_statistics(splits["train"]), tensors=tensors)
+    return Dataset(manifest["key"], features, splits, users, items)
+
+
+def _statistics(train: Rows) -> dict[str, Any]:
+    targets = train.target.numpy().astype(np.float64)
+    figures = {"target_mean": targets.mean(), "target_min": targets.min(), "target_max": targets.max()}
+    return {"n_train": len(targets), **{name: float(figure) for name, figure in figures.items()}}
 
 
 def _read(path: Path) -> pa.Table:

@@ -1,6 +1,7 @@
 """From a dataset folder to a model folder."""
 
-from dataclasses import asdict
+import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from recmodels.device import choose_device, choose_precision
 from recmodels.evaluation import over_catalogue, warm_and_cold
 from recmodels.model import Model, build_model
 from recmodels.progress import log
-from recmodels.settings import ITEMS, USERS, GradientSettings, Settings
+from recmodels.settings import ITEMS, SEEN, USERS, GradientSettings, Settings
 from recmodels.training import best_epoch, descend
 
 BASELINE = "popularity"
@@ -26,11 +27,20 @@ FIGURES = ("metrics", "breakdown", BASELINE, f"{BASELINE}_breakdown")
 
 
 def train_model(
-    dataset_folder: Path, out: Path, name: str, settings: Settings, seed: int, device: str = "auto"
+    dataset_folder: Path,
+    out: Path,
+    name: str,
+    settings: Settings,
+    seed: int,
+    device: str = "auto",
+    work: Path | None = None,
 ) -> dict[str, Any]:
-    """Write into the existing folder `out`, and return what its metrics.json holds."""
+    """Write into the existing folder `out`, and return what its metrics.json holds.
+
+    The folder `work` keeps the finished epochs, for a later call with the same arguments.
+    """
     dataset = load_dataset(dataset_folder, settings)
-    model, training = fit(dataset, name, settings, seed, choose_device(device))
+    model, training = fit(dataset, name, settings, seed, choose_device(device), work)
     baseline, _ = fit(dataset, BASELINE, Settings(), seed, torch.device("cpu"))
 
     valid, test = dataset.splits["valid"], dataset.splits["test"]
@@ -49,7 +59,15 @@ def train_model(
         auc = metrics.auc(users, targets, scores)
         results["test_user_auc"] = {"mean": auc.mean, "users": auc.users, "skipped": auc.skipped} if auc.users else None
 
+    if settings.refit:
+        # No rows are left to stop on, so it takes the number of epochs that did best.
+        again = replace(settings, epochs=training["best_epoch"]) if isinstance(settings, GradientSettings) else settings
+        whole = dataset.with_all_rows_in_training()
+        model, results["refit"] = fit(whole, name, again, seed, choose_device(device), work and work / "refit")
+
     save_model(out, model, name, settings, {"seed": seed, "dataset_key": dataset.key})
+    if (dataset_folder / SEEN).exists():
+        shutil.copyfile(dataset_folder / SEEN, out / SEEN)
     write_json(out / "metrics.json", results)
     pq.write_table(dataset.users, out / USERS)
     pq.write_table(dataset.items, out / ITEMS)
@@ -57,15 +75,17 @@ def train_model(
     return results
 
 
-def validate(dataset_folder: Path, name: str, settings: Settings, seed: int, device: str = "auto") -> dict[str, float]:
+def validate(
+    dataset_folder: Path, name: str, settings: Settings, seed: int, device: str = "auto", work: Path | None = None
+) -> dict[str, float]:
     """The validation metrics of the model that `train_model` would make. No test row is scored."""
     dataset = load_dataset(dataset_folder, settings)
-    model, _ = fit(dataset, name, settings, seed, choose_device(device))
+    model, _ = fit(dataset, name, settings, seed, choose_device(device), work)
     return model.measure(dataset.splits["valid"])
 
 
 def fit(
-    dataset: Dataset, name: str, settings: Settings, seed: int, device: torch.device
+    dataset: Dataset, name: str, settings: Settings, seed: int, device: torch.device, work: Path | None = None
 ) -> tuple[Model, dict[str, Any]]:
     """The model, and how its training went. The test rows are not looked at."""
     training: dict[str, Any] = {"device": device.type}
@@ -75,13 +95,13 @@ def fit(
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)
         model = build_model(name, dataset.features, settings).to(device)
-        train, valid = dataset.splits["train"], dataset.splits["valid"]
+        train, valid = dataset.splits["train"], dataset.splits.get("valid")
         model.fit(train)
         if isinstance(settings, GradientSettings):
             precision = choose_precision(settings.precision, device)
             log.info("%s: training on %s rows, on %s in %s", name, f"{len(train):,}", device.type, precision)
-            history = descend(model, train, valid, settings, precision)
-            best = best_epoch(history, metrics.LOSS[dataset.features.task])
+            history = descend(model, train, valid, settings, precision, work and work / "epoch.pt")
+            best = best_epoch(history, metrics.LOSS[dataset.features.task]) if valid else history[-1]
             training |= {"precision": precision, "best_epoch": best.number, "epochs": [*map(asdict, history)]}
     return model, training
 

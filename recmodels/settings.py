@@ -7,7 +7,7 @@ from recmodels.errors import TrainingError
 
 INTERACTIONS, USERS, ITEMS = "interactions.parquet", "users.parquet", "items.parquet"
 USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
-PROFILE_TAGS, TAGS = "profile_tags.parquet", "tags.parquet"
+PROFILE_TAGS, TAGS, SEEN = "profile_tags.parquet", "tags.parquet", "seen.parquet"
 
 Embedding = Literal["bert", "word2vec", "none"]
 # Whose attributes are used. Ids always are.
@@ -22,6 +22,8 @@ def vector_files(embedding: Embedding, *tables: str) -> tuple[str, ...]:
 class Settings:
     # How many users have the whole catalogue ranked for them after training.
     catalogue_users: int = 1000
+    # After it has been measured, the model is fitted again on all rows.
+    refit: bool = False
 
     def tables(self) -> tuple[str, ...]:
         """The files of a dataset folder that the model needs."""
@@ -29,7 +31,7 @@ class Settings:
 
     def optional_tables(self) -> tuple[str, ...]:
         """Those that it reads if the dataset has them."""
-        return ()
+        return (SEEN,)
 
 
 @dataclass(frozen=True)
@@ -222,4 +224,4 @@ class HybridSettings(GradientSettings):
         return (*super().tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
 
     def optional_tables(self) -> tuple[str, ...]:
-        return (PROFILE_TAGS,)
+        return (*super().optional_tables(), PROFILE_TAGS)

@@ -3,7 +3,10 @@
 import copy
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +18,7 @@ from recmodels.errors import DivergenceError
 from recmodels.metrics import LOSS
 from recmodels.model import Model
 from recmodels.progress import log, with_progress
+from recmodels.resume import load_state, save_state
 from recmodels.settings import GradientSettings
 
 # An epoch of a small dataset is a few steps, too few to tell a slow start from the end of learning.
@@ -64,37 +68,79 @@ class Optimisation:
             torch._foreach_lerp_(self._means, self._weights, share)
         return loss.detach()
 
+    def averages(self) -> list[Tensor]:
+        return [mean.detach().clone() for mean in self._means]
 
-def descend(model: Model, train: Rows, valid: Rows, settings: GradientSettings, precision: str) -> list[Epoch]:
-    """Leave `model` with the weights of its best epoch on `valid`."""
+    def state(self) -> dict[str, Any]:
+        """Buffers are left out: they come from `Model.fit`, which the seed repeats."""
+        return {"weights": self._weights, "means": self._means, "adam": self._adam.state_dict(), "steps": self._steps}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        _assign(self._weights, state["weights"])
+        _assign(self._means, state["means"])
+        self._adam.load_state_dict(state["adam"])
+        self._steps = state["steps"]
+
+
+def descend(
+    model: Model,
+    train: Rows,
+    valid: Rows | None,
+    settings: GradientSettings,
+    precision: str,
+    state_file: Path | None = None,
+) -> list[Epoch]:
+    """Leave `model` with the weights of its best epoch on `valid`, or without such rows of its last.
+
+    Each epoch is saved in `state_file`, and training carries on from what that holds.
+    """
     samples = torch.repeat_interleave(train.repeat)
-    steps_per_epoch = math.ceil(len(samples) / settings.batch_size)
     optimisation = Optimisation(model, settings, precision, len(samples))
-    patience = max(settings.patience, LEAST_PATIENCE_STEPS / steps_per_epoch)
-    metric = LOSS[model.features.task]
+    patience = max(settings.patience, LEAST_PATIENCE_STEPS / math.ceil(len(samples) / settings.batch_size))
+    device = next(model.parameters()).device
     history: list[Epoch] = []
-    for number in range(1, settings.epochs + 1):
-        started = time.monotonic()
-        model.train()
-        total_loss = next(model.parameters()).new_zeros(())
-        shuffled = samples[torch.randperm(len(samples))]
-        for batch in with_progress(shuffled.split(settings.batch_size), f"epoch {number}"):
-            total_loss += optimisation.step(train, batch) * len(batch)
-        epoch = Epoch(number, total_loss.item() / len(samples), optimisation.averaged.measure(valid))
-        if not math.isfinite(epoch.train_loss + epoch.valid[metric]):
-            raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
-        history.append(epoch)
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in epoch.valid.items())
-        seconds = time.monotonic() - started
-        log.info("epoch %d: loss %.4f; validation %s (%.1f s)", number, epoch.train_loss, figures, seconds)
-        best = best_epoch(history, metric)
-        if best is epoch:
-            best_weights = copy.deepcopy(optimisation.averaged.state_dict())
-        elif number - best.number >= patience:
-            break
-    model.load_state_dict(best_weights)
+    if state_file and (saved := load_state(state_file, device)):
+        optimisation.restore(saved["optimisation"])
+        history, best_weights = [Epoch(**epoch) for epoch in saved["history"]], saved["best"]
+        log.info("Carrying on after epoch %d", len(history))
+
+    def best() -> int:
+        return best_epoch(history, LOSS[model.features.task]).number if history and valid else len(history)
+
+    while len(history) < settings.epochs and len(history) - best() < patience:
+        history.append(_epoch(len(history) + 1, optimisation, train, samples, valid, settings.batch_size))
+        if best() == len(history):
+            best_weights = optimisation.averages()
+        if state_file:
+            state = {"optimisation": optimisation.state(), "history": [*map(asdict, history)], "best": best_weights}
+            save_state(state_file, state, device)
+    _assign(list(model.parameters()), best_weights)
     return history
 
 
 def best_epoch(history: list[Epoch], metric: str) -> Epoch:
     return min(history, key=lambda epoch: epoch.valid[metric])
+
+
+def _epoch(
+    number: int, optimisation: Optimisation, train: Rows, samples: Tensor, valid: Rows | None, batch_size: int
+) -> Epoch:
+    started, model = time.monotonic(), optimisation.model
+    model.train()
+    total_loss = next(model.parameters()).new_zeros(())
+    shuffled = samples[torch.randperm(len(samples))]
+    for batch in with_progress(shuffled.split(batch_size), f"epoch {number}"):
+        total_loss += optimisation.step(train, batch) * len(batch)
+    epoch = Epoch(number, total_loss.item() / len(samples), optimisation.averaged.measure(valid) if valid else {})
+    if not math.isfinite(epoch.train_loss + epoch.valid.get(LOSS[model.features.task], 0)):
+        raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
+    figures = ", ".join(f"{name} {value:.4f}" for name, value in epoch.valid.items())
+    validation = f"; validation {figures}" if valid else ""
+    log.info("epoch %d: loss %.4f%s (%.1f s)", number, epoch.train_loss, validation, time.monotonic() - started)
+    return epoch
+
+
+@torch.no_grad()
+def _assign(weights: list[Tensor], values: list[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)

@@ -32,7 +32,7 @@ def test_the_models_defaults_are_as_documented():
         [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()] for table in tables
     )
     common = {name.removeprefix("train."): default for name, default, _ in shared[2:] if name != "train.preset"}
-    documented = {"popularity": {"catalogue_users": common["catalogue_users"]}}
+    documented = {"popularity": {name: common[name] for name in ("catalogue_users", "refit")}}
     for models, *cells, others in by_model:
         own = {name: cell for name, cell in zip(header[1:-1], cells, strict=True) if cell}
         own |= dict(re.findall(r"(\w+)=([^`]+)", others))

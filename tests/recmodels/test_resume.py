@@ -1,0 +1,95 @@
+"""Carrying on after a kill, and fitting again on all rows."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from recmodels import training
+from recmodels.__main__ import main
+from recmodels.catalog import MODELS
+from recmodels.checkpoint import load_model
+from recmodels.data import load_dataset
+from recmodels.run import fit, train_model
+from tests.recmodels.planted import quick_settings, write_planted
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Notes each epoch's number in `run`, and stops training once that has `until` of them."""
+
+    def noted(number, *arguments):
+        if len(noted.run) == noted.until:
+            noted.until = None
+            raise KeyboardInterrupt
+        noted.run.append(number)
+        return epoch(number, *arguments)
+
+    epoch, noted.run, noted.until = training._epoch, [], None
+    monkeypatch.setattr(training, "_epoch", noted)
+    return noted
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "popularity"])
+def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(planted, tmp_path, epochs, name):
+    settings = quick_settings(name, epochs=2, batch_size=400)
+    arguments = (load_dataset(planted["ratings"], settings), name, settings, 0, torch.device("cpu"))
+    epochs.until = 1
+    with pytest.raises(KeyboardInterrupt):
+        fit(*arguments, tmp_path)
+    resumed, resumed_history = fit(*arguments, tmp_path)
+    assert epochs.run == [1, 2]
+    unbroken, history = fit(*arguments)
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    assert resumed_history == history
+
+
+def test_the_best_epoch_and_the_patience_outlast_a_break(planted, tmp_path, epochs):
+    settings = quick_settings("biases", epochs=100, batch_size=16, patience=3)
+    arguments = (load_dataset(planted["ratings"], settings), "biases", settings, 0, torch.device("cpu"))
+    unbroken, history = fit(*arguments)
+    assert len(epochs.run) == history["best_epoch"] + 3
+    epochs.until = 2 * len(epochs.run) - 1
+    with pytest.raises(KeyboardInterrupt):
+        fit(*arguments, tmp_path)
+    resumed, resumed_history = fit(*arguments, tmp_path)
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    assert resumed_history == history
+
+
+@pytest.mark.parametrize(("change", "run"), [([], [1, 2, 3]), (["--set", "seed=1"], [1, 2, 1, 2, 3])])
+def test_on_a_bare_node_only_the_same_command_carries_on(planted, tmp_path, epochs, change, run):
+    command = [str(planted["labels"]), "--model", "mf", "--out", str(tmp_path / "model"), "--set", "train.epochs=3"]
+    epochs.until = 2
+    with pytest.raises(KeyboardInterrupt):
+        main(command)
+    assert main([*command, *change]) == 0
+    assert epochs.run == run
+    assert len(list(tmp_path.iterdir())) == 1 + bool(change)
+
+
+def test_a_damaged_state_is_passed_over(planted, tmp_path, epochs):
+    settings = quick_settings("mf", epochs=1)
+    arguments = (load_dataset(planted["ratings"], settings), "mf", settings, 0, torch.device("cpu"), tmp_path)
+    fit(*arguments)
+    (tmp_path / "epoch.pt").write_bytes((tmp_path / "epoch.pt").read_bytes()[:5000])
+    fit(*arguments)
+    assert epochs.run == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["mf", "popularity", "autorec", "hybrid"])
+def test_a_refit_knows_the_held_out_rows_and_reports_the_first_fits_metrics(tmp_path, name):
+    def hold_out_a_poor_item(tables):
+        rows = tables["interactions.parquet"]
+        rows["split"][rows["item_idx"] == 7], rows["rating"][rows["item_idx"] == 7] = "test", 1
+
+    folder, results, scores = write_planted(tmp_path, "ratings", hold_out_a_poor_item), {}, {}
+    for refit in (False, True):
+        (out := tmp_path / str(refit)).mkdir()
+        results[refit] = train_model(folder, out, name, quick_settings(name, epochs=8, refit=refit), 0, "cpu")
+        scores[refit] = np.mean(load_model(out).score(torch.arange(40), torch.full((40,), 7)))
+    assert scores[True] < scores[False] - 0.5
+    assert results[True]["metrics"] == results[False]["metrics"]
+    assert results[True]["refit"].get("best_epoch") == results[False]["training"].get("best_epoch")
+    assert json.loads((tmp_path / "True/model.json").read_text())["features"]["n_train"] == 1200
