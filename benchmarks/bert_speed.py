@@ -77,9 +77,8 @@ def stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work: Path
         index.write_parquet(work / side.index.file)
         pairs = tags.join(index, on=side.id).select(side.idx, TAG).unique().sort(side.idx, TAG)
         pairs.write_parquet(work / side.profiles.file)
-    job = Job(
-        {path.name: path for path in work.glob("*.parquet")}, {"bert.model": ""}, {}, work / "out", work / "cache"
-    )
+    inputs = {path.name: path for path in work.glob("*.parquet")}
+    job = Job(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
     report = {}
     seconds = seconds_of(lambda: report.update(embed(job, encoder, pooling)["bert"]))
     print(f"  {seconds:6.1f} s for {report['texts_encoded']:,} new texts of {report['texts']:,}", flush=True)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from flows.prepare import run
 from flows.request import StrPath, make_request
 from flows.result import Prepared, StageResult, Trained
-from flows.run import run
 from pipeline.errors import RecmillError
 
 __all__ = ["Prepared", "RecmillError", "StageResult", "Trained", "prepare", "train"]

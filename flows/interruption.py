@@ -1,22 +1,9 @@
-"""Whom Ctrl-C reaches. Left alone, that is every child process, but none of the threads that run stages."""
+"""Ctrl-C for the threads that run stages, which it would not reach by itself."""
 
 import ctypes
-import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-
-def call_deaf_to_ctrl_c(start_process: Callable[[], object]) -> None:
-    """The child inherits its starting thread's signal mask, while the main thread goes on listening."""
-
-    def masked() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        start_process()
-
-    thread = threading.Thread(target=masked, daemon=True)
-    thread.start()
-    thread.join()
 
 
 class Interruption:

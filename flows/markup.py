@@ -1,4 +1,4 @@
-"""Rows of text as Markdown, LaTeX and CSV, in each of which a user's text stays text."""
+"""Rows of text as Markdown, LaTeX, CSV and for a terminal, in each of which a user's text stays text."""
 
 import csv
 import io
@@ -12,6 +12,11 @@ _LATEX = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"},
 }
+
+
+def terminal_text(text: str) -> str:
+    """Control characters, which could move the cursor or turn the line around, are spelled out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def markdown_text(text: str) -> str:

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from flows.request import Request
+from flows.promotion import Promotion
+from flows.request import RAW, STORE, Request
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.recipe import Recipe
 from pipeline.recipe_file import built_in_recipes, load_recipe, parse_seed, require_known, setting_names
+from pipeline.sources.catalog import has_secrets
 from pipeline.sources.raw import LocalFile
+from pipeline.sources.remote import RemoteFile
 from pipeline.stages import DATASET, dataset_stages
+from pipeline.store.slot import note_use
 from pipeline.store.stage import Output, Raw, Stage
 from pipeline.store.store import Outcome, Store, walk
 from recmodels.catalog import MODELS, SETTING_TYPES, parse_values, settings_for
@@ -33,10 +37,20 @@ class Plan:
     chosen: Mapping[str, Any] = field(default_factory=dict)
     # Where a command has many plans, the line that tells which one is being built.
     heading: str = ""
+    # None for a finished dataset, which has no name.
+    promotion: Promotion | None = None
+
+    @property
+    def downloads(self) -> list[RemoteFile]:
+        return [source for stage in self.stages for source in stage.inputs.values() if isinstance(source, RemoteFile)]
+
+    def lookup(self) -> dict[str, Outcome]:
+        """The outcomes of the stages that are in the store."""
+        return {name: outcome for name, outcome in walk(self.stages, self.store.lookup).items() if outcome}
 
     def cached(self) -> dict[str, Outcome] | None:
         """Every stage's outcome, if nothing has to be built."""
-        found = {name: outcome for name, outcome in walk(self.stages, self.store.lookup).items() if outcome}
+        found = self.lookup()
         return found if len(found) == len(self.stages) else None
 
     def announce(self) -> None:
@@ -45,18 +59,23 @@ class Plan:
 
 
 def make_plan(request: Request) -> Plan:
-    store = Store(request.data_dir / "processed")
     folder = Path(request.recipe).expanduser().absolute()
     with training_errors():
         if request.model is not None and request.recipe not in built_in_recipes() and folder.is_dir():
             chosen = _chosen_for_folder(request, folder)
-            return Plan(store, [_train_on_folder(request, request.model, folder, chosen)], folder, chosen)
+            return Plan(_store(request), [_train_on_folder(request, request.model, folder, chosen)], folder, chosen)
         recipe = load_recipe(request.recipe, request.overrides, SETTING_TYPES)
         parse_values(recipe.train)
-        stages = dataset_stages(recipe, request.data_dir / "raw", request.device)
+        stages = dataset_stages(recipe, request.data_dir / RAW, request.device)
         if request.model is not None:
             stages.append(_train_on_recipe(request, request.model, recipe, stages[-1]))
-    return Plan(store, stages, chosen=recipe.train)
+    return Plan(_store(request), stages, chosen=recipe.train, promotion=Promotion(recipe, request.is_scheduled))
+
+
+def _store(request: Request) -> Store:
+    # Others can read the store.
+    kept = {key: value for key, value in request.overrides.items() if not has_secrets(value)}
+    return Store(request.data_dir / STORE, order=replace(request, overrides=kept).from_anywhere())
 
 
 @contextmanager
@@ -83,7 +102,7 @@ def _chosen_for_folder(request: Request, folder: Path) -> dict[str, Any]:
         require_known(key, setting_names(SETTING_TYPES))
         if key.startswith("train."):
             values[key.removeprefix("train.")] = value
-        elif key != "seed":
+        elif key not in ("seed", "download.offline"):
             raise RecmillError(f"{key} cannot change a finished dataset.\nGive a recipe in place of {folder}.")
     return values
 
@@ -91,6 +110,8 @@ def _chosen_for_folder(request: Request, folder: Path) -> dict[str, Any]:
 def _train_on_folder(request: Request, model: str, folder: Path, chosen: Mapping[str, Any]) -> Stage:
     settings = settings_for(model, chosen)
     manifest = read_manifest(folder, settings)
+    if folder.is_relative_to(request.data_dir / STORE):
+        note_use(folder)
     seed = parse_seed(request.overrides.get("seed", manifest["recipe"]["seed"]))
     inputs = {table: LocalFile(folder / table) for table in tables_read(settings, manifest["files"])}
     return _train_stage(model, settings, seed, inputs, request.device)

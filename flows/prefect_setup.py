@@ -11,9 +11,6 @@ NO_TELEMETRY = {
 }
 
 DEFAULTS = {
-    "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
-    # A first start creates the database, and can take longer than the default of 20 s.
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
     # A failure is reported once, by the command. The server still gets every record.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_EXTRA_LOGGERS": "recmill",

@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from pipeline.errors import RecmillError
+from pipeline.recipe_file import anchored, built_in_recipes
 
 DEVICES = ("auto", "cpu", "cuda")
+
+# The data directory's two folders.
+RAW, STORE = "raw", "processed"
 
 StrPath = str | os.PathLike[str]
 
@@ -21,6 +27,23 @@ class Request:
     overrides: Mapping[str, Any]
     data_dir: Path
     device: str
+    is_scheduled: bool = False
+
+    def from_anywhere(self) -> dict[str, Any]:
+        """As JSON, with paths that hold in any working directory."""
+        is_built_in = self.recipe in built_in_recipes()
+        return {
+            "recipe": self.recipe if is_built_in else str(Path(self.recipe).expanduser().absolute()),
+            "model": self.model,
+            "settings": to_jsonable_python(
+                {key: anchored(key, value, Path()) for key, value in self.overrides.items()}
+            ),
+            "device": self.device,
+        }
+
+
+def data_directory(given: StrPath | None) -> Path:
+    return Path(given or os.environ.get("RECMILL_DATA_DIR") or "data").expanduser().absolute()
 
 
 def make_request(
@@ -31,9 +54,9 @@ def make_request(
     settings: Mapping[str, Any],
     data_dir: StrPath | None,
     device: str,
+    is_scheduled: bool = False,
 ) -> Request:
     if device not in DEVICES:
         raise RecmillError(f'Unknown device "{device}".\nChoose one of {", ".join(DEVICES)}.')
     paths = {key: os.fspath(path) for key, path in (("source.path", source), ("imdb.path", imdb)) if path is not None}
-    root = Path(data_dir or os.environ.get("RECMILL_DATA_DIR") or "data").expanduser().absolute()
-    return Request(os.fspath(recipe), model, {**settings, **paths}, root, device)
+    return Request(os.fspath(recipe), model, {**settings, **paths}, data_directory(data_dir), device, is_scheduled)

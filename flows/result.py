@@ -1,13 +1,16 @@
 """What a run gives back."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from flows.card import data_card
 from flows.markup import Rows, markdown_block, markdown_table
 from flows.plan import TRAIN, Plan
 from pipeline.stages import DATASET
+from pipeline.store.artifact import MANIFEST
 from pipeline.store.store import Outcome
 
 # By split ("valid", "test") or by part ("warm", "cold", "catalogue"), then by the metric's name.
@@ -85,4 +88,8 @@ def summary(result: Prepared | Trained, model: str | None) -> str:
     tables: list[Rows] = [[["stage", "status", "seconds"], *stages]]
     if isinstance(result, Trained) and model:
         tables += metric_tables(result, model)
-    return "\n\n".join(["## Result", markdown_block(str(result.path)), *map(markdown_table, tables)])
+    dataset = result.dataset if isinstance(result, Trained) else result.path
+    card = data_card(json.loads((dataset / MANIFEST).read_bytes()))
+    sections = [f"### {title}\n\n{markdown_table(rows)}" for title, rows in card.items()]
+    parts = ["## Result", markdown_block(str(result.path)), *map(markdown_table, tables), "## Data card", *sections]
+    return "\n\n".join(parts)

@@ -1,48 +1,32 @@
 """Carrying out a command: from the store if it is all there, or else in this process or as a Prefect flow."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flows.plan import Plan, make_plan
+from flows.plan import Plan
 from flows.prefect_setup import configure_prefect
-from flows.request import Request
-from flows.result import Prepared, Trained, result_of, summary
-from flows.work import Outcomes, Result, Work
+from flows.work import Outcomes, Result, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.store.store import walk
-from recmodels.catalog import warn_of_unused
 
 
-def run(request: Request, with_prefect: bool) -> Prepared | Trained:
+def carry_out(work: Work[Result], data_dir: Path, with_prefect: bool, dask: str | None = None) -> Result:
+    if dask and not with_prefect:
+        raise RecmillError("It is Prefect that hands tasks to a cluster.\nGive --dask or --no-prefect, not both.")
     with file_errors():
-        plan = make_plan(request)
-    if request.model is not None:
-        warn_of_unused(request.model, plan.chosen)
-    work = Work(
-        command="prepare" if request.model is None else "train",
-        subject=f"{Path(request.recipe).stem} {request.model or ''}",
-        steps=lambda execute: result_of(plan, execute(plan)),
-        summary=lambda result: summary(result, request.model),
-    )
-    return carry_out(work, request.data_dir, with_prefect)
-
-
-def carry_out(work: Work[Result], data_dir: Path, with_prefect: bool) -> Result:
-    with file_errors():
+        work.refresh()
         if not with_prefect:
-            return work.steps(_in_this_process)
-        try:
-            return work.steps(_from_store)
-        except _NotCachedError:
-            pass
+            return work.steps(Runner(in_this_process))
+        with suppress(_NotCachedError):
+            return work.steps(Runner(_from_store))
         configure_prefect(data_dir)
         from flows.prefect_flow import run_as_flow
 
-        return run_as_flow(work)
+        return run_as_flow(work, dask)
 
 
-def _in_this_process(plan: Plan) -> Outcomes:
+def in_this_process(plan: Plan) -> Outcomes:
     plan.announce()
     return walk(plan.stages, plan.store.ensure)
 

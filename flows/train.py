@@ -2,22 +2,24 @@
 
 from flows.plan import training_errors
 from pipeline.store.stage import Job, Report
+from recmodels.dataset_folder import read_manifest
 from recmodels.errors import DivergenceError
 from recmodels.run import FIGURES, train_model, validate
 from recmodels.settings import INTERACTIONS, Settings
 
 
 def build(job: Job, model: str, settings: Settings, seed: int, device: str) -> Report:
+    folder = job.inputs[INTERACTIONS].parent
     with training_errors():
-        results = train_model(job.inputs[INTERACTIONS].parent, job.out, model, settings, seed, device)
-    return {name: results[name] for name in FIGURES}
+        results = train_model(folder, job.out, model, settings, seed, device, job.work)
+    return {"dataset_key": read_manifest(folder, settings)["key"], **{name: results[name] for name in FIGURES}}
 
 
 def build_trial(job: Job, model: str, settings: Settings, seed: int, device: str) -> Report:
     """Only the validation metrics are kept. A trial that diverges is a result too, and has none."""
     with training_errors():
         try:
-            valid = validate(job.inputs[INTERACTIONS].parent, model, settings, seed, device)
+            valid = validate(job.inputs[INTERACTIONS].parent, model, settings, seed, device, job.work)
         except DivergenceError:
             return {"valid": None}
     return {"valid": valid}

@@ -66,7 +66,8 @@ def tuning(request: Request, trials: int | None) -> Work[Tuned]:
     return Work(
         command="tune",
         subject=f"{Path(request.recipe).stem} {model}",
-        steps=lambda execute: tune(request, trials, execute),
+        plans=[plan],
+        steps=lambda runner: tune(request, trials, runner.execute),
         summary=lambda tuned: f"{summary(tuned, model)}\n\n{markdown_table(trial_rows(tuned))}",
     )
 

@@ -1,11 +1,12 @@
 """Where a recipe's raw inputs are. Every path that it names is checked here, before any work."""
 
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
 
 from pipeline.errors import RecmillError
-from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe
-from pipeline.sources.archive import Archive
+from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, as_name
+from pipeline.sources.archive import TABLE_SUFFIXES, Archive, plain_name
 from pipeline.sources.catalog import (
     CUSTOM,
     GOOGLE_NEWS_VECTORS,
@@ -17,9 +18,12 @@ from pipeline.sources.catalog import (
     SYNTHETIC_ARCHIVE,
     TAG_ROWS,
     Remote,
+    without_secrets,
 )
 from pipeline.sources.discovery import SourceFolder, find_files
-from pipeline.sources.raw import LocalFile, RemoteFile
+from pipeline.sources.raw import LocalFile
+from pipeline.sources.remote import RemoteFile
+from pipeline.store.hashing import hash_value
 from pipeline.store.stage import Output, Raw
 
 GENERATE = "generate"
@@ -34,7 +38,14 @@ class RawInputs:
         name = recipe.source.name
         self.release = RELEASES[name]
         self.source: Output | Raw
-        if path := recipe.source.path or self._placed_by_hand():
+        path = recipe.source.path or self._placed_by_hand()
+        if isinstance(path, str):
+            remote = _own_remote(path)
+            # What an archive holds shows only when it is read.
+            self.has_tags = remote.file.endswith(".zip")
+            self.source = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
+            return
+        if path:
             self.has_tags = TAG_ROWS in find_files(path, name).members
             self.source = SourceFolder(path, name) if path.is_dir() else LocalFile(path)
             return
@@ -112,6 +123,22 @@ class RawInputs:
                 "its zip or folder with --source."
             )
         return found
+
+
+def _own_remote(url: str) -> Remote:
+    """Its name tells the file's format, so an address without one can give it after a #."""
+    try:
+        parts = urlsplit(url)
+    except ValueError as error:
+        raise RecmillError(f"{without_secrets(url)} is not an address ({error}).\nCheck --source.") from None
+    name = PurePosixPath(unquote(parts.fragment or parts.path)).name.lower()
+    if not (name.endswith(".zip") or plain_name(name).endswith(TABLE_SUFFIXES)):
+        raise RecmillError(
+            f"{without_secrets(url)} does not end in .zip, .csv, .tsv or .parquet.\n"
+            "Add the file's name after a #, as in https://example.org/export?id=1#interactions.csv."
+        )
+    folder = hash_value([without_secrets(url), parts.query])[:12]
+    return Remote(f"own/{folder}/{as_name(name[-60:])}", url, None, "--source PATH", changes=True)
 
 
 def _database(path: Path) -> LocalFile:

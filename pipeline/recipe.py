@@ -37,6 +37,17 @@ def _date_format(text: str) -> str:
     return text
 
 
+def as_name(text: str) -> str:
+    """One that can be a folder's, a deployment's and an argument."""
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")[:60] or "recipe"
+
+
+def _usable_name(name: str) -> str:
+    if name != as_name(name):
+        raise ValueError(f"use up to 60 letters, digits, dashes and dots, as in {as_name(name)}")
+    return name
+
+
 def _comma_separated(names: Any) -> Any:
     """As a list is typed after --set."""
     if not isinstance(names, str):
@@ -66,7 +77,7 @@ class Reading(Section):
 
 class Source(Reading):
     name: Annotated[str, AfterValidator(_known_release)]
-    path: Path | None = None
+    path: Address | Path | None = None
 
     @property
     def reading(self) -> Reading:
@@ -107,6 +118,8 @@ class Download(Section):
     mirror: Address | None = None
     proxy: Address | None = None
     ca_bundle: Path | None = None
+    offline: bool = False
+    max_age_hours: Annotated[float, Field(ge=0)] | None = None
 
 
 class Imdb(Section):
@@ -212,6 +225,17 @@ class Audit(Section):
     max_oov_rate: Bound | None = None
 
 
+class Latest(Section):
+    """The name of a recipe's newest results, and what a model needs on the validation rows to be one of them."""
+
+    name: Annotated[str, AfterValidator(_usable_name)] | None = None
+    min_auc: Bound | None = None
+    min_ndcg: Bound | None = None
+    max_logloss: Annotated[float, Field(ge=0)] | None = None
+    max_rmse: Annotated[float, Field(ge=0)] | None = None
+    max_mae: Annotated[float, Field(ge=0)] | None = None
+
+
 class Recipe(Section):
     seed: Seed = 0
     source: Source
@@ -228,6 +252,7 @@ class Recipe(Section):
     word2vec: Word2vec = Word2vec()
     bert: Bert = Bert()
     audit: Audit = Audit()
+    latest: Latest = Latest()
     # Checked by the models, which the pipeline does not know.
     train: dict[str, Any] = {}
 
@@ -237,6 +262,7 @@ class Recipe(Section):
             exclude={
                 "train": True,
                 "download": True,
+                "latest": True,
                 "source": {"path"},
                 "imdb": {"path", "corrections"},
                 "bert": {"batch_tokens"},

@@ -1,6 +1,7 @@
 """From a recipe's name or TOML file, and the overrides on top, to a checked Recipe."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.errors import RecmillError
-from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, Section, Seed
+from pipeline.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, Section, Seed, as_name
 from pipeline.sources.catalog import SYNTHETIC
 
 BUILT_IN = Path(__file__).parent / "recipes"
+# What recmill init calls the file that it writes.
+STARTER = "recipe.toml"
 
 
 def built_in_recipes() -> list[str]:
@@ -93,9 +96,11 @@ def _files(name_or_file: str, base: Path, children: tuple[Path, ...]) -> Iterato
     if file.resolve() in children:
         raise RecmillError(f"{file} extends itself.\nRemove one of the extends lines.")
     tree = read_toml(file)
+    # Every file names itself, so that one which extends another never takes that one's name.
+    named = {"latest.name": as_name(file.absolute().parent.name if file.name == STARTER else file.stem)}
     if "extends" in tree:
         yield from _files(str(tree.pop("extends")), file.parent, (*children, file.resolve()))
-    settings = dict(flatten(tree))
+    settings = named | dict(flatten(tree))
     if any(key.endswith(".extends") for key in settings):
         raise RecmillError(f"{file}: extends stands inside a section.\nMove it to the top of the file.")
     yield file, settings
@@ -143,6 +148,8 @@ def anchored(key: str, value: Any, base: Path) -> Any:
         raise RecmillError(f"{key} is empty.\nGive it a value, or leave it out.")
     path = (base / Path(value).expanduser()).absolute()
     match key:
+        case "source.path" if re.match("https?://", str(value)):
+            return value
         case "source.path" | "imdb.path" | "imdb.corrections" | "download.ca_bundle":
             return path
         case "word2vec.vectors" if value not in (GOOGLE_NEWS, TRAIN_VECTORS):

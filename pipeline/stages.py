@@ -11,10 +11,27 @@ from pipeline.inputs import GENERATE, Inputs, RawInputs
 from pipeline.progress import log
 from pipeline.recipe import GIVEN_KINDS, TIME_KINDS, TRAIN_VECTORS, Columns, Recipe
 from pipeline.schema import INTERACTIONS, ITEMS, SIDES, USERS, Table
-from pipeline.sources.catalog import CUSTOM, IMDB_AKAS
+from pipeline.sources.catalog import CUSTOM, IMDB_AKAS, without_secrets
 from pipeline.store.stage import Output, Raw, Stage
 
 DATASET = "dataset"
+# What a recipe calls the settings that builders know by another name.
+RECIPE_NAMES = {
+    "release": "source.name",
+    "reading": "source",
+    "use_split": "split.kind",
+    "minimums": "filter",
+    "binarize": "labels.enabled",
+    "threshold": "labels.threshold",
+    "cast": "imdb.cast",
+    "year_bucket": "attributes.year_bucket",
+    "exclude": "profiles.exclude",
+    "time_split": "split.kind",
+    "dimension": "word2vec.dimension",
+    "epochs": "word2vec.epochs",
+    "pooling": "bert.pooling",
+    "precision": "bert.precision",
+}
 
 
 def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
@@ -144,11 +161,15 @@ class _Plan:
     def add_bert(self, device: str) -> None:
         bert = self.recipe.bert
         is_folder = Path(bert.model).is_absolute()
-        encoder = encoder_folder(Path(bert.model)) if is_folder else HubEncoder(bert.model, bert.revision, self.raw_dir)
+        on_hub = HubEncoder(bert.model, bert.revision, self.raw_dir, self.recipe.download.offline)
+        encoder = encoder_folder(Path(bert.model)) if is_folder else on_hub
         inputs = self._profiles() | {"bert.model": encoder}
         settings = {"pooling": bert.pooling, "precision": bert.precision}
         options = {"device": device, "batch_tokens": bert.batch_tokens}
-        self.stages.append(Stage("bert", 1, "pipeline.embeddings.bert:build", inputs, settings, options))
+        module = "pipeline.embeddings.bert"
+        self.stages.append(
+            Stage("bert", 1, f"{module}:build", inputs, settings, options, shard=f"{module}:build_shard")
+        )
         self._publish_vectors("bert")
 
     def add_audit(self) -> None:
@@ -176,7 +197,8 @@ class _Plan:
     def _require_tags(self, remedy: str) -> None:
         if not self.raw.has_tags:
             source = self.recipe.source
-            raise RecmillError(f"{source.path if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
+            place = without_secrets(source.path) if isinstance(source.path, str) else source.path
+            raise RecmillError(f"{place if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
 
 
 def _outside_inputs(inputs: Mapping[str, Output | Raw]) -> list[str]:

@@ -1,5 +1,6 @@
 """Imports nothing heavy, so that the tests marked gpu also run on a bare GPU node."""
 
+import json
 import os
 import socket
 import sys
@@ -91,3 +92,24 @@ def cli(monkeypatch, capsys, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def ok(cli):
+    """What a command that must succeed prints, parsed if it is JSON."""
+
+    def run(*arguments):
+        status, out, err = cli(*arguments, *["--no-prefect"] * (arguments[0] in ("prepare", "train")))
+        assert status == 0, err
+        return json.loads(out) if "--json" in arguments else out.strip()
+
+    return run
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A recipe file for made-up tables of one's own, beside them."""
+    from tests.made_up import shop_csv, write_folder
+
+    recipe = "extends = 'custom'\nsource.path = '.'\ntrain.epochs = 1\n"
+    return write_folder(tmp_path / "shop", {"interactions.csv": shop_csv(), "recipe.toml": recipe}) / "recipe.toml"

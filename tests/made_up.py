@@ -6,6 +6,7 @@ import json
 import tarfile
 import zipfile
 
+import numpy as np
 import polars as pl
 
 import recmill
@@ -73,6 +74,12 @@ def write_imdb(folder, basics=(), crew=(), principals=(), names=()):
         text = "".join("\t".join(map(str, row)) + "\n" for row in [header.split(), *rows])
         files[f"{name}.tsv.gz"] = gzip.compress(text.encode())
     return write_folder(folder, files)
+
+
+def shop_csv(users=30, extra=()):
+    """Made-up ratings of one's own, enough to train on."""
+    rows = [(user, item, 1 + (user + 2 * item) % 5) for user in range(users) for item in range(10)]
+    return csv_text("user_id,item_id,rating", [*rows, *extra])
 
 
 def csv_text(header, rows):
@@ -143,7 +150,26 @@ def file_hashes(result):
     return {name: file["sha256"] for name, file in manifest(result)["files"].items()}
 
 
+def assert_same_tables(one, other):
+    """Byte for byte, except that BERT's vectors may differ by rounding."""
+    assert file_hashes(one).keys() == file_hashes(other).keys()
+    for name, digest in file_hashes(one).items():
+        if "/bert/" in name:
+            first, second = (table(result, name.removesuffix(".parquet")) for result in (one, other))
+            assert first.drop("vector").equals(second.drop("vector")), name
+            np.testing.assert_allclose(first["vector"].to_numpy(), second["vector"].to_numpy(), atol=1e-5)
+        else:
+            assert file_hashes(other)[name] == digest, name
+
+
 def with_ids(result):
     """The interactions, with the source's ids beside the indexes."""
     rows = table(result, "interactions")
     return rows.join(table(result, "users"), on="user_idx").join(table(result, "items"), on="item_idx").sort("row_id")
+
+
+def flip_a_byte(file):
+    with file.open("r+b") as stream:
+        byte = stream.read(20)[-1]
+        stream.seek(19)
+        stream.write(bytes([byte ^ 1]))

@@ -9,10 +9,10 @@ from typing import Any
 
 from flows.benchmark.definition import Benchmark, Case, Row, recipe_name
 from flows.plan import Plan, make_plan
-from flows.request import Request
+from flows.request import STORE, Request
 from flows.result import Trained, result_of
 from flows.tune import Tuned, tune
-from flows.work import Execute, Outcomes, Work
+from flows.work import Execute, Outcomes, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.sources.raw import LocalFile
 from pipeline.store.stage import Stage
@@ -31,6 +31,11 @@ class Cell:
     fold: int | None
     request: Request
 
+    @property
+    def place(self) -> dict[str, Any]:
+        labels = {"recipe": recipe_name(self.request.recipe), "case": self.case.label, "row": self.row.label}
+        return {**labels, "seed": self.seed, "fold": self.fold}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmarked:
@@ -48,15 +53,15 @@ def benchmarking(benchmark: Benchmark, shared: Request) -> Work[Benchmarked]:
             "Choose one with --recipe, or put the archives in the data directory's raw folder."
         )
     cells = list(_cells(benchmark, shared))
-    for cell in cells:
-        make_plan(cell.request)
+    plans = [make_plan(cell.request) for cell in cells]
     for row in benchmark.rows:
         _refuse_other_test_rows(row)
         warn_of_unused(row.model, (key.removeprefix("train.") for key in row.settings if key.startswith("train.")))
     return Work(
         command="benchmark",
         subject=shared.recipe,
-        steps=lambda execute: _run(benchmark, cells, execute),
+        plans=plans,
+        steps=lambda runner: _run(benchmark, cells, runner),
         summary=lambda result: (result.path / MARKDOWN).read_text(encoding="utf-8"),
     )
 
@@ -86,12 +91,14 @@ def _refuse_other_test_rows(row: Row) -> None:
             )
 
 
-def _run(benchmark: Benchmark, cells: list[Cell], execute: Execute) -> Benchmarked:
+def _run(benchmark: Benchmark, cells: list[Cell], runner: Runner) -> Benchmarked:
+    def train(number: int) -> Trained:
+        heading = f"cell {number + 1} of {len(cells)}: {_described(cells[number].place)}"
+        return _train(cells[number], benchmark.trials, runner.execute, heading)
+
     runs, done, predictions = [], [], {}
-    for number, cell in enumerate(cells):
-        name = recipe_name(cell.request.recipe)
-        place = {"recipe": name, "case": cell.case.label, "row": cell.row.label, "seed": cell.seed, "fold": cell.fold}
-        trained = _train(cell, benchmark.trials, execute, f"cell {number + 1} of {len(cells)}: {_described(place)}")
+    for number, trained in enumerate(runner.map(train, range(len(cells)))):
+        cell, place = cells[number], cells[number].place
         done.append({**place, "path": trained.path, "status": trained.stages[-1].status})
         predictions[str(number)] = LocalFile(trained.path / "predictions.parquet")
         runs.append(
@@ -100,7 +107,7 @@ def _run(benchmark: Benchmark, cells: list[Cell], execute: Execute) -> Benchmark
                 "model": cell.row.model,
                 "model_key": trained.path.name,
                 "baseline": cell.row.baseline,
-                "published": cell.row.published.get(name, {}),
+                "published": cell.row.published.get(place["recipe"], {}),
                 "synthetic": json.loads((trained.dataset / "manifest.json").read_bytes())["synthetic"],
                 "tuned": trained.settings if isinstance(trained, Tuned) else {},
                 "metrics": trained.metrics,
@@ -109,7 +116,7 @@ def _run(benchmark: Benchmark, cells: list[Cell], execute: Execute) -> Benchmark
         )
     settings = {"title": benchmark.title, "trials": benchmark.trials, "runs": runs}
     stage = Stage(BENCHMARK, 1, "flows.benchmark.tables:build", predictions, settings)
-    outcome = execute(Plan(Store(cells[0].request.data_dir / "processed"), [stage]))[BENCHMARK]
+    outcome = runner.execute(Plan(Store(cells[0].request.data_dir / STORE), [stage]))[BENCHMARK]
     return Benchmarked(path=outcome.artifact.path, cells=done)
 
 

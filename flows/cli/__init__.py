@@ -1,1 +1,1 @@
-"""The recmill command, one file per subcommand."""
+"""The recmill command, one file for each subcommand or family of them."""

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from flows.cli import options
-from flows.run import file_errors
 from pipeline.recipe_file import parse_bounds
 
 AUDIT_FAILED = 1
@@ -25,8 +24,7 @@ def audit(
     from pipeline.audit.verdict import audit_folder
 
     bounds = parse_bounds(options.parse_assignments(assignments))
-    with file_errors():
-        verdict = audit_folder(Path(dataset).expanduser().absolute(), bounds)
+    verdict = audit_folder(Path(dataset).expanduser().absolute(), bounds)
     if as_json:
         print(json.dumps(verdict))
     else:

@@ -10,7 +10,7 @@ from flows.benchmark.definition import load_benchmark, ready_made
 from flows.cli import options
 from flows.cli.output import print_json
 from flows.request import make_request
-from flows.run import carry_out, file_errors
+from flows.run import carry_out
 
 
 def benchmark(
@@ -37,17 +37,19 @@ def benchmark(
     device: options.Device = "auto",
     as_json: options.AsJson = False,
     no_prefect: options.NoPrefect = False,
+    offline: options.Offline = False,
+    dask: options.Dask = None,
 ) -> None:
     """Compare models over datasets and seeds or folds. Run it again to carry on where it stopped.
 
     Example: recmill benchmark gmcf-table-2 --recipe ml-100k --seed 0 --seed 1
     """
     changes = {"recipes": recipes or None, "seeds": seeds or None, "folds": folds, "trials": trials}
-    shared = make_request(Path(name).stem, None, source, imdb, options.parse_assignments(assignments), data_dir, device)
-    with file_errors():
-        given = {key: value for key, value in changes.items() if value is not None}
-        work = benchmarking(load_benchmark(name, given, rows or []), shared)
-    result = carry_out(work, shared.data_dir, with_prefect=not no_prefect)
+    settings = options.parse_assignments(assignments, offline)
+    shared = make_request(Path(name).stem, None, source, imdb, settings, data_dir, device)
+    given = {key: value for key, value in changes.items() if value is not None}
+    work = benchmarking(load_benchmark(name, given, rows or []), shared)
+    result = carry_out(work, shared.data_dir, not no_prefect, dask)
     if as_json:
         print_json(result)
     else:

@@ -7,20 +7,17 @@ from typing import Annotated
 import typer
 
 from flows.cli import options
-from flows.run import file_errors
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.recipe_file import load_recipe
+from pipeline.recipe_file import STARTER, load_recipe
 from pipeline.sources.catalog import CUSTOM
 from pipeline.sources.discovery import find_files
-
-RECIPE_FILE = "recipe.toml"
 
 
 def init(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder of your own tables.")],
     out: Annotated[
-        str | None, typer.Option("--out", metavar="FILE", help=f"Where to write. Default: DIR/{RECIPE_FILE}.")
+        str | None, typer.Option("--out", metavar="FILE", help=f"Where to write. Default: DIR/{STARTER}.")
     ] = None,
     assignments: options.Assignments = None,
 ) -> None:
@@ -36,14 +33,13 @@ def init(
         if not key.startswith(("source.", "columns.")) or key in ("source.name", "source.path"):
             raise RecmillError(f"{key} does not change how the tables are read.\nSet it in the recipe afterwards.")
     source = Path(folder).expanduser()
-    with file_errors():
-        files = find_files(source, CUSTOM)
-        target = Path(out).expanduser() if out else (source if source.is_dir() else source.parent) / RECIPE_FILE
-        if target.exists():
-            raise RecmillError(f"{target} is already there.\nMove it away, or name another file with --out.")
-        text, to_fill_in = starter_recipe(files, recipe, os.path.relpath(source.resolve(), target.parent.resolve()))
-        with target.open("x", encoding="utf-8") as stream:
-            stream.write(text)
+    files = find_files(source, CUSTOM)
+    target = Path(out).expanduser() if out else (source if source.is_dir() else source.parent) / STARTER
+    if target.exists():
+        raise RecmillError(f"{target} is already there.\nMove it away, or name another file with --out.")
+    text, to_fill_in = starter_recipe(files, recipe, os.path.relpath(source.resolve(), target.parent.resolve()))
+    with target.open("x", encoding="utf-8") as stream:
+        stream.write(text)
     if to_fill_in:
         log.warning("Fill in %s before you prepare it.", " and ".join(to_fill_in))
     print(target)

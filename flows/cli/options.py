@@ -12,7 +12,7 @@ RecipeOrDataset = Annotated[
 ]
 Model = Annotated[str, typer.Option("--model", metavar="NAME", help=f"One of {', '.join(MODELS)}.")]
 Source = Annotated[
-    str | None, typer.Option("--source", metavar="PATH", help="A zip or folder: a release, or your own tables.")
+    str | None, typer.Option("--source", metavar="PATH", help="A release or your own tables: a zip, folder or URL.")
 ]
 Imdb = Annotated[
     str | None, typer.Option("--imdb", metavar="PATH", help="A folder of IMDb's TSV files, or a cinemagoer database.")
@@ -29,10 +29,28 @@ AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print the resu
 NoPrefect = Annotated[
     bool, typer.Option("--no-prefect", metavar="", help="Run the stages in this process, one after another.")
 ]
+Offline = Annotated[
+    bool, typer.Option("--offline", metavar="", help="Download nothing, and ask no source for changes.")
+]
+Dask = Annotated[
+    str | None, typer.Option("--dask", metavar="ADDRESS|local", help="Spread the work over a Dask cluster.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", metavar="", help="Only say what would be done, and why.")]
+LatestModel = Annotated[
+    str | None, typer.Option("--model", metavar="NAME", help="The recipe's latest model, in place of its dataset.")
+]
+Reference = Annotated[
+    str,
+    typer.Argument(metavar="RECIPE[:MODEL]|KEY|FOLDER", help="A recipe's latest, a key from recmill ls, or a folder."),
+]
 
 
-def parse_assignments(assignments: list[str] | None) -> dict[str, str]:
-    settings = {}
+def with_model(reference: str, model: str | None) -> str:
+    return f"{reference}:{model}" if model else reference
+
+
+def parse_assignments(assignments: list[str] | None, offline: bool = False) -> dict[str, str]:
+    settings = {"download.offline": "true"} if offline else {}
     for assignment in assignments or []:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:

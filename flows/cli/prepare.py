@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from flows.cli import options
-from flows.cli.output import print_json
+from flows.cli.output import print_dry_run, print_json
+from flows.prepare import preparing
 from flows.request import make_request
-from flows.run import run
+from flows.run import carry_out
 
 
 def prepare(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name or a TOML file.")],
+    recipes: Annotated[list[str], typer.Argument(metavar="RECIPE...", help="Built-in recipes' names, or TOML files.")],
     source: options.Source = None,
     imdb: options.Imdb = None,
     assignments: options.Assignments = None,
@@ -19,14 +20,22 @@ def prepare(
     device: options.Device = "auto",
     as_json: options.AsJson = False,
     no_prefect: options.NoPrefect = False,
+    offline: options.Offline = False,
+    dask: options.Dask = None,
+    dry_run: options.DryRun = False,
 ) -> None:
     """Build a recipe's dataset, or find it in the store, and print its folder.
 
     Example: recmill prepare ml-1m-gmcf --set seed=1
     """
-    request = make_request(recipe, None, source, imdb, options.parse_assignments(assignments), data_dir, device)
-    result = run(request, with_prefect=not no_prefect)
-    if as_json:
-        print_json(result)
-    else:
-        print(result.path)
+    settings = options.parse_assignments(assignments, offline)
+    requests = [make_request(recipe, None, source, imdb, settings, data_dir, device) for recipe in recipes]
+    if dry_run:
+        for request in requests:
+            print_dry_run(request, as_json)
+        return
+    for result in carry_out(preparing(requests), requests[0].data_dir, not no_prefect, dask):
+        if as_json:
+            print_json(result)
+        else:
+            print(result.path)

@@ -7,7 +7,7 @@ import typer
 from flows.cli import options
 from flows.cli.output import print_json, print_rows, print_trained
 from flows.request import make_request
-from flows.run import carry_out, file_errors
+from flows.run import carry_out
 from flows.tune import DEFAULT_TRIALS, assignments, trial_rows, tuning
 from pipeline.errors import RecmillError
 
@@ -31,6 +31,7 @@ def tune(
     device: options.Device = "auto",
     as_json: options.AsJson = False,
     no_prefect: options.NoPrefect = False,
+    offline: options.Offline = False,
 ) -> None:
     """Choose a model's settings on the validation rows, then train and test the best. What you set stays fixed.
 
@@ -38,9 +39,8 @@ def tune(
     """
     if grid and trials:
         raise RecmillError("The grid has its own number of trials.\nGive --grid or --trials, not both.")
-    request = make_request(recipe, model, source, imdb, options.parse_assignments(fixed), data_dir, device)
-    with file_errors():
-        work = tuning(request, None if grid else trials or DEFAULT_TRIALS)
+    request = make_request(recipe, model, source, imdb, options.parse_assignments(fixed, offline), data_dir, device)
+    work = tuning(request, None if grid else trials or DEFAULT_TRIALS)
     tuned = carry_out(work, request.data_dir, with_prefect=not no_prefect)
     if as_json:
         print_json(tuned)

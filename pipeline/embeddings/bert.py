@@ -1,14 +1,17 @@
 """The bert stage: a [CLS] vector for each tag, and for each profile in either pooling."""
 
 import time
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.embeddings.bert_encoder import BertEncoder, Tokens
 from pipeline.embeddings.vector_cache import VectorCache
-from pipeline.embeddings.vectors import Matrix, mixture, read_profiles, write_vectors
+from pipeline.embeddings.vectors import Matrix, Profiles, mixture, read_profiles, write_vectors
 from pipeline.progress import log
+from pipeline.schema import Side
 from pipeline.store.hashing import hash_value
 from pipeline.store.stage import Job, Report
 
@@ -18,12 +21,47 @@ SAVE_TEXTS, SAVE_SECONDS = 8192, 10.0
 Pooling = Literal["sequence", "mean"]
 
 
+@dataclass(frozen=True)
+class Texts:
+    distinct: list[Tokens]
+    # Which of them each tag's and each profile's vector is the mean of.
+    of_tags: csr_array
+    of_sides: dict[Side, csr_array]
+    truncated_tags: int
+    windowed_profiles: int
+
+
 def build(job: Job, pooling: Pooling, precision: str, device: str, batch_tokens: int | None) -> Report:
     return embed(job, BertEncoder(job.inputs["bert.model"], device, precision, batch_tokens), pooling)
 
 
+def build_shard(
+    job: Job, number: int, count: int, pooling: Pooling, precision: str, device: str, batch_tokens: int | None
+) -> None:
+    encoder = BertEncoder(job.inputs["bert.model"], device, precision, batch_tokens)
+    _cached(job, encoder, _texts(read_profiles(job), encoder, pooling).distinct, number, count)
+
+
 def embed(job: Job, encoder: BertEncoder, pooling: Pooling) -> Report:
     profiles = read_profiles(job)
+    texts = _texts(profiles, encoder, pooling)
+    cache, new = _cached(job, encoder, texts.distinct)
+    write_vectors(job, "bert", profiles, cache.read, texts.of_tags, texts.of_sides)
+    return {
+        "cache": _cache_name(job, encoder),
+        "bert": {
+            "dimension": encoder.dimension,
+            "precision": encoder.precision,
+            "texts": len(texts.distinct),
+            "texts_encoded": len(new),
+            "tokens_encoded": sum(len(texts.distinct[row]) for row in new),
+            "truncated_tags": texts.truncated_tags,
+            "profiles_in_several_windows": texts.windowed_profiles,
+        },
+    }
+
+
+def _texts(profiles: Profiles, encoder: BertEncoder, pooling: Pooling) -> Texts:
     tokens = encoder.tokenize(profiles.tags)
 
     # Texts are told apart by their tokens, so an uncased encoder sees "Funny" and "funny" once.
@@ -42,26 +80,24 @@ def embed(job: Job, encoder: BertEncoder, pooling: Pooling) -> Report:
         parts = [[row_of(text) for text, _ in of_profile] for of_profile in windows]
         of_sides[side] = mixture(parts, [[count for _, count in of_profile] for of_profile in windows])
         windowed += sum(len(of_profile) > 1 for of_profile in windows)
+    truncated = sum(len(tag) > encoder.max_tokens - 2 for tag in tokens)
+    return Texts(list(rows), mixture([[row] for row in tag_rows]), of_sides, truncated, windowed)
 
-    texts = list(rows)
-    folder = job.cache / f"{hash_value(job.fingerprints['bert.model'])[:20]}-{encoder.precision}"
-    cache = VectorCache(folder, texts, encoder.dimension)
-    new = cache.missing()
+
+def _cached(
+    job: Job, encoder: BertEncoder, texts: list[Tokens], share: int = 0, shares: int = 1
+) -> tuple[VectorCache, list[int]]:
+    """The cache with every text of the share in it, and which of those were new."""
+    cache = VectorCache(job.cache / _cache_name(job, encoder), texts, encoder.dimension)
+    new = [row for row in cache.missing() if row % shares == share]
     counts = f"{len(new):,} new texts of {len(texts):,}"
     log.info("bert: encoding %s, on %s in %s", counts, encoder.device.type, encoder.precision)
     _encode_into(cache, encoder, texts, new)
-    write_vectors(job, "bert", profiles, cache.read, mixture([[row] for row in tag_rows]), of_sides)
-    return {
-        "bert": {
-            "dimension": encoder.dimension,
-            "precision": encoder.precision,
-            "texts": len(texts),
-            "texts_encoded": len(new),
-            "tokens_encoded": sum(len(texts[row]) for row in new),
-            "truncated_tags": sum(len(tag) > encoder.max_tokens - 2 for tag in tokens),
-            "profiles_in_several_windows": windowed,
-        }
-    }
+    return cache, new
+
+
+def _cache_name(job: Job, encoder: BertEncoder) -> str:
+    return f"{hash_value(job.fingerprints['bert.model'])[:20]}-{encoder.precision}"
 
 
 def _encode_into(cache: VectorCache, encoder: BertEncoder, texts: list[Tokens], new: list[int]) -> None:

@@ -31,6 +31,7 @@ class HubEncoder:
     name: str
     revision: str
     raw_dir: Path
+    offline: bool = False
 
     @property
     def _commit_file(self) -> Path:
@@ -49,11 +50,20 @@ class HubEncoder:
             try:
                 folder = Path(
                     snapshot_download(
-                        self.name, revision=revision, allow_patterns=[*_CONFIGURATION, weights], ignore_patterns="*/*"
+                        self.name,
+                        revision=revision,
+                        allow_patterns=[*_CONFIGURATION, weights],
+                        ignore_patterns="*/*",
+                        local_files_only=self.offline,
                     )
                 )
             # The hub client's errors share no base class with those of the HTTP library under it.
             except Exception as error:
+                if self.offline:
+                    raise RecmillError(
+                        f"bert.model: {self.name} has not been downloaded yet.\nRun without --offline, or give a "
+                        "folder with --set bert.model=PATH."
+                    ) from None
                 raise RecmillError(
                     f"bert.model: could not get {self.name} from the Hugging Face hub "
                     f"({str(error).strip().partition(chr(10))[0]}).\nCheck the name and the connection, give a "

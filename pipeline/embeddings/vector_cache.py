@@ -1,6 +1,6 @@
 """The vectors of every text that one encoder has seen, shared by all datasets of a data directory.
 
-They lie in files that never change, each written whole under a new name, so that no run needs a lock.
+They lie in files that never change, each written whole and named by its SHA-256, so that no run needs a lock.
 """
 
 import hashlib
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from pipeline.progress import log
 from pipeline.store.durable import publish
+from pipeline.store.hashing import hash_file
+from pipeline.store.slot import note_use
 
 # Raise it when a text's vector, or the files' layout, changes. Other versions' folders are not read.
 VERSION = 1
@@ -29,6 +31,7 @@ class VectorCache:
         self._digests = [
             hashlib.blake2b(np.array(text, "<i4").tobytes(), digest_size=DIGEST_BYTES).digest() for text in texts
         ]
+        note_use(folder)
         self._files: list[Path] = []
         self._file_of, self._row_of = np.full(len(texts), -1), np.zeros(len(texts), np.int64)
         position_of = {digest: position for position, digest in enumerate(self._digests)}
@@ -51,11 +54,11 @@ class VectorCache:
             pa.FixedSizeListArray.from_arrays(vectors.ravel(), self._dimension),
         ]
         self._folder.mkdir(parents=True, exist_ok=True)
-        file = self._folder / f"{uuid.uuid4().hex}.arrow"
-        draft = file.with_suffix(".draft")
+        draft = self._folder / f"{uuid.uuid4().hex}.draft"
         try:
             with draft.open("wb") as stream, pa.ipc.new_file(stream, self._schema) as writer:
                 writer.write_batch(pa.record_batch(columns, schema=self._schema))
+            file = self._folder / f"{hash_file(draft)}.arrow"
             publish(draft, file)
         finally:
             draft.unlink(missing_ok=True)

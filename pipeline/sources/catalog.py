@@ -1,8 +1,9 @@
 """What recmill can read: addresses, pinned checksums and layouts."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 # The tables of a source, whatever its files are called.
 INTERACTION_ROWS, ITEM_ROWS, USER_ROWS, TAG_ROWS, LINK_ROWS = "interactions", "items", "users", "tags", "links"
@@ -23,6 +24,17 @@ class Remote:
     alternative: str
     # False if `url` is only where people go for it.
     downloads: bool = True
+    # True if it may be replaced in place. With `sha256`, another content must match the .md5 file beside it.
+    changes: bool = False
+
+
+def without_secrets(url: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
+
+
+def has_secrets(value: object) -> bool:
+    """Whether it is an address with a password, or with a query, which may be a token."""
+    return isinstance(value, str) and bool(re.match(r"\w+://([^/]*@|[^#]*\?)", value))
 
 
 @dataclass(frozen=True)
@@ -44,9 +56,9 @@ class Release:
     has_ratings: bool = True
 
 
-def _grouplens(name: str, layout: Layout, sha256: str) -> Release:
+def _grouplens(name: str, layout: Layout, sha256: str, changes: bool = False) -> Release:
     url = f"https://files.grouplens.org/datasets/movielens/{name}.zip"
-    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH"), (layout,))
+    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,))
 
 
 def _by_hand(name: str, url: str) -> Remote:
@@ -84,7 +96,7 @@ RELEASES = {
     "ml-32m": _grouplens("ml-32m", _ML_CSV, "e4a68655d7386b8f95f2f2424b2ff975dfdd15ffd59e0d864a14dca43e99d6ee"),
     # The build of September 2018. GroupLens may replace it in place.
     "ml-latest-small": _grouplens(
-        "ml-latest-small", _ML_CSV, "696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436"
+        "ml-latest-small", _ML_CSV, "696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436", changes=True
     ),
     "book-crossing": Release(
         _by_hand("book-crossing", "https://cdn.freecodecamp.org/project-data/books/book-crossings.zip"),
@@ -95,7 +107,9 @@ RELEASES = {
 
 # IMDb replaces these daily and publishes no checksums.
 IMDB_FILES = {
-    name: Remote(f"imdb/{name}.tsv.gz", f"https://datasets.imdbws.com/{name}.tsv.gz", None, "--imdb FOLDER")
+    name: Remote(
+        f"imdb/{name}.tsv.gz", f"https://datasets.imdbws.com/{name}.tsv.gz", None, "--imdb FOLDER", changes=True
+    )
     for name in ("title.basics", "title.crew", "title.principals", "name.basics")
 }
 # Used if it lies beside the others, and never downloaded.
@@ -109,3 +123,25 @@ GOOGLE_NEWS_VECTORS = Remote(
     "cdd97c3b73abcd8e1437ad3837b8faf98fc21258f61f031721fe3e2096ed89d9",
     "--set word2vec.vectors=PATH",
 )
+
+_TERMS = {
+    SYNTHETIC: "Made up by recmill's generator. It says nothing about real people or films.",
+    CUSTOM: "Your own tables, under your own terms.",
+    "book-crossing": "Ziegler, McNee, Konstan and Lausen (2005). Cite them.",
+    "taobao": "Alimama, through Tianchi, whose terms apply.",
+}
+_MOVIELENS_TERMS = (
+    "GroupLens Research; Harper and Konstan (2015). For research, with a citation. Commercial use needs permission, "
+    "and most releases may not be redistributed."
+)
+
+
+def terms_of_use(recipe: Mapping[str, Any]) -> dict[str, str]:
+    """By the name of each source that a dataset's recipe draws on."""
+    name = recipe["source"]["name"]
+    terms = {name: _TERMS.get(name, _MOVIELENS_TERMS)}
+    if recipe["imdb"]["enabled"] and name != SYNTHETIC:
+        terms["IMDb"] = "For personal, non-commercial use. Information courtesy of IMDb (https://www.imdb.com)."
+    if recipe["word2vec"]["enabled"] and recipe["word2vec"]["vectors"] == "google-news":
+        terms["GoogleNews vectors"] = "Mikolov and others (2013). They state no licence, so do not redistribute them."
+    return terms

@@ -3,24 +3,30 @@
 import re
 import ssl
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import httpx
 
 from pipeline.errors import RecmillError
 from pipeline.progress import Progress, log
+from pipeline.sources.catalog import without_secrets
 from pipeline.store.durable import publish
-from pipeline.store.hashing import hash_file
 
 # One wait before each further attempt.
 RETRY_SECONDS = (1.0, 2.0, 4.0, 8.0)
 TIMEOUT = httpx.Timeout(60.0, connect=15.0)
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
-_MAGIC = {".gz": ("gzip", b"\x1f\x8b"), ".zip": ("zip", b"PK")}
+_MAGIC = {".gz": ("gzip", b"\x1f\x8b"), ".zip": ("zip", b"PK"), ".parquet": ("Parquet", b"PAR1")}
+_CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class DownloadError(Exception):
     """Why a file could not be had."""
+
+
+class UnreachableError(DownloadError):
+    """Every attempt failed."""
 
 
 class _Interrupted(Exception):
@@ -28,33 +34,63 @@ class _Interrupted(Exception):
 
 
 def download(
-    url: str, target: Path, sha256: str | None = None, proxy: str | None = None, ca_bundle: Path | None = None
+    url: str,
+    target: Path,
+    proxy: str | None = None,
+    ca_bundle: Path | None = None,
+    *,
+    conditions: Mapping[str, str] | None = None,
+    accept: Callable[[Path, dict[str, str]], None] | None = None,
 ) -> None:
-    """The caller holds a lock for `target`. What has arrived is kept for the next attempt or run."""
+    """The caller holds a lock for `target`. What has arrived is kept for the next attempt or run.
+
+    `accept` sees the whole file, with the `conditions` under which a later call would leave it as it is. It may
+    raise DownloadError.
+    """
     part = target.with_name(f"{target.name}.part")
     validator = target.with_name(f"{target.name}.validator")
     target.parent.mkdir(parents=True, exist_ok=True)
-    log.info("%s: downloading %s", target.name, _without_password(url))
-    with httpx.Client(follow_redirects=True, timeout=TIMEOUT, proxy=proxy, verify=_trusted(ca_bundle)) as client:
+    log.info("%s: %s %s", target.name, "asking" if conditions else "downloading", without_secrets(url))
+    with _client(proxy, ca_bundle) as client:
         for wait in (*RETRY_SECONDS, None):
             try:
-                _attempt(client, url, part, validator)
+                response = _attempt(client, url, part, validator, conditions or {})
                 break
             except (httpx.TransportError, _Interrupted) as error:
                 reason = str(error) or type(error).__name__
                 if "CERTIFICATE_VERIFY_FAILED" in reason:
                     raise DownloadError(f"{reason}. download.ca_bundle names the authorities to trust") from None
                 if wait is None:
-                    raise DownloadError(reason) from None
+                    raise UnreachableError(reason) from None
                 log.warning("%s: %s. Trying again in %g s.", target.name, reason, wait)
                 time.sleep(wait)
             except (httpx.RequestError, httpx.InvalidURL) as error:
                 raise DownloadError(str(error)) from None
     validator.unlink(missing_ok=True)
-    if fault := _fault(part, target, sha256):
-        part.unlink()
-        raise DownloadError(fault)
-    publish(part, target)
+    try:
+        if response.status_code != httpx.codes.NOT_MODIFIED:
+            _require_kind(part, target)
+            if accept:
+                accept(
+                    part, {ask: response.headers[told] for told, ask in _CONDITIONS.items() if told in response.headers}
+                )
+            publish(part, target)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def published_md5(url: str, proxy: str | None, ca_bundle: Path | None) -> str | None:
+    """From the file that GroupLens puts beside an archive, in BSD's form or GNU's."""
+    try:
+        with _client(proxy, ca_bundle) as client:
+            found = re.search(r"\b[0-9a-f]{32}\b", client.get(f"{url}.md5").raise_for_status().text)
+    except httpx.HTTPError:
+        return None
+    return found and found[0]
+
+
+def _client(proxy: str | None, ca_bundle: Path | None) -> httpx.Client:
+    return httpx.Client(follow_redirects=True, timeout=TIMEOUT, proxy=proxy, verify=_trusted(ca_bundle))
 
 
 def _trusted(ca_bundle: Path | None) -> ssl.SSLContext | bool:
@@ -66,8 +102,10 @@ def _trusted(ca_bundle: Path | None) -> ssl.SSLContext | bool:
         ) from None
 
 
-def _attempt(client: httpx.Client, url: str, part: Path, validator: Path) -> None:
-    headers = {"Accept-Encoding": "identity"}
+def _attempt(
+    client: httpx.Client, url: str, part: Path, validator: Path, conditions: Mapping[str, str]
+) -> httpx.Response:
+    headers = {"Accept-Encoding": "identity", **conditions}
     # Without a validator, a resume could splice two versions of a file that has changed since.
     have = part.stat().st_size if part.exists() and validator.exists() else 0
     if have:
@@ -75,6 +113,8 @@ def _attempt(client: httpx.Client, url: str, part: Path, validator: Path) -> Non
     with client.stream("GET", url, headers=headers) as response:
         status = response.status_code
         sent_range = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        if status == 304 and conditions:
+            return response
         if status == 200:
             have = 0
             total = int(response.headers.get("Content-Length", 0)) or None
@@ -95,6 +135,7 @@ def _attempt(client: httpx.Client, url: str, part: Path, validator: Path) -> Non
                 progress.advance(len(chunk))
     if total is not None and part.stat().st_size != total:
         raise _Interrupted(f"the server sent {part.stat().st_size:,} of {total:,} bytes")
+    return response
 
 
 def _remember_version(response: httpx.Response, validator: Path) -> None:
@@ -106,15 +147,10 @@ def _remember_version(response: httpx.Response, validator: Path) -> None:
         validator.unlink(missing_ok=True)
 
 
-def _fault(part: Path, target: Path, sha256: str | None) -> str | None:
-    if sha256:
-        found = hash_file(part)
-        return None if found == sha256 else f"its SHA-256 is {found}, not the pinned {sha256}"
-    # With no checksum, a proxy's login page would otherwise be kept as the file.
-    kind, magic = _MAGIC[target.suffix]
+def _require_kind(part: Path, target: Path) -> None:
+    """With no checksum, a proxy's login page would otherwise be kept as the file."""
     with part.open("rb") as stream:
-        return None if stream.read(2) == magic else f"the server sent something other than a {kind} file"
-
-
-def _without_password(url: str) -> str:
-    return re.sub(r"//[^/]*@", "//", url, count=1)
+        start = stream.read(100)
+    kind, magic = _MAGIC.get(target.suffix.lower(), ("text", b""))
+    if not start or not start.startswith(magic) or re.match(rb"\s*<(!doctype|html)", start, re.IGNORECASE):
+        raise DownloadError(f"the server sent something other than a {kind} file")

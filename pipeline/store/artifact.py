@@ -26,19 +26,48 @@ class Artifact:
         return str(self.manifest["files"][file]["sha256"])
 
 
+def parse_record(content: bytes, place: object) -> dict[str, Any] | None:
+    """A manifest, or another of the store's JSON files. None if it is damaged."""
+    try:
+        record: dict[str, Any] = json.loads(content)
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        return None
+    if is_newer:
+        raise RecmillError(
+            f"{place} has format version {record['format_version']}, and this recmill reads up to "
+            f"{FORMAT_VERSION}.\nUpgrade recmill, or use another --data-dir."
+        )
+    return record
+
+
+def read_record(file: Path) -> dict[str, Any] | None:
+    try:
+        return parse_record(file.read_bytes(), file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def record_text(content: Mapping[str, Any]) -> str:
+    record = {"format_version": FORMAT_VERSION, **content}
+    return json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def lists_its_files(manifest: Mapping[str, Any] | None) -> bool:
+    """All of them inside its own folder."""
+    try:
+        return manifest is not None and all(
+            file.keys() >= {"bytes", "sha256"} and {"", ".", ".."}.isdisjoint(name.split("/"))
+            for name, file in manifest["files"].items()
+        )
+    except (KeyError, AttributeError):
+        return False
+
+
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """None if the folder has none that lists its files."""
-    try:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise RecmillError(
-                f"{folder} has format version {manifest['format_version']}, and this recmill reads up to "
-                f"{FORMAT_VERSION}.\nUpgrade recmill, or use another --data-dir."
-            )
-        is_listed = all(file.keys() >= {"bytes", "sha256"} for file in manifest["files"].values())
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-    return manifest if is_listed else None
+    manifest = read_record(folder / MANIFEST)
+    return manifest if lists_its_files(manifest) else None
 
 
 def open_artifact(folder: Path) -> Artifact | None:
@@ -57,6 +86,5 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> dict[str, An
         if path.is_file()
     }
     manifest = {"format_version": FORMAT_VERSION, **description, "files": files}
-    text = json.dumps(manifest, indent=2, ensure_ascii=False, allow_nan=False)
-    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+    (folder / MANIFEST).write_text(record_text(manifest), encoding="utf-8")
     return manifest

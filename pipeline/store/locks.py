@@ -1,7 +1,7 @@
 """Locks between the processes and threads that share a data directory."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from pipeline.progress import log
@@ -10,16 +10,25 @@ from pipeline.progress import log
 @contextmanager
 def locked(lock_file: Path, work: str) -> Iterator[None]:
     """Hold the lock. The operating system releases it if the process dies."""
+    from filelock import FileLock
+
+    with locked_if_free(lock_file) as is_held:
+        if not is_held:
+            log.info("%s: waiting for another run that is at it", work)
+        with nullcontext() if is_held else FileLock(lock_file):
+            yield
+
+
+@contextmanager
+def locked_if_free(lock_file: Path) -> Iterator[bool]:
+    """Whether the lock was free, and so is held now."""
     from filelock import FileLock, Timeout
 
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_file)
-    try:
+    with suppress(Timeout):
         lock.acquire(blocking=False)
-    except Timeout:
-        log.info("%s: waiting for another run that is at it", work)
-        lock.acquire()
     try:
-        yield
+        yield lock.is_locked
     finally:
         lock.release()

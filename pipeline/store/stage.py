@@ -47,6 +47,9 @@ class Stage:
     options: Mapping[str, Any] = field(default_factory=dict)
     # Stages whose manifests the builder reads. Their keys go into this one's.
     describes: tuple[str, ...] = ()
+    # "module:function", called like the builder but with a share's number and the number of shares after the job.
+    # It does that share of the work into the job's cache, where the builder then finds it.
+    shard: str | None = None
 
     @property
     def upstream(self) -> set[str]:
@@ -65,5 +68,7 @@ class Job:
     out: Path
     # For work that later builds of this stage can use again, whatever their keys. It may be empty or absent.
     cache: Path
+    # For work that a build of this key can carry on from after a kill. It may be empty or absent.
+    work: Path
     # The row count of each table written, for the manifest.
     rows: dict[str, int] = field(default_factory=dict)

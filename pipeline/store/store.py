@@ -4,22 +4,21 @@ import pkgutil
 import shutil
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic_core import to_jsonable_python
 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import Artifact, open_artifact, write_manifest
-from pipeline.store.durable import publish
 from pipeline.store.hashing import FileHashes, hash_value
 from pipeline.store.locks import locked
-from pipeline.store.stage import Job, Output, Stage
+from pipeline.store.slot import CACHE, Slot, note_use
+from pipeline.store.stage import Job, Output, Raw, Stage
 
 KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")
@@ -45,21 +44,27 @@ def walk(stages: Iterable[Stage], step: Callable[[Stage, dict[str, Result]], Res
     return results
 
 
+@dataclass(frozen=True)
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._hashes = FileHashes(root / ".hashes")
+    root: Path
+    # What was asked for. It is kept beside each artifact that is built, so that a damaged one can be had again.
+    order: Mapping[str, Any] = field(default_factory=dict)
+    # A dry run does not count as a use of what it finds.
+    notes_use: bool = True
+
+    @property
+    def hashes(self) -> FileHashes:
+        return FileHashes(self.root / ".hashes")
 
     def lookup(self, stage: Stage, upstream: Mapping[str, Outcome | None]) -> Outcome | None:
         """The stage's artifact if it is there and whole. Builds nothing and makes no request."""
         started = time.monotonic()
         earlier = {name: outcome.artifact for name, outcome in upstream.items() if outcome}
-        if len(earlier) < len(upstream):
+        if not (slot := self.slot(stage, earlier)):
             return None
-        inputs = self._fingerprints(stage, earlier)
-        if None in inputs.values():
-            return None
-        artifact = open_artifact(self.root / stage.name / _key(stage, inputs, earlier))
+        if self.notes_use:
+            note_use(slot.folder)
+        artifact = open_artifact(slot.folder)
         return Outcome(artifact, "cached", time.monotonic() - started) if artifact else None
 
     def ensure(self, stage: Stage, upstream: Mapping[str, Outcome]) -> Outcome:
@@ -68,75 +73,74 @@ class Store:
             return cached
         started = time.monotonic()
         earlier = {name: outcome.artifact for name, outcome in upstream.items()}
-        paths = {
-            name: earlier[source.stage].path / source.file if isinstance(source, Output) else source.fetch(self._hashes)
-            for name, source in stage.inputs.items()
-        }
-        inputs = self._fingerprints(stage, earlier)
-        key = _key(stage, inputs, earlier)
-        folder = self.root / stage.name / key
-        with locked(self.root / ".locks" / f"{stage.name}-{key}", stage.name):
-            if artifact := open_artifact(folder):
+        slot, job = self._job(stage, earlier)
+        with locked(slot.lock_file, stage.name):
+            if artifact := open_artifact(slot.folder):
                 return Outcome(artifact, "cached", time.monotonic() - started)
-            if folder.exists():
-                self._move_aside(folder)
             log.info("%s: building", stage.name)
-            artifact = self._build(stage, paths, inputs, earlier, folder)
+            with slot.drafting(self.order):
+                manifest = self._build(stage, job, earlier, slot.key)
         seconds = time.monotonic() - started
         log.info("%s: built in %.1f s", stage.name, seconds)
-        return Outcome(artifact, "built", seconds)
+        return Outcome(Artifact(slot.folder, manifest), "built", seconds)
 
-    def _fingerprints(self, stage: Stage, earlier: Mapping[str, Artifact]) -> dict[str, str | None]:
-        return {
-            name: earlier[source.stage].hash_of(source.file)
-            if isinstance(source, Output)
-            else source.fingerprint(self._hashes)
+    def build_shard(self, stage: Stage, upstream: Mapping[str, Outcome], number: int, count: int) -> None:
+        """One share of the work that `ensure` would do. It writes only to the stage's cache, so it needs no lock."""
+        if stage.shard and not self.lookup(stage, upstream):
+            _, job = self._job(stage, {name: outcome.artifact for name, outcome in upstream.items()})
+            _function(stage.shard)(job, number, count, **stage.settings, **stage.options)
+
+    def slot(self, stage: Stage, earlier: Mapping[str, Artifact]) -> Slot | None:
+        """Where its artifact belongs. None while an input has yet to be fetched or built."""
+        if not stage.upstream <= earlier.keys() or None in (inputs := self.fingerprints(stage, earlier)).values():
+            return None
+        return Slot(self.root, stage.name, _key(stage, inputs, earlier))
+
+    def fingerprints(self, stage: Stage, earlier: Mapping[str, Artifact]) -> dict[str, str | None]:
+        """None for an input that has yet to be fetched or built."""
+
+        def of(source: Output | Raw) -> str | None:
+            if not isinstance(source, Output):
+                return source.fingerprint(self.hashes)
+            return earlier[source.stage].hash_of(source.file) if source.stage in earlier else None
+
+        return {name: of(source) for name, source in stage.inputs.items()}
+
+    def _job(self, stage: Stage, earlier: Mapping[str, Artifact]) -> tuple[Slot, Job]:
+        paths = {
+            name: earlier[source.stage].path / source.file if isinstance(source, Output) else source.fetch(self.hashes)
             for name, source in stage.inputs.items()
         }
+        inputs = self.fingerprints(stage, earlier)
+        slot = Slot(self.root, stage.name, _key(stage, inputs, earlier))
+        described = {name: earlier[name] for name in stage.describes}
+        return slot, Job(paths, inputs, described, slot.draft, self.root / CACHE / stage.name, slot.work)
 
-    def _build(
-        self,
-        stage: Stage,
-        paths: Mapping[str, Path],
-        inputs: Mapping[str, str | None],
-        earlier: Mapping[str, Artifact],
-        folder: Path,
-    ) -> Artifact:
-        with _importing:
-            builder = pkgutil.resolve_name(stage.builder)
-        # Named by the key, so the next holder of the lock clears what a killed run left.
-        draft = self.root / ".building" / f"{stage.name}-{folder.name}"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        try:
-            described = {name: earlier[name] for name in stage.describes}
-            job = Job(paths, inputs, described, draft, self.root / ".cache" / stage.name)
-            report = builder(job, **stage.settings, **stage.options)
-            if changed := [name for name, now in self._fingerprints(stage, earlier).items() if now != inputs[name]]:
+    def _build(self, stage: Stage, job: Job, earlier: Mapping[str, Artifact], key: str) -> dict[str, Any]:
+        report = _function(stage.builder)(job, **stage.settings, **stage.options)
+        for name, now in self.fingerprints(stage, earlier).items():
+            if now != job.fingerprints[name]:
+                # Epochs on other rows must not be carried on from.
+                shutil.rmtree(job.work, ignore_errors=True)
                 raise RecmillError(
-                    f"{paths[changed[0]]} changed while it was being read.\nRun again once it is complete."
+                    f"{job.inputs[name]} changed while it was being read.\nRun again once it is complete."
                 )
-            description = {
-                "stage": stage.name,
-                "stage_version": stage.version,
-                "key": folder.name,
-                "settings": stage.settings,
-                "inputs": inputs,
-                "rows": job.rows,
-                "libraries": _library_versions(),
-                **report,
-            }
-            manifest = write_manifest(draft, to_jsonable_python(description))
-            publish(draft, folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        return Artifact(folder, manifest)
+        description = {
+            "stage": stage.name,
+            "stage_version": stage.version,
+            "key": key,
+            "settings": stage.settings,
+            "inputs": job.fingerprints,
+            "rows": job.rows,
+            "libraries": _library_versions(),
+            **report,
+        }
+        return write_manifest(job.out, to_jsonable_python(description))
 
-    def _move_aside(self, folder: Path) -> None:
-        aside = self.root / ".damaged" / f"{folder.parent.name}-{folder.name}-{uuid.uuid4().hex[:8]}"
-        aside.parent.mkdir(exist_ok=True)
-        folder.rename(aside)
-        log.warning("%s has a missing or wrong-sized file. Moved it to %s.", folder, aside)
+
+def _function(name: str) -> Any:
+    with _importing:
+        return pkgutil.resolve_name(name)
 
 
 def _key(stage: Stage, inputs: Mapping[str, str | None], earlier: Mapping[str, Artifact]) -> str:

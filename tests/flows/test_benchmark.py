@@ -73,10 +73,10 @@ def test_every_format_has_the_mean_and_spread_of_the_cells(benchmark):
 def test_an_interrupted_table_carries_on(benchmark, monkeypatch):
     from flows.train import train_model
 
-    def stop_at_seed_1(folder, out, model, settings, seed, device):
+    def stop_at_seed_1(folder, out, model, settings, seed, device, work):
         if seed == 1:
             raise KeyboardInterrupt
-        return train_model(folder, out, model, settings, seed, device)
+        return train_model(folder, out, model, settings, seed, device, work)
 
     text = f"{HEAD}seeds = [0, 1]\n{ROWS}"
     with monkeypatch.context() as patch:

@@ -2,14 +2,15 @@ import json
 import shutil
 import zipfile
 
-import numpy as np
 import pytest
 
 import recmill
+from flows.dry_run import foresee
+from flows.request import make_request
 from pipeline.recipe_file import setting_names
 from pipeline.sources.synthetic import write_synthetic
 from tests.command import recmill_command
-from tests.made_up import built, file_hashes, manifest, table
+from tests.made_up import assert_same_tables, built, manifest, table
 
 EMBEDDINGS = {"profiles", "word-vectors", "word2vec", "bert"}
 FROM_SPLIT = {"split", "negatives", *EMBEDDINGS}
@@ -58,6 +59,8 @@ WITHOUT_EFFECT = {
     "download.mirror": "http://127.0.0.1",
     "download.proxy": "http://127.0.0.1",
     "download.ca_bundle": "ca.pem",
+    "download.offline": True,
+    "download.max_age_hours": 1,
     "bert.batch_tokens": 64,
     "train.epochs": 3,
 }
@@ -69,7 +72,7 @@ TESTED_WITH_THEIR_STAGE = {
     "bert.revision",
     "profiles.exclude",
     "imdb.corrections",
-    *(name for name in setting_names() if name.startswith(("columns.", "audit."))),
+    *(name for name in setting_names() if name.startswith(("columns.", "audit.", "latest."))),
 }
 
 
@@ -85,7 +88,7 @@ def base(tmp_path_factory, demo_settings):
 
 
 def runner(root, demo_settings):
-    def run(settings=None, model=None):
+    def run(settings=None, model=None, dry=False):
         options = {
             "source": root / "ml-synthetic",
             "imdb": root / "imdb",
@@ -93,6 +96,8 @@ def runner(root, demo_settings):
             "data_dir": root / "data",
             "device": "cpu",
         }
+        if dry:
+            return {stage.name: stage for stage in foresee(make_request("demo", model, **options)).stages}
         return recmill.train("demo", model=model, **options) if model else recmill.prepare("demo", **options)
 
     return run
@@ -111,7 +116,17 @@ def test_no_setting_is_left_out_of_these_tests():
 @pytest.mark.parametrize("key", CHANGES)
 def test_a_changed_setting_rebuilds_just_what_depends_on_it(run, key):
     value, stages = CHANGES[key]
+    foreseen = run({key: value}, dry=True)
     assert built(run({key: value})) == {*stages, "audit", "dataset"}
+    by_status = {
+        status: {name for name in foreseen if foreseen[name].status == status} for status in ("build", "cached")
+    }
+    assert by_status["build"] <= {*stages, "audit", "dataset"}
+    assert by_status["cached"].isdisjoint(stages)
+    assert any(cause.startswith(f"{key} is ") for cause in foreseen["audit"].causes)
+    if stages and key not in ("imdb.search", "imdb.enabled", "oversample.enabled"):
+        first = next(name for name in foreseen if name in stages)
+        assert any(cause.startswith(f"{key} is ") for cause in foreseen[first].causes)
 
 
 def test_settings_that_shape_no_data_rebuild_nothing(run):
@@ -121,6 +136,8 @@ def test_settings_that_shape_no_data_rebuild_nothing(run):
 def test_a_changed_byte_rebuilds_just_what_depends_on_it(run, tmp_path):
     movies = tmp_path / "ml-synthetic/movies.csv"
     movies.write_bytes(movies.read_bytes().replace(b"Drama", b"Dramb", 1))
+    foreseen = run(dry=True)
+    assert (foreseen["read"].causes, foreseen["filter"].status) == (["source has changed"], "may build")
     result = run()
     assert built(result) == {"read", "attributes", "audit", "dataset"}
     assert "Dramb" in table(result, "item_attributes")["value"]
@@ -130,6 +147,7 @@ def test_a_deleted_table_is_rebuilt_with_the_same_rows(run):
     first = run()
     rows = table(first, "interactions")
     (first.path / "interactions.parquet").unlink()
+    assert run(dry=True)["dataset"].causes == ["its folder is missing or damaged"]
     again = run()
     assert built(again) == {"dataset"}
     assert table(again, "interactions").equals(rows)
@@ -139,6 +157,7 @@ def test_a_model_is_trained_again_only_for_what_it_reads(run, tmp_path):
     quick = {"train.epochs": 1, "train.dimension": 4}
     first = run(quick, "gmcf")
     assert built(first) == {"train"}
+    assert run(quick | {"train.epochs": 2}, "gmcf", dry=True)["train"].causes == ["train.epochs is 2, and was 1"]
     assert built(run(quick | {"train.epochs": 2}, "gmcf")) == {"train"}
     assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "audit", "dataset"}
     from_folder = recmill.train(first.dataset, model="gmcf", settings=quick, data_dir=tmp_path / "data")
@@ -153,11 +172,4 @@ def test_another_process_directory_thread_count_and_hash_seed_give_the_same_tabl
     done = recmill_command(*arguments, settings=demo_settings, env=env)
     other = recmill.Prepared(path=tmp_path / json.loads(done.stdout)["path"], stages=[])
     assert manifest(other)["stages"] == manifest(demo)["stages"]
-    for name, digest in file_hashes(demo).items():
-        if "/bert/" in name:
-            first, second = (
-                table(result, name.removesuffix(".parquet"))["vector"].to_numpy() for result in (demo, other)
-            )
-            np.testing.assert_allclose(first, second, atol=1e-5)
-        else:
-            assert file_hashes(other)[name] == digest, name
+    assert_same_tables(other, demo)

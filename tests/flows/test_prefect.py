@@ -1,4 +1,4 @@
-"""The command as a flow, on Prefect's real embedded server."""
+"""The command as a flow on the embedded server, which is started anew by each."""
 
 import json
 import os
@@ -6,95 +6,53 @@ import signal
 import socket
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing
 
-import pytest
+import psutil
 
 from flows.prefect_setup import configure_prefect
-from tests import made_up
 from tests.command import command_line, recmill_command
+from tests.servers import eventually, running
 
 
-@pytest.fixture(scope="module")
-def data_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("prefect")
+def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_path):
+    data_dir, home = tmp_path / "data", {"HOME": str(tmp_path)}
+    arguments = ("prepare", shop, "--json", "--data-dir", data_dir)
+    database = data_dir / "prefect/prefect.db"
+    with running(command_line(*arguments), env=home) as process:
+        eventually(database.exists)
+        [server] = psutil.Process(process.pid).children()
+        process.kill()
+        eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, seconds=10)
+    # The worst that a kill in the middle of its creation can leave.
+    database.write_bytes(b"half a database")
 
-
-def query(data_dir, sql):
-    with closing(sqlite3.connect(data_dir / "prefect/prefect.db")) as database:
-        return database.execute(sql).fetchall()
-
-
-def test_a_run_is_one_task_for_each_stage_and_a_summary(data_dir, demo, demo_settings, tmp_path):
-    arguments = ("train", "demo", "--model", "popularity", "--json", "--data-dir", data_dir, "--device", "cpu")
-    done = recmill_command(*arguments, settings=demo_settings, env={"HOME": str(tmp_path)})
+    done = recmill_command(*arguments, env=home)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
-    result = json.loads(done.stdout)
-    assert result["dataset"].endswith(demo.path.name)
     assert not (tmp_path / ".prefect").exists()
-
-    this_run = (
-        "flow_run_id = (select id from flow_run where name = 'train-demo-popularity' and state_type = 'COMPLETED')"
-    )
-    tasks = query(data_dir, f"select name, state_type from task_run where {this_run}")
-    assert sorted(tasks) == sorted((stage["name"], "COMPLETED") for stage in result["stages"])
-    [(summary,)] = query(data_dir, f"select data from artifact where {this_run}")
-    assert "| imdb-match | built |" in summary
-    assert f"{result['metrics']['test']['auc']:.4f}" in summary
+    with closing(sqlite3.connect(database)) as runs:
+        assert runs.execute("select name, state_type from flow_run").fetchall() == [("prepare-recipe", "COMPLETED")]
+        tasks = runs.execute("select name, state_type from task_run").fetchall()
+        artifacts = dict(runs.execute("select type, data from artifact"))
+    assert sorted(tasks) == sorted((stage["name"], "COMPLETED") for stage in json.loads(done.stdout)["stages"])
+    assert "| attributes | built |" in artifacts["markdown"]
+    assert float(artifacts["progress"]) == 100
 
 
-def test_a_benchmark_is_one_flow_whose_summary_is_its_tables(data_dir, demo, tmp_path):
-    rows = "[[rows]]\nmodel = 'popularity'\nbaseline = true\n[[rows]]\nmodel = 'biases'\n"
-    # The tests share a store, and a cached cell has no task, so the seed is this test's own.
-    (tmp_path / "mine.toml").write_text(f"recipes = ['{demo.path}']\nseeds = [7]\ntrials = 2\n{rows}")
-    done = recmill_command("benchmark", tmp_path / "mine.toml", "--data-dir", data_dir, settings={"train.epochs": 1})
-    assert done.returncode == 0, done.stderr
-    this_run = "flow_run_id = (select id from flow_run where name = 'benchmark-mine' and state_type = 'COMPLETED')"
-    tasks = [name for (name,) in query(data_dir, f"select name from task_run where {this_run}")]
-    assert sorted(tasks) == ["benchmark", "train", "train", "trial", "trial"]
-    [(summary,)] = query(data_dir, f"select data from artifact where {this_run}")
-    assert done.stdout.startswith(json.loads(summary))
-    assert "synthetic data" in summary
-
-
-def test_a_mistake_inside_a_task_fails_the_flow_without_a_traceback(data_dir, tmp_path):
-    source = made_up.write_folder(tmp_path, made_up.CSV | {"ratings.csv": made_up.ratings_csv([(1, 1, "four")])})
-    done = recmill_command("prepare", "ml-20m-tags", "--source", source, "--data-dir", data_dir, settings=made_up.BARE)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "ratings.csv, line 2" in done.stderr
-    assert "Traceback" not in done.stderr
-    [(state, message)] = query(
-        data_dir,
-        "select state.type, state.message from flow_run join flow_run_state as state on state.id = state_id "
-        "where flow_run.name = 'prepare-ml-20m-tags'",
-    )
-    assert state == "FAILED"
-    assert "ratings.csv, line 2" in message
-
-
-def test_ctrl_c_stops_a_running_stage_and_leaves_no_draft(data_dir, demo):
+def test_ctrl_c_stops_a_running_stage_and_keeps_its_epochs(ok, shop, tmp_path):
     endless = {"train.epochs": 100_000, "train.patience": 100_000}
-    command = command_line("train", demo.path, "--model", "tag-mlp", "--data-dir", data_dir, settings=endless)
-
-    def accept_ctrl_c():
-        # A shell starts a background job with it ignored.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=accept_ctrl_c, process_group=0
-    ) as process:
-        try:
-            assert any(line.startswith("epoch 1") for line in process.stderr)
-            # As a terminal does, to the embedded server too.
-            os.killpg(process.pid, signal.SIGINT)
-            _, rest = process.communicate(timeout=90)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-    assert process.returncode == 130
+    command = command_line("train", ok("prepare", shop), "--model", "mf", settings=endless)
+    with running(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("epoch 2") for line in process.stderr)
+        [server] = psutil.Process(process.pid).children()
+        os.killpg(process.pid, signal.SIGINT)
+        _, rest = process.communicate(timeout=90)
+    assert (process.returncode, server.is_running()) == (130, False)
     assert "Traceback" not in rest
-    assert not list((data_dir / "processed/.building").iterdir())
+    assert rest.endswith("the same command carries on.\n")
+    assert not list(tmp_path.glob("data/processed/.building/*"))
+    assert list(tmp_path.glob("data/processed/.work/train-*/epoch.pt"))
 
 
 def test_a_server_that_does_not_answer_is_a_short_message(tmp_path):

@@ -60,7 +60,7 @@ def test_what_the_user_sets_is_not_searched(tuned):
     ],
 )
 def test_the_grid_is_the_tag_papers(tuned, monkeypatch, model, second, values):
-    def loss_of(folder, name, settings, seed, device):
+    def loss_of(folder, name, settings, seed, device, work):
         return {"logloss": abs(settings.learning_rate - 0.001) + abs(getattr(settings, second) - values[1])}
 
     monkeypatch.setattr("flows.train.validate", loss_of)
@@ -71,7 +71,7 @@ def test_the_grid_is_the_tag_papers(tuned, monkeypatch, model, second, values):
 
 
 def test_a_trial_that_diverges_loses_and_the_search_goes_on(tuned, monkeypatch):
-    def diverge_by_default(folder, name, settings, seed, device):
+    def diverge_by_default(folder, name, settings, seed, device, work):
         if settings.learning_rate == 0.01:
             raise DivergenceError("The loss is not finite.")
         return {"logloss": settings.learning_rate}

@@ -15,16 +15,15 @@ from tests.file_server import serve
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
 BODY = b"PK" + bytes(range(96)) + b"KP"
-SHA256 = hashlib.sha256(BODY).hexdigest()
 
 
 @pytest.fixture
 def fetch(host, tmp_path):
     host.files["/a.zip"] = BODY
 
-    def fetch(*faults, sha256=SHA256, path="/a.zip"):
+    def fetch(*faults, path="/a.zip"):
         host.faults[:] = faults
-        download(host.url + path, tmp_path / "a.zip", sha256)
+        download(host.url + path, tmp_path / "a.zip")
         assert [file.name for file in tmp_path.iterdir()] == ["a.zip"]
         return (tmp_path / "a.zip").read_bytes()
 
@@ -48,14 +47,14 @@ def test_a_failed_run_leaves_no_final_file_and_the_next_resumes(fetch, host, tmp
     "faults", [(503, 429), ("cut", "cut"), ("cut", "ignore range"), ("cut", "wrong range"), ("cut", 416)]
 )
 def test_a_misbehaving_server_still_gives_the_right_bytes(fetch, faults):
-    assert fetch(*faults, sha256=None) == BODY
+    assert fetch(*faults) == BODY
 
 
 def test_a_file_that_changed_meanwhile_is_not_spliced(fetch, host):
     with pytest.raises(DownloadError):
         fetch("cut", 503, 503)
     host.files["/a.zip"] = BODY[::-1]
-    assert fetch(sha256=None) == BODY[::-1]
+    assert fetch() == BODY[::-1]
 
 
 def test_without_a_validator_nothing_is_resumed(fetch, host):
@@ -68,19 +67,13 @@ def test_redirects_are_followed(fetch):
     assert fetch(path="/moved/a.zip") == BODY
 
 
-def test_a_wrong_checksum_keeps_nothing(fetch, tmp_path):
-    with pytest.raises(DownloadError, match="not the pinned"):
-        fetch(sha256="0" * 64)
-    assert not list(tmp_path.iterdir())
-
-
 def test_not_found_is_not_retried(fetch, host):
     with pytest.raises(DownloadError, match="404"):
         fetch(path="/other.zip")
     assert len(host.requests) == 1
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.gz", "gzip"), ("a.zip", "zip")])
+@pytest.mark.parametrize(("name", "kind"), [("a.gz", "gzip"), ("a.zip", "zip"), ("a.csv", "text")])
 def test_a_login_page_is_not_kept_as_the_file(host, tmp_path, name, kind):
     host.files["/a.gz"] = b"<html>Please sign in</html>"
     with pytest.raises(DownloadError, match=kind):
@@ -136,6 +129,13 @@ def test_a_wrong_file_placed_by_hand_is_refused_and_kept(tmp_path, host, archive
     with pytest.raises(recmill.RecmillError, match=r"(?s)ml-20m\.zip is cut short.*--source"):
         prepare(tmp_path, host)
     assert (tmp_path / "data/raw/ml-20m.zip").read_bytes() == archive[:-1]
+
+
+def test_a_wrong_checksum_keeps_nothing(tmp_path, host, archive):
+    host.files["/ml-20m.zip"] = archive + b"x"
+    with pytest.raises(recmill.RecmillError, match="not the pinned"):
+        prepare(tmp_path, host)
+    assert [entry.name for entry in (tmp_path / "data/raw").iterdir()] == [".locks"]
 
 
 def test_a_failed_download_says_where_to_put_the_file(tmp_path, host):

@@ -1,0 +1,96 @@
+"""What a run would build, and why. Nothing is built, asked for or marked as used."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
+
+from flows.plan import make_plan
+from flows.request import Request
+from pipeline.difference import changed_settings
+from pipeline.stages import RECIPE_NAMES
+from pipeline.store.artifact import Artifact, read_manifest
+from pipeline.store.latest import latest
+from pipeline.store.stage import Output, Stage
+from pipeline.store.store import Store
+
+_NAMES = {**RECIPE_NAMES, "settings": "train"}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    name: str
+    # A stage may be spared if those before it are rebuilt to the same bytes.
+    status: Literal["cached", "build", "may build"]
+    causes: list[str]
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    # None unless everything is cached.
+    path: Path | None
+    stages: list[Forecast]
+    # The downloads whose hosts a run would ask first.
+    due: list[str]
+
+
+def foresee(request: Request) -> Foreseen:
+    plan = make_plan(request)
+    plan = replace(plan, store=replace(plan.store, notes_use=False))
+    found = {name: outcome.artifact for name, outcome in plan.lookup().items()}
+    newest = plan.promotion and latest(plan.store.root, plan.promotion.name)
+    keys = ((newest and read_manifest(newest.folder)) or {}).get("stages", {})
+    forecasts = [_forecast(stage, plan.store, found, keys.get(stage.name)) for stage in plan.stages]
+    due = sorted({file.remote.file for file in plan.downloads if file.is_due(plan.store.hashes)})
+    last = found.get(plan.stages[-1].name)
+    return Foreseen(last.path if last else None, forecasts, due)
+
+
+def _forecast(stage: Stage, store: Store, found: Mapping[str, Artifact], key_in_latest: str | None) -> Forecast:
+    """Against the build behind the recipe's latest dataset, or else against the most alike."""
+    if stage.name in found:
+        return Forecast(stage.name, "cached", [])
+    if (slot := store.slot(stage, found)) and (slot.order_file.exists() or slot.folder.exists()):
+        return Forecast(stage.name, "build", ["its folder is missing or damaged"])
+    inputs = store.fingerprints(stage, found)
+    waiting = sorted(stage.upstream - found.keys())
+    folders = sorted((store.root / stage.name).glob("*"), key=lambda folder: -folder.stat().st_mtime)
+    causes_by_key = {
+        folder.name: list(_causes(stage, inputs, manifest)) for folder in folders if (manifest := read_manifest(folder))
+    }
+    if not causes_by_key:
+        return Forecast(stage.name, "build", ["it has not been built before"])
+    nearest = min(causes_by_key.values(), key=len)
+    if causes := nearest and causes_by_key.get(key_in_latest or "", nearest):
+        return Forecast(stage.name, "build", causes)
+    if waiting and not stage.describes:
+        return Forecast(stage.name, "may build", [f"if the output of {' or '.join(waiting)} changes"])
+    return Forecast(stage.name, "build", ["it describes the stages before it"])
+
+
+def _causes(stage: Stage, inputs: Mapping[str, str | None], before: Mapping[str, Any]) -> Iterator[str]:
+    if before["stage_version"] != stage.version:
+        yield f"the stage is at version {stage.version}, and was at {before['stage_version']}"
+    now = to_jsonable_python(stage.settings)
+    if stage.describes:
+        settings = (before.get("recipe") or before["settings"]["recipe"], now["recipe"])
+    else:
+        settings = (_by_recipe_names(before["settings"]), _by_recipe_names(now))
+    for name, (old, new) in changed_settings(*settings).items():
+        yield f"{name} is {json.dumps(new, ensure_ascii=False)}, and was {json.dumps(old, ensure_ascii=False)}"
+    for name, source in stage.inputs.items():
+        if inputs[name] is None and not isinstance(source, Output):
+            yield f"{name} has to be downloaded"
+        elif name not in before["inputs"]:
+            yield f"it now reads {name}"
+        elif inputs[name] not in (None, before["inputs"][name]):
+            yield f"{name} has changed"
+    for name in before["inputs"].keys() - stage.inputs.keys():
+        yield f"it no longer reads {name}"
+
+
+def _by_recipe_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {_NAMES.get(name, name): value for name, value in settings.items()}

@@ -1,0 +1,71 @@
+"""What a user calls a dataset or a model: RECIPE or RECIPE:MODEL for the latest, a key, or a folder."""
+
+import re
+from pathlib import Path
+
+from flows.request import STORE
+from pipeline.errors import RecmillError
+from pipeline.recipe import as_name
+from pipeline.recipe_file import built_in_recipes, load_recipe
+from pipeline.store.artifact import Artifact, open_artifact
+from pipeline.store.inventory import slots
+from pipeline.store.latest import Name, all_latest, latest
+from pipeline.store.slot import Slot, note_use
+from recmodels.catalog import MODELS, SETTING_TYPES
+
+KEY_START = re.compile("[0-9a-f]{6,20}")
+KINDS = {"dataset": "a dataset", "train": "a model", "benchmark": "a benchmark"}
+
+
+def name_of(reference: str) -> Name | None:
+    """None if it cannot be a name."""
+    recipe, colon, model = reference.rpartition(":")
+    if not colon or model not in MODELS:
+        recipe, model = reference, ""
+    if recipe not in built_in_recipes() and recipe.endswith(".toml") and Path(recipe).expanduser().is_file():
+        recipe = load_recipe(recipe, {}, SETTING_TYPES).latest.name or recipe
+    return Name(recipe, model or None) if recipe == as_name(recipe) else None
+
+
+def find(reference: str, data_dir: Path, *stages: str) -> Artifact:
+    """It counts as a use. With `stages`, it must be of one of them."""
+    root = data_dir / STORE
+    folder = _folder(reference, root)
+    if folder.is_relative_to(root):
+        note_use(folder)
+    if not (artifact := open_artifact(folder)):
+        raise RecmillError(
+            f"{folder} has no manifest.json, or a file of it is missing or cut short.\n"
+            "Give a folder that recmill printed, or run recmill verify --repair."
+        )
+    if stages and (stage := artifact.manifest.get("stage")) not in stages:
+        raise RecmillError(
+            f"{reference} is {KINDS.get(str(stage), 'a step on the way to a dataset')}.\n"
+            f"Give {' or '.join(KINDS[stage] for stage in stages)}. RECIPE is a dataset, and RECIPE:MODEL a model."
+        )
+    return artifact
+
+
+def slot_in_store(reference: str, data_dir: Path) -> Slot:
+    slot = Slot.of(find(reference, data_dir).path.resolve())
+    if slot.root != (data_dir / STORE).resolve():
+        raise RecmillError(f"{slot.folder} is not in the store of {data_dir}.\nGive the --data-dir that it is in.")
+    return slot
+
+
+def _folder(reference: str, root: Path) -> Path:
+    # A name comes first, as one's own tables often lie in a folder of the same name.
+    if (name := name_of(reference)) and (slot := latest(root, name)):
+        return slot.folder
+    if KEY_START.fullmatch(reference) and (found := [slot for slot in slots(root) if slot.key.startswith(reference)]):
+        if len(found) > 1:
+            raise RecmillError(f"{len(found)} keys begin with {reference}.\nGive more of the key.")
+        return found[0].folder
+    folder = Path(reference).expanduser().absolute()
+    if folder.is_dir():
+        return folder
+    names = ", ".join(map(str, all_latest(root))) or "none yet"
+    raise RecmillError(
+        f"{root.parent} has no latest, key or folder called {reference}.\n"
+        f"Prepare or train it first, or give another --data-dir. Names here: {names}."
+    )
