@@ -27,7 +27,7 @@ PHASES = {
     "download": r"\S+: downloading",
     "prepare": "(read|filter|split|negatives|imdb-match|imdb-credits|attributes|profiles|audit|dataset): building",
     "embedding": "(word-vectors|word2vec): building|bert: encoding",
-    "training": "gmcf: training|epoch",
+    "training": "fm: training|epoch",
 }
 
 
@@ -49,7 +49,7 @@ def main() -> None:
 
         def command(data_dir: Path, with_prefect: bool) -> list[str]:
             options = ["--json", "--device", "cpu", "--data-dir", data_dir, *["--no-prefect"] * (not with_prefect)]
-            return command_line("train", "ml-latest-small", "--model", "gmcf", *options, settings=settings)
+            return command_line("train", "ml-latest-small", "--model", "fm", *options, settings=settings)
 
         unbroken = {mode: timed(command(Path(scratch, f"unbroken-{mode}"), mode)) for mode in (False, True)}
         hit: Counter[str] = Counter()
@@ -60,7 +60,9 @@ def main() -> None:
             phase = rng.choice([phase for phase, lines in moments.items() if lines])
             [line] = rng.choices(moments[phase], [gaps[line] for line in moments[phase]])
             delay = rng.uniform(0, gaps[line])
-            children = kill(command(data_dir, with_prefect), line, delay)
+            while (children := kill(command(data_dir, with_prefect), line, delay)) is None:
+                shutil.rmtree(data_dir)
+                delay /= 2
             _, found = timed(command(data_dir, with_prefect))
             results = [
                 [recmill.Prepared(path=Path(r[part]), stages=[]) for r in (found, expected)]
@@ -85,12 +87,13 @@ def timed(command: list[str]) -> tuple[dict[str, float], dict[str, str]]:
     return gaps, json.loads(output)
 
 
-def kill(command: list[str], line: str, delay: float) -> int:
-    """Only the command itself is killed. Returns how many children it had, all of which must then end."""
+def kill(command: list[str], line: str, delay: float) -> int | None:
+    """Only the command itself is killed. Returns how many children it had, which must all end, or None if too late."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert any(logged.startswith(line) for logged in process.stderr)
         time.sleep(delay)
-        assert process.poll() is None, "it ended before the kill"
+        if process.poll() is not None:
+            return None
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
     _, alive = psutil.wait_procs(children, timeout=5)

@@ -1,7 +1,9 @@
 """A Dask cluster whose workers share the data directory."""
 
+import ctypes
 import logging
 import os
+import platform
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +23,8 @@ from pipeline.store.locks import locked_if_free
 LOCAL = "local"
 LOCAL_CPU_WORKERS = 2
 WAIT_SECONDS = 60
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, as high as glibc would raise them by itself.
+_MALLOC_THRESHOLDS = {-1: 64 << 20, -3: 32 << 20}
 
 # In a worker, the lock on its GPU. It is held for as long as the process lives.
 _claim = ExitStack()
@@ -71,6 +75,10 @@ class _WorkerSetup(WorkerPlugin):
         os.environ.update(NO_TELEMETRY)
         log.setLevel(logging.INFO)
         log.propagate = False
+        if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+            # Dask sets that so low that each tensor is mapped afresh, which slows training on a CPU severalfold.
+            for option, size in _MALLOC_THRESHOLDS.items():
+                ctypes.CDLL(None).mallopt(option, size)
         if len(gpus := _visible_gpus()) > 1:
             os.environ["CUDA_VISIBLE_DEVICES"] = claim_gpu(self._root, gpus)
 
