@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from flows.plan import make_plan
 from flows.request import Request
-from pipeline.difference import changed_settings
+from pipeline.recipe_file import changed_settings
 from pipeline.stages import RECIPE_NAMES
 from pipeline.store.artifact import Artifact, read_manifest
 from pipeline.store.latest import latest

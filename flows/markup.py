@@ -16,7 +16,9 @@ _LATEX = {
 
 def terminal_text(text: str) -> str:
     """Control characters, which could move the cursor or turn the line around, are spelled out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text
+    )
 
 
 def markdown_text(text: str) -> str:

@@ -63,16 +63,16 @@ def make_plan(request: Request) -> Plan:
     with training_errors():
         if request.model is not None and request.recipe not in built_in_recipes() and folder.is_dir():
             chosen = _chosen_for_folder(request, folder)
-            return Plan(_store(request), [_train_on_folder(request, request.model, folder, chosen)], folder, chosen)
+            return Plan(store_for(request), [_train_on_folder(request, request.model, folder, chosen)], folder, chosen)
         recipe = load_recipe(request.recipe, request.overrides, SETTING_TYPES)
         parse_values(recipe.train)
         stages = dataset_stages(recipe, request.data_dir / RAW, request.device)
         if request.model is not None:
             stages.append(_train_on_recipe(request, request.model, recipe, stages[-1]))
-    return Plan(_store(request), stages, chosen=recipe.train, promotion=Promotion(recipe, request.is_scheduled))
+    return Plan(store_for(request), stages, chosen=recipe.train, promotion=Promotion(recipe, request.is_scheduled))
 
 
-def _store(request: Request) -> Store:
+def store_for(request: Request) -> Store:
     # Others can read the store.
     kept = {key: value for key, value in request.overrides.items() if not has_secrets(value)}
     return Store(request.data_dir / STORE, order=replace(request, overrides=kept).from_anywhere())

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from flows.plan import TRAIN, Plan, make_plan
+from flows.recommend import recommend_to_all
 from flows.request import Request
 from flows.result import Prepared, Trained, result_of, summary
 from flows.run import carry_out, file_errors
-from flows.work import Execute, Work
+from flows.work import Execute, Runner, Work
+from pipeline.errors import RecmillError
 from pipeline.stages import DATASET
 from recmodels.catalog import warn_of_unused
 
@@ -31,6 +33,25 @@ def preparing(requests: Sequence[Request]) -> Work[list[Prepared | Trained]]:
         steps=lambda runner: list(runner.map(lambda plan: _build(plan, runner.execute), plans)),
         summary=lambda results: "\n\n".join(summary(result, model) for result in results),
     )
+
+
+def scheduled_work(request: Request, recommend: Path | None, top: int) -> tuple[str, Work[list[Prepared | Trained]]]:
+    """With the recipe's name. Only a model that has become latest makes the recommendations."""
+    work = preparing([request])
+    [plan] = work.plans
+    if plan.promotion is None:
+        raise RecmillError(f"{request.recipe} is a finished dataset, which never changes.\nSchedule its recipe.")
+    if recommend and (not request.model or recommend.is_dir()):
+        raise RecmillError("--recommend needs a model and a file.\nGive --model too, and the name of a Parquet file.")
+
+    def steps(runner: Runner) -> list[Prepared | Trained]:
+        [result] = work.steps(runner)
+        if recommend:
+            done = recommend_to_all(runner.execute, plan.store.root, result.path, top, request.device, recommend)
+            result = replace(result, stages=[*result.stages, *done.stages])
+        return [result]
+
+    return plan.promotion.name.recipe, replace(work, steps=steps)
 
 
 def _build(plan: Plan, execute: Execute) -> Prepared | Trained:

@@ -1,5 +1,6 @@
 """What a user calls a dataset or a model: RECIPE or RECIPE:MODEL for the latest, a key, or a folder."""
 
+import json
 import re
 from pathlib import Path
 
@@ -7,14 +8,26 @@ from flows.request import STORE
 from pipeline.errors import RecmillError
 from pipeline.recipe import as_name
 from pipeline.recipe_file import built_in_recipes, load_recipe
-from pipeline.store.artifact import Artifact, open_artifact
+from pipeline.stages import DATASET
+from pipeline.store.artifact import MANIFEST, Artifact, open_artifact, read_record
 from pipeline.store.inventory import slots
 from pipeline.store.latest import Name, all_latest, latest
 from pipeline.store.slot import Slot, note_use
 from recmodels.catalog import MODELS, SETTING_TYPES
 
+DESCRIPTION = "model.json"
 KEY_START = re.compile("[0-9a-f]{6,20}")
-KINDS = {"dataset": "a dataset", "train": "a model", "benchmark": "a benchmark"}
+KINDS = {
+    "dataset": "a dataset",
+    "train": "a model",
+    "benchmark": "a benchmark",
+    "embeddings": "a folder of embeddings",
+    "recommend": "a file of recommendations",
+}
+
+
+def is_recipe(reference: str) -> bool:
+    return reference in built_in_recipes() or Path(reference).expanduser().is_file()
 
 
 def name_of(reference: str) -> Name | None:
@@ -22,7 +35,7 @@ def name_of(reference: str) -> Name | None:
     recipe, colon, model = reference.rpartition(":")
     if not colon or model not in MODELS:
         recipe, model = reference, ""
-    if recipe not in built_in_recipes() and recipe.endswith(".toml") and Path(recipe).expanduser().is_file():
+    if recipe.endswith(".toml") and is_recipe(recipe):
         recipe = load_recipe(recipe, {}, SETTING_TYPES).latest.name or recipe
     return Name(recipe, model or None) if recipe == as_name(recipe) else None
 
@@ -44,6 +57,34 @@ def find(reference: str, data_dir: Path, *stages: str) -> Artifact:
             f"Give {' or '.join(KINDS[stage] for stage in stages)}. RECIPE is a dataset, and RECIPE:MODEL a model."
         )
     return artifact
+
+
+def is_model(reference: str, data_dir: Path) -> bool:
+    return (_folder(reference, data_dir / STORE) / DESCRIPTION).is_file()
+
+
+def find_model(reference: str, data_dir: Path) -> Path:
+    """One from a bare GPU node has no manifest."""
+    folder = _folder(reference, data_dir / STORE)
+    if (folder / DESCRIPTION).is_file() and not (folder / MANIFEST).exists():
+        return folder
+    return find(reference, data_dir, "train").path
+
+
+def dataset_of(model: Path, data_dir: Path, given: str | None) -> Artifact:
+    """The one that it was trained on: as given, beside the model, in the store, or where it was then."""
+    key = json.loads((model / DESCRIPTION).read_bytes())["dataset_key"]
+    if given:
+        if (dataset := find(given, data_dir, DATASET)).key != key:
+            raise RecmillError(f"The model was not trained on {given}.\nGive the dataset whose key is {key}.")
+        return dataset
+    folders = [root / DATASET / key for root in (model.parent.parent, data_dir / STORE)]
+    if order := read_record(Slot(data_dir / STORE, "train", model.name).order_file):
+        folders.append(Path(order.get("recipe", "")))
+    for found in map(open_artifact, folders):
+        if found and found.key == key:
+            return found
+    raise RecmillError(f"The model's dataset, {key}, is not in the store.\nGive its folder with --dataset.")
 
 
 def slot_in_store(reference: str, data_dir: Path) -> Slot:

@@ -46,6 +46,12 @@ def data_directory(given: StrPath | None) -> Path:
     return Path(given or os.environ.get("RECMILL_DATA_DIR") or "data").expanduser().absolute()
 
 
+def checked_device(device: str) -> str:
+    if device not in DEVICES:
+        raise RecmillError(f'Unknown device "{device}".\nChoose one of {", ".join(DEVICES)}.')
+    return device
+
+
 def make_request(
     recipe: StrPath,
     model: str | None,
@@ -56,7 +62,7 @@ def make_request(
     device: str,
     is_scheduled: bool = False,
 ) -> Request:
-    if device not in DEVICES:
-        raise RecmillError(f'Unknown device "{device}".\nChoose one of {", ".join(DEVICES)}.')
     paths = {key: os.fspath(path) for key, path in (("source.path", source), ("imdb.path", imdb)) if path is not None}
-    return Request(os.fspath(recipe), model, {**settings, **paths}, data_directory(data_dir), device, is_scheduled)
+    return Request(
+        os.fspath(recipe), model, {**settings, **paths}, data_directory(data_dir), checked_device(device), is_scheduled
+    )

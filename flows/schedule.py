@@ -1,6 +1,5 @@
 """The flow that a schedule runs, whether it is served from here or deployed to a work pool."""
 
-import logging
 import os
 import tempfile
 from pathlib import Path
@@ -16,9 +15,12 @@ from pydantic import ValidationError
 from flows.markup import markdown_table
 from flows.prefect_flow import as_task, within_flow
 from flows.prefect_server import connected
-from flows.prepare import preparing
-from flows.request import Request, make_request
+from flows.prepare import scheduled_work
+from flows.request import make_request
+from flows.result import Prepared, Trained
 from flows.run import file_errors
+from flows.terminal import logging_to_stderr
+from flows.work import Work
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked
@@ -32,31 +34,40 @@ def scheduled(
     data_dir: str | None = None,
     device: str = "auto",
     dask: str | None = None,
+    recommend: str | None = None,
+    top: int = 10,
 ) -> None:
-    """Refresh the recipe's sources, rebuild what they change, train the model if there is one, and move latest."""
-    log.setLevel(logging.INFO)
-    request = make_request(recipe, model, None, None, settings or {}, data_dir, device, is_scheduled=True)
-    work = preparing([request])
-    [plan] = work.plans
-    if plan.promotion is None:
-        raise RecmillError(f"{recipe} is a finished dataset, which never changes.\nSchedule its recipe.")
-    name = plan.promotion.name.recipe
+    """Refresh the recipe's sources, rebuild what they change, train the model if there is one, and move latest.
+
+    `recommend` is a Parquet file, which then gets every user's `top` items.
+    """
+    with logging_to_stderr():
+        try:
+            with file_errors():
+                request = make_request(recipe, model, None, None, settings or {}, data_dir, device, is_scheduled=True)
+                _run(*scheduled_work(request, Path(recommend) if recommend else None, top), dask)
+        except Exception as error:
+            log.error("The run failed: %s", error)
+            raise
+        log.info("The run is done")
+
+
+def _run(name: str, work: Work[list[Prepared | Trained]], dask: str | None) -> None:
     # Unlike a limit of Prefect's, this holds across deployments and servers, and ends with a run that is killed.
-    with file_errors(), locked(plan.store.root / ".locks" / f"schedule-{name}", name):
+    with locked(work.plans[0].store.root / ".locks" / f"schedule-{name}", name):
         # The schedule itself says how often to ask.
         if answers := as_task(lambda: work.refresh(default_hours=0), "refresh")():
-            table = markdown_table([["source", "answer"], *answers.items()])
-            create_markdown_artifact(table, description="Sources")
+            create_markdown_artifact(markdown_table([["source", "answer"], *answers.items()]), description="Sources")
         within_flow(work, dask)
 
 
-def serve_schedule(request: Request, name: str, cron: str, timezone: str, port: int, dask: str | None) -> None:
+def serve_schedule(name: str, parameters: dict[str, Any], cron: str, timezone: str, port: int) -> None:
     """Until the process is stopped, which pauses the schedule."""
     try:
         deployment = scheduled.to_deployment(
-            f"{name}-{request.model}" if request.model else name,
+            name,
             schedule=Cron(cron, timezone=timezone),
-            parameters={**request.from_anywhere(), "data_dir": str(request.data_dir), "dask": dask},
+            parameters=parameters,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
     except (ValueError, ValidationError):

@@ -14,6 +14,15 @@ _SECTIONS = ("read", "imdb", "attributes", "split", "negatives", "oversample", "
 
 
 def build(job: Job, recipe: dict[str, Any], sources: dict[str, list[str]]) -> Report:
+    interactions = tables.read(job, INTERACTIONS, SPLIT, LABEL)
+    return {
+        "task": "labels" if LABEL in interactions.columns else "ratings",
+        "splits": {name: int((interactions[SPLIT] == name).sum()) for name in (TRAIN, VALID, TEST)},
+        **gather(job, recipe, sources),
+    }
+
+
+def gather(job: Job, recipe: dict[str, Any], sources: dict[str, list[str]]) -> Report:
     """`sources` names, by stage, the inputs that came from outside."""
     for name, path in job.inputs.items():
         target = job.out / name
@@ -27,14 +36,11 @@ def build(job: Job, recipe: dict[str, Any], sources: dict[str, list[str]]) -> Re
     manifests = {name: artifact.manifest for name, artifact in job.described.items()}
     row_counts = {file: rows for manifest in manifests.values() for file, rows in manifest["rows"].items()}
     job.rows.update({file: row_counts[file] for file in job.inputs})
-    interactions = tables.read(job, INTERACTIONS, SPLIT, LABEL)
     return {
         # The recipe holds them.
         "settings": {},
-        "task": "labels" if LABEL in interactions.columns else "ratings",
         "synthetic": recipe["source"]["name"] == SYNTHETIC,
         "sources": {name: manifests[stage]["inputs"][name] for stage, names in sources.items() for name in names},
-        "splits": {name: int((interactions[SPLIT] == name).sum()) for name in (TRAIN, VALID, TEST)},
         **account_of(job, recipe),
         "stages": {name: manifest["key"] for name, manifest in manifests.items()},
     }

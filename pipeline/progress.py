@@ -1,9 +1,11 @@
-"""Progress of long work, as plain log lines that suit a terminal and a scheduler's log alike."""
+"""Progress of long work: plain lines for a log, and records from which a terminal draws a bar."""
 
 import logging
 import time
 
 log = logging.getLogger("recmill")
+# Its records have the arguments label, done and total. The last of a piece of work has done == total.
+bars = logging.getLogger("recmill-bars")
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -15,8 +17,9 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         self._done += amount
-        if time.monotonic() - self._last_line < SECONDS_BETWEEN_LINES:
-            return
-        self._last_line = time.monotonic()
-        of_total = f" of {self._total:,} ({self._done / self._total:.0%})" if self._total else ""
-        log.info("%s: %s%s %s", self._label, f"{self._done:,}", of_total, self._unit)
+        if self._total and bars.handlers:
+            bars.debug("%s: %d of %d", self._label, self._done, self._total)
+        elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            of_total = f" of {self._total:,} ({self._done / self._total:.0%})" if self._total else ""
+            log.info("%s: %s%s %s", self._label, f"{self._done:,}", of_total, self._unit)

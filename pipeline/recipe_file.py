@@ -22,6 +22,11 @@ def built_in_recipes() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
+def description_of(built_in: str) -> str:
+    """The comment that its file begins with."""
+    return (BUILT_IN / f"{built_in}.toml").read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
 def setting_names(train_keys: Collection[str] = ()) -> list[str]:
     names = ["seed"]
     for section, field in Recipe.model_fields.items():
@@ -138,6 +143,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """By dotted key. None stands for a key that one of them lacks."""
+    before, after = dict(flatten(old)), dict(flatten(new))
+    return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
 
 
 def anchored(key: str, value: Any, base: Path) -> Any:

@@ -14,7 +14,7 @@ from pipeline.schema import INTERACTIONS, ITEMS, SIDES, USERS, Table
 from pipeline.sources.catalog import CUSTOM, IMDB_AKAS, without_secrets
 from pipeline.store.stage import Output, Raw, Stage
 
-DATASET = "dataset"
+DATASET, EMBEDDINGS = "dataset", "embeddings"
 # What a recipe calls the settings that builders know by another name.
 RECIPE_NAMES = {
     "release": "source.name",
@@ -42,12 +42,18 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     plan.add_attributes()
     if recipe.word2vec.enabled or recipe.bert.enabled:
         plan.add_profiles()
-    if recipe.word2vec.enabled:
-        plan.add_word2vec()
-    if recipe.bert.enabled:
-        plan.add_bert(device)
+    plan.add_encoders(device)
     plan.add_audit()
     plan.add_dataset()
+    return plan.stages
+
+
+def embedding_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
+    """For a source that is one table of tags. The last is a folder with a dataset's embeddings and nothing else."""
+    plan = _Plan(recipe, raw_dir)
+    plan.add_tags_alone()
+    plan.add_encoders(device)
+    plan.stages.append(plan.gathering(EMBEDDINGS, 1, "dataset:gather", sources=plan.sources()))
     return plan.stages
 
 
@@ -64,6 +70,8 @@ class _Plan:
         self.published: Inputs = {}
         # Profiles read these, because oversampling cannot change them.
         self.rows_before_oversampling: Inputs = {}
+        # What the encoders read.
+        self.profiles: Inputs = {}
 
     def add(self, name: str, version: int, builder: str, inputs: Inputs, **settings: Any) -> None:
         self.stages.append(Stage(name, version, f"pipeline.{builder}", inputs, settings))
@@ -143,27 +151,40 @@ class _Plan:
         settings = {"exclude": exclude, "time_split": kind if kind in TIME_KINDS else None}
         self.add("profiles", 1, "embeddings.profiles:build", inputs, **settings)
         self.published |= _of("profiles", schema.PROFILE_TAGS)
+        self.profiles = _of("profiles", USERS.profiles, ITEMS.profiles) | _of("filter", USERS.index, ITEMS.index)
 
-    def add_word2vec(self) -> None:
+    def add_tags_alone(self) -> None:
+        settings = {"reading": self.recipe.source.reading, "columns": self.recipe.columns}
+        self.add("tags", 1, "sources.tags_alone:build", {"source": self.raw.source}, **settings)
+        self.published |= _of("tags", schema.PROFILE_TAGS, USERS.table, ITEMS.table)
+        self.profiles = _of("tags", USERS.profiles, ITEMS.profiles, USERS.index, ITEMS.index)
+
+    def add_encoders(self, device: str) -> None:
+        if self.recipe.word2vec.enabled:
+            self._add_word2vec()
+        if self.recipe.bert.enabled:
+            self._add_bert(device)
+
+    def _add_word2vec(self) -> None:
         word2vec = self.recipe.word2vec
         if word2vec.vectors == TRAIN_VECTORS:
             settings = {"dimension": word2vec.dimension, "epochs": word2vec.epochs, "seed": self.recipe.seed}
-            tags = _of("profiles", schema.PROFILE_TAGS)
+            tags = {schema.PROFILE_TAGS.file: self.published[schema.PROFILE_TAGS.file]}
             self.add("word-vectors", 1, "embeddings.word_vectors:train", tags, **settings)
         else:
             file = self.raw.word_vectors()
             self.add("word-vectors", 1, "embeddings.word_vectors:convert", {"word2vec.vectors": file})
-        inputs = self._profiles() | _of("word-vectors", schema.WORDS)
+        inputs = self.profiles | _of("word-vectors", schema.WORDS)
         inputs[schema.WORD_VECTORS_FILE] = Output("word-vectors", schema.WORD_VECTORS_FILE)
         self.add("word2vec", 1, "embeddings.word2vec:build", inputs)
         self._publish_vectors("word2vec")
 
-    def add_bert(self, device: str) -> None:
+    def _add_bert(self, device: str) -> None:
         bert = self.recipe.bert
         is_folder = Path(bert.model).is_absolute()
         on_hub = HubEncoder(bert.model, bert.revision, self.raw_dir, self.recipe.download.offline)
         encoder = encoder_folder(Path(bert.model)) if is_folder else on_hub
-        inputs = self._profiles() | {"bert.model": encoder}
+        inputs = self.profiles | {"bert.model": encoder}
         settings = {"pooling": bert.pooling, "precision": bert.precision}
         options = {"device": device, "batch_tokens": bert.batch_tokens}
         module = "pipeline.embeddings.bert"
@@ -177,19 +198,18 @@ class _Plan:
         for bound, needed in (("min_imdb_coverage", "imdb"), ("max_oov_rate", "word2vec")):
             if getattr(recipe.audit, bound) is not None and not getattr(recipe, needed).enabled:
                 raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {needed}.enabled=true.")
-        self._add_over_all("audit", 1, "audit.verdict:build")
+        self.stages.append(self.gathering("audit", 1, "audit.verdict:build"))
 
     def add_dataset(self) -> None:
-        sources = {stage.name: _outside_inputs(stage.inputs) for stage in self.stages}
-        self._add_over_all(DATASET, 2, "dataset:build", sources=sources)
+        self.stages.append(self.gathering(DATASET, 2, "dataset:build", sources=self.sources()))
 
-    def _add_over_all(self, name: str, version: int, builder: str, **settings: Any) -> None:
+    def sources(self) -> dict[str, list[str]]:
+        return {stage.name: _outside_inputs(stage.inputs) for stage in self.stages}
+
+    def gathering(self, name: str, version: int, builder: str, **settings: Any) -> Stage:
         """A stage that reads the published files, and the manifests of all stages so far."""
         settings, earlier = {"recipe": self.recipe.portable(), **settings}, tuple(stage.name for stage in self.stages)
-        self.stages.append(Stage(name, version, f"pipeline.{builder}", self.published, settings, describes=earlier))
-
-    def _profiles(self) -> Inputs:
-        return _of("profiles", USERS.profiles, ITEMS.profiles) | _of("filter", USERS.index, ITEMS.index)
+        return Stage(name, version, f"pipeline.{builder}", self.published, settings, describes=earlier)
 
     def _publish_vectors(self, encoder: str) -> None:
         self.published |= _of(encoder, schema.TAG_VECTORS[encoder], *(side.vectors(encoder) for side in SIDES))

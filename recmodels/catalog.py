@@ -16,33 +16,67 @@ class ModelEntry:
     settings: type[settings.Settings]
     # "module:class" within recmodels, which is imported only to train or load.
     network: str
+    summary: str
     # Raise it whenever the same dataset and settings come to give another model.
     version: int = 1
 
 
 MODELS = {
-    "hybrid": ModelEntry(settings.HybridSettings, "hybrid.stack:Hybrid"),
-    "gmcf": ModelEntry(settings.GmcfSettings, "attribute.gmcf:Gmcf", version=2),
-    "fm": ModelEntry(settings.FmSettings, "attribute.fm:Fm"),
-    "afm": ModelEntry(settings.AfmSettings, "attribute.afm:Afm"),
-    "nfm": ModelEntry(settings.DeepSettings, "attribute.nfm:Nfm"),
-    "wide-deep": ModelEntry(settings.DeepSettings, "attribute.wide_deep:WideDeep"),
-    "deepfm": ModelEntry(settings.DeepSettings, "attribute.deepfm:DeepFm"),
-    "autoint": ModelEntry(settings.AttentionSettings, "attribute.autoint:AutoInt"),
-    "fignn": ModelEntry(settings.AttentionSettings, "attribute.fignn:FiGnn"),
-    "l0-sign": ModelEntry(settings.L0SignSettings, "attribute.l0_sign:L0Sign"),
-    "tag-mlp": ModelEntry(settings.TagMlpSettings, "tags.tag_mlp:TagMlp", version=2),
-    "tag-autoencoder": ModelEntry(settings.TagAutoencoderSettings, "tags.tag_autoencoder:TagAutoencoder"),
-    "tag-gnn": ModelEntry(settings.TagGraphSettings, "tags.tag_gnn:TagGnn"),
-    "tag-gcn": ModelEntry(settings.TagGraphSettings, "tags.tag_gcn:TagGcn"),
-    "neumf": ModelEntry(settings.NcfSettings, "tags.neumf:NeuMf"),
-    "ncf-mlp": ModelEntry(settings.NcfSettings, "tags.ncf_mlp:NcfMlp"),
-    "autorec": ModelEntry(settings.AutoRecSettings, "tags.autorec:AutoRec"),
-    "hinsage": ModelEntry(settings.HinSageSettings, "tags.hinsage:HinSage"),
-    "trsdl": ModelEntry(settings.TrsdlSettings, "tags.trsdl:Trsdl"),
-    "mf": ModelEntry(settings.MfSettings, "plain.mf:Mf"),
-    "biases": ModelEntry(settings.BiasesSettings, "plain.biases:Biases"),
-    "popularity": ModelEntry(settings.Settings, "plain.popularity:Popularity", version=2),
+    "hybrid": ModelEntry(
+        settings.HybridSettings,
+        "hybrid.stack:Hybrid",
+        "Our own: closed-form predictors on ratings, attributes and tags, weighed by a small network",
+    ),
+    "gmcf": ModelEntry(
+        settings.GmcfSettings,
+        "attribute.gmcf:Gmcf",
+        "Neural graph matching of user and item attributes (Su and others, 2021)",
+        version=2,
+    ),
+    "fm": ModelEntry(settings.FmSettings, "attribute.fm:Fm", "Factorization machine"),
+    "afm": ModelEntry(settings.AfmSettings, "attribute.afm:Afm", "Attentional factorization machine"),
+    "nfm": ModelEntry(settings.DeepSettings, "attribute.nfm:Nfm", "Neural factorization machine"),
+    "wide-deep": ModelEntry(settings.DeepSettings, "attribute.wide_deep:WideDeep", "Wide & Deep"),
+    "deepfm": ModelEntry(
+        settings.DeepSettings, "attribute.deepfm:DeepFm", "A factorization machine beside a deep network"
+    ),
+    "autoint": ModelEntry(settings.AttentionSettings, "attribute.autoint:AutoInt", "Self-attention among the fields"),
+    "fignn": ModelEntry(settings.AttentionSettings, "attribute.fignn:FiGnn", "A graph network on the fields"),
+    "l0-sign": ModelEntry(
+        settings.L0SignSettings, "attribute.l0_sign:L0Sign", "A graph network that learns which attributes interact"
+    ),
+    "tag-mlp": ModelEntry(
+        settings.TagMlpSettings, "tags.tag_mlp:TagMlp", "An MLP on tag embeddings (Boudiba and Dkaki, 2022)", version=2
+    ),
+    "tag-autoencoder": ModelEntry(
+        settings.TagAutoencoderSettings,
+        "tags.tag_autoencoder:TagAutoencoder",
+        "An autoencoder on ratings and tag embeddings (the same)",
+    ),
+    "tag-gnn": ModelEntry(
+        settings.TagGraphSettings,
+        "tags.tag_gnn:TagGnn",
+        "Tag embeddings on the rating graph, with a mean aggregator (the same)",
+    ),
+    "tag-gcn": ModelEntry(
+        settings.TagGraphSettings,
+        "tags.tag_gcn:TagGcn",
+        "Tag embeddings on the rating graph, with a convolution (the same)",
+    ),
+    "neumf": ModelEntry(settings.NcfSettings, "tags.neumf:NeuMf", "Neural matrix factorization"),
+    "ncf-mlp": ModelEntry(settings.NcfSettings, "tags.ncf_mlp:NcfMlp", "An MLP on id embeddings"),
+    "autorec": ModelEntry(settings.AutoRecSettings, "tags.autorec:AutoRec", "An autoencoder on ratings"),
+    "hinsage": ModelEntry(
+        settings.HinSageSettings, "tags.hinsage:HinSage", "GraphSAGE on the rating graph, with attributes"
+    ),
+    "trsdl": ModelEntry(
+        settings.TrsdlSettings, "tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"
+    ),
+    "mf": ModelEntry(settings.MfSettings, "plain.mf:Mf", "Matrix factorization with biases"),
+    "biases": ModelEntry(settings.BiasesSettings, "plain.biases:Biases", "The mean, and a bias for each user and item"),
+    "popularity": ModelEntry(
+        settings.Settings, "plain.popularity:Popularity", "The same ranking for everyone", version=2
+    ),
 }
 
 PRESET = "preset"

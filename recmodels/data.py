@@ -77,7 +77,7 @@ class Dataset:
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
     """The tables that the model with these settings reads."""
     manifest = read_manifest(folder, settings)
-    tables = {name: _read(folder / name) for name in tables_read(settings, manifest["files"]) if name != SEEN}
+    tables = {name: read_table(folder / name) for name in tables_read(settings, manifest["files"]) if name != SEEN}
     interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
     task: Task = "labels" if "label" in interactions.column_names else "ratings"
     splits = {name: _rows(interactions, name, task) for name in SPLITS}
@@ -89,7 +89,7 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
     for name, table in tables.items():
         side = "user" if "user_idx" in table.column_names else "item"
         if name.startswith("embeddings/"):
-            tensors[f"{side}_vectors"] = _vectors(table)
+            tensors[f"{side}_vectors"] = vectors_of(table)
             tensors[f"{side}_n_tags"] = _tensor(table, "n_tags", np.int64)
         else:
             tensors[f"{side}_attribute_owner"] = _tensor(table, f"{side}_idx", np.int64)
@@ -98,7 +98,7 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
             fields = sorted(
                 {ID_FIELD, *pc.unique(table["field"]).to_pylist()}, key=lambda name: (name != ID_FIELD, name)
             )
-            tensors[f"{side}_attribute_field"] = _positions(table["field"], pa.array(fields))
+            tensors[f"{side}_attribute_field"] = positions(table["field"], pa.array(fields))
     features = Features(task, len(users), len(items), **_statistics(splits["train"]), tensors=tensors)
     return Dataset(manifest["key"], features, splits, users, items)
 
@@ -109,12 +109,14 @@ def _statistics(train: Rows) -> dict[str, Any]:
     return {"n_train": len(targets), **{name: float(figure) for name, figure in figures.items()}}
 
 
-def _read(path: Path) -> pa.Table:
+def read_table(path: Path) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:
             return file.read()
     except (pa.ArrowException, OSError) as error:
-        raise TrainingError(f"{path} cannot be read ({error}).\nDelete it and prepare the dataset again.") from None
+        raise TrainingError(
+            f"{path} cannot be read ({error}).\nCopy it again, or run recmill verify --repair."
+        ) from None
 
 
 def _rows(interactions: pa.Table, split: str, task: Task) -> Rows:
@@ -141,19 +143,19 @@ def _taggings(tags: pa.Table, users: pa.Table, items: pa.Table, vocabulary: pa.T
     # A tag without a time counts as the oldest. The sort is stable.
     tags = tags.take(pc.sort_indices(tags["timestamp"].fill_null(np.iinfo(np.int64).min)))
     return {
-        "tagging_user": _positions(tags["user_id"], users["user_id"]),
-        "tagging_item": _positions(tags["item_id"], items["item_id"]),
-        "tagging_tag": _positions(tags["tag"], pc.unique(tags["tag"]) if vocabulary is None else vocabulary["tag"]),
-        **({} if vocabulary is None else {"tag_vectors": _vectors(vocabulary)}),
+        "tagging_user": positions(tags["user_id"], users["user_id"]),
+        "tagging_item": positions(tags["item_id"], items["item_id"]),
+        "tagging_tag": positions(tags["tag"], pc.unique(tags["tag"]) if vocabulary is None else vocabulary["tag"]),
+        **({} if vocabulary is None else {"tag_vectors": vectors_of(vocabulary)}),
     }
 
 
-def _positions(texts: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Tensor:
+def positions(texts: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Tensor:
     found = pc.index_in(texts.cast(pa.large_string()), among.cast(pa.large_string()))
     return torch.from_numpy(found.fill_null(-1).to_numpy().astype(np.int64))
 
 
-def _vectors(table: pa.Table) -> Tensor:
+def vectors_of(table: pa.Table) -> Tensor:
     return torch.tensor(table["vector"].combine_chunks().flatten().to_numpy()).view(len(table), -1)
 
 

@@ -55,10 +55,8 @@ def over_catalogue(model: Model, dataset: Dataset, most_users: int, seed: int) -
 
     parts = []
     sample = np.random.default_rng(seed).choice(candidates, count, replace=False)
-    # Several users at a time, because the graph models share an item's work among them.
     for users in with_progress(torch.tensor(sample).split(16), "ranking the catalogue"):
-        grid = model.outputs(users.repeat(n_items), torch.arange(n_items).repeat_interleave(len(users)))
-        for user, scores in zip(users.tolist(), grid.view(n_items, -1).T, strict=True):
+        for user, scores in zip(users.tolist(), model.over_all_items(users), strict=True):
             unknown = ~mask(known, user)
             scores, gains = scores[unknown], mask(liked, user)[unknown]
             # The other items cannot change any figure.

@@ -41,6 +41,10 @@ class Model(nn.Module):
     def fit(self, rows: Rows) -> None:
         """Whatever is computed from the training rows directly, before any gradient step."""
 
+    def running_buffers(self) -> list[Tensor]:
+        """Those that a training step changes, such as a batch norm's."""
+        return []
+
     def training_output(self, rows: Rows, batch: Tensor) -> tuple[Tensor, Tensor | float]:
         """The outputs for these positions among the rows that `fit` saw, and a penalty to add to their mean loss."""
         return self(rows.user[batch], rows.item[batch]), 0.0
@@ -57,8 +61,17 @@ class Model(nn.Module):
         return torch.cat([self(users, items) for users, items in batches]).double().cpu()
 
     def score(self, user: Tensor, item: Tensor) -> NDArray[np.float64]:
+        return self.as_scores(self.outputs(user, item))
+
+    def over_all_items(self, users: Tensor) -> Tensor:
+        """A row of outputs for each user. Item by item, because the graph models share an item's work among them."""
+        n_items = self.features.n_items
+        return (
+            self.outputs(users.repeat(n_items), torch.arange(n_items).repeat_interleave(len(users))).view(n_items, -1).T
+        )
+
+    def as_scores(self, outputs: Tensor) -> NDArray[np.float64]:
         """Probabilities, or ratings within the range seen in training."""
-        outputs = self.outputs(user, item)
         if self.features.task == "labels":
             return outputs.sigmoid().numpy()
         return outputs.clamp(self.features.target_min, self.features.target_max).numpy()

@@ -1,4 +1,4 @@
-"""Plain lines for work that takes long."""
+"""Progress of long work, told as pipeline.progress tells it."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 log = logging.getLogger("recmill")
+bars = logging.getLogger("recmill-bars")
 
 SECONDS_BETWEEN_LINES = 10.0
 
@@ -15,7 +16,9 @@ Part = TypeVar("Part")
 def with_progress(parts: Sequence[Part], label: str) -> Iterator[Part]:
     last_line = time.monotonic()
     for done, part in enumerate(parts):
-        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+        if not bars.handlers and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             log.info("%s: %d%%", label, 100 * done // len(parts))
         yield part
+        if bars.handlers:
+            bars.debug("%s: %d of %d", label, done + 1, len(parts))

@@ -25,6 +25,8 @@ BASELINE = "popularity"
 # The parts of metrics.json that a command passes on.
 FIGURES = ("metrics", "breakdown", BASELINE, f"{BASELINE}_breakdown")
 
+Scores = NDArray[np.float64]
+
 
 def train_model(
     dataset_folder: Path,
@@ -41,24 +43,8 @@ def train_model(
     """
     dataset = load_dataset(dataset_folder, settings)
     model, training = fit(dataset, name, settings, seed, choose_device(device), work)
-    baseline, _ = fit(dataset, BASELINE, Settings(), seed, torch.device("cpu"))
-
-    valid, test = dataset.splits["valid"], dataset.splits["test"]
-    users, targets, task = test.user.numpy(), test.target.numpy(), dataset.features.task
-
-    def figures(model: Model, scores: NDArray[np.float64]) -> tuple[dict[str, Any], dict[str, Any]]:
-        return (
-            {"valid": model.measure(valid), "test": metrics.overall(task, users, targets, scores)},
-            warm_and_cold(dataset, scores) | over_catalogue(model, dataset, settings.catalogue_users, seed),
-        )
-
-    scores = model.score(test.user, test.item)
-    found = (*figures(model, scores), *figures(baseline, baseline.score(test.user, test.item)))
-    results: dict[str, Any] = {**dict(zip(FIGURES, found, strict=True)), "training": training}
-    if task == "labels":
-        auc = metrics.auc(users, targets, scores)
-        results["test_user_auc"] = {"mean": auc.mean, "users": auc.users, "skipped": auc.skipped} if auc.users else None
-
+    results, scores = evaluate(dataset, model, settings, seed)
+    results["training"] = training
     if settings.refit:
         # No rows are left to stop on, so it takes the number of epochs that did best.
         again = replace(settings, epochs=training["best_epoch"]) if isinstance(settings, GradientSettings) else settings
@@ -75,6 +61,27 @@ def train_model(
     return results
 
 
+def evaluate(dataset: Dataset, model: Model, settings: Settings, seed: int) -> tuple[dict[str, Any], Scores]:
+    """The model's figures beside the baseline's, and its scores of the test rows."""
+    baseline, _ = fit(dataset, BASELINE, Settings(), seed, torch.device("cpu"))
+    valid, test = dataset.splits["valid"], dataset.splits["test"]
+    users, targets, task = test.user.numpy(), test.target.numpy(), dataset.features.task
+
+    def figures(model: Model, scores: Scores) -> tuple[dict[str, Any], dict[str, Any]]:
+        return (
+            {"valid": model.measure(valid), "test": metrics.overall(task, users, targets, scores)},
+            warm_and_cold(dataset, scores) | over_catalogue(model, dataset, settings.catalogue_users, seed),
+        )
+
+    scores = model.score(test.user, test.item)
+    found = (*figures(model, scores), *figures(baseline, baseline.score(test.user, test.item)))
+    results: dict[str, Any] = dict(zip(FIGURES, found, strict=True))
+    if task == "labels":
+        auc = metrics.auc(users, targets, scores)
+        results["test_user_auc"] = {"mean": auc.mean, "users": auc.users, "skipped": auc.skipped} if auc.users else None
+    return results, scores
+
+
 def validate(
     dataset_folder: Path, name: str, settings: Settings, seed: int, device: str = "auto", work: Path | None = None
 ) -> dict[str, float]:
@@ -85,16 +92,22 @@ def validate(
 
 
 def fit(
-    dataset: Dataset, name: str, settings: Settings, seed: int, device: torch.device, work: Path | None = None
+    dataset: Dataset,
+    name: str,
+    settings: Settings,
+    seed: int,
+    device: torch.device,
+    work: Path | None = None,
+    model: Model | None = None,
 ) -> tuple[Model, dict[str, Any]]:
-    """The model, and how its training went. The test rows are not looked at."""
+    """The model, and how its training went. The test rows are not looked at. Without a `model`, `name` builds one."""
     training: dict[str, Any] = {"device": device.type}
     # The caller's random state is left as it was.
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        model = build_model(name, dataset.features, settings).to(device)
+        model = (model or build_model(name, dataset.features, settings)).to(device)
         train, valid = dataset.splits["train"], dataset.splits.get("valid")
         model.fit(train)
         if isinstance(settings, GradientSettings):
@@ -106,7 +119,7 @@ def fit(
     return model, training
 
 
-def _predictions(dataset: Dataset, scores: NDArray[np.float64]) -> pa.Table:
+def _predictions(dataset: Dataset, scores: Scores) -> pa.Table:
     test, task = dataset.splits["test"], dataset.features.task
     return pa.table(
         {

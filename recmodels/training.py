@@ -69,7 +69,7 @@ class Optimisation:
         return loss.detach()
 
     def averages(self) -> list[Tensor]:
-        return [mean.detach().clone() for mean in self._means]
+        return [mean.detach().clone() for mean in _learned(self.averaged)]
 
     def state(self) -> dict[str, Any]:
         """Buffers are left out: they come from `Model.fit`, which the seed repeats."""
@@ -114,7 +114,7 @@ def descend(
         if state_file:
             state = {"optimisation": optimisation.state(), "history": [*map(asdict, history)], "best": best_weights}
             save_state(state_file, state, device)
-    _assign(list(model.parameters()), best_weights)
+    _assign(_learned(model), best_weights)
     return history
 
 
@@ -131,6 +131,7 @@ def _epoch(
     shuffled = samples[torch.randperm(len(samples))]
     for batch in with_progress(shuffled.split(batch_size), f"epoch {number}"):
         total_loss += optimisation.step(train, batch) * len(batch)
+    _assign(optimisation.averaged.running_buffers(), model.running_buffers())
     epoch = Epoch(number, total_loss.item() / len(samples), optimisation.averaged.measure(valid) if valid else {})
     if not math.isfinite(epoch.train_loss + epoch.valid.get(LOSS[model.features.task], 0)):
         raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
@@ -138,6 +139,10 @@ def _epoch(
     validation = f"; validation {figures}" if valid else ""
     log.info("epoch %d: loss %.4f%s (%.1f s)", number, epoch.train_loss, validation, time.monotonic() - started)
     return epoch
+
+
+def _learned(model: Model) -> list[Tensor]:
+    return [*model.parameters(), *model.running_buffers()]
 
 
 @torch.no_grad()

@@ -82,8 +82,6 @@ def cli(monkeypatch, capsys, tmp_path):
     from flows.cli.app import main
 
     monkeypatch.setenv("RECMILL_DATA_DIR", str(tmp_path / "data"))
-    monkeypatch.setattr("pipeline.progress.log.handlers", [])
-    monkeypatch.setattr("pipeline.progress.log.propagate", True)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["recmill", *map(str, arguments)])

@@ -2,8 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from flows.benchmark.cells import CSV, JSON, LATEX, MARKDOWN
 from flows.benchmark.comparison import Figure, RowFigures, Run, compare
@@ -29,6 +32,15 @@ class Table:
     runs: int
     rows: list[RowFigures]
 
+    @property
+    def heading(self) -> str:
+        return ", ".join(filter(None, [self.recipe, self.case, "synthetic data" * self.synthetic]))
+
+
+def read_tables(results: Mapping[str, Any]) -> list[Table]:
+    """From what results.json holds."""
+    return TypeAdapter(list[Table]).validate_python(results["tables"])
+
 
 def build(job: Job, title: str, trials: int, runs: list[Run]) -> Report:
     tables = []
@@ -39,11 +51,10 @@ def build(job: Job, title: str, trials: int, runs: list[Run]) -> Report:
 
     markdown, latex = [f"# {markdown_text(title)}"], []
     for table in tables:
-        heading = ", ".join(filter(None, [table.recipe, table.case, "synthetic data" * table.synthetic]))
-        markdown.append(f"## {markdown_text(heading)}")
-        for caption, cells in _sections(table, trials):
+        markdown.append(f"## {markdown_text(table.heading)}")
+        for caption, cells in sections(table, trials):
             markdown += [markdown_text(caption), markdown_table(cells)]
-            latex.append(latex_table(cells, f"{title}: {heading}. {caption}"))
+            latex.append(latex_table(cells, f"{title}: {table.heading}. {caption}"))
     content = {"format_version": BENCHMARK_FORMAT_VERSION, "title": title, "trials": trials}
     texts = {
         MARKDOWN: "\n\n".join(markdown) + "\n",
@@ -57,7 +68,7 @@ def build(job: Job, title: str, trials: int, runs: list[Run]) -> Report:
     return {"settings": {}}
 
 
-def _sections(table: Table, trials: int) -> Iterator[tuple[str, Rows]]:
+def sections(table: Table, trials: int) -> Iterator[tuple[str, Rows]]:
     rows = table.rows
     runs = "one run" if table.runs == 1 else f"mean ± standard deviation of {table.runs} runs"
     tuning = f"each tuned with {trials} trials on its validation rows" if trials else "without tuning"

@@ -1,6 +1,5 @@
 """The recmill command."""
 
-import logging
 import sys
 from collections.abc import Callable
 
@@ -8,29 +7,36 @@ import typer
 
 from flows.cli.audit import audit
 from flows.cli.benchmark import benchmark
+from flows.cli.catalog import models, recipes
+from flows.cli.embed import embed, similar
+from flows.cli.export import export
 from flows.cli.init import init
 from flows.cli.looking import diff, ls, path, show
 from flows.cli.prepare import prepare
+from flows.cli.recommend import recommend
+from flows.cli.report import report
 from flows.cli.schedule import schedule
 from flows.cli.sharing import pull, push
 from flows.cli.train import train
 from flows.cli.tune import tune
 from flows.cli.upkeep import gc, pin, verify
 from flows.run import file_errors
+from flows.terminal import as_plain_lines, logging_to_stderr
 from pipeline.errors import RecmillError
-from pipeline.progress import log
 
 USER_MISTAKE, INTERRUPTED = 2, 130
 
 app = typer.Typer(
     help="Raw recommender data to cached Parquet datasets with tag embeddings, and models trained on them.",
+    epilog="To begin: recmill train demo --model gmcf",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Build": [prepare, train, tune, benchmark, init, audit, schedule],
-    "The store": [path, ls, show, diff, verify, pin, gc, push, pull],
+    "Build": [recipes, models, init, prepare, audit, train, tune, benchmark, embed, schedule],
+    "Use the results": [path, recommend, similar, export, report],
+    "The store": [ls, show, diff, verify, pin, gc, push, pull],
 }
 for panel, commands in COMMANDS.items():
     for command in commands:
@@ -38,18 +44,15 @@ for panel, commands in COMMANDS.items():
 
 
 def main() -> None:
-    log.addHandler(logging.StreamHandler(sys.stderr))
-    log.setLevel(logging.INFO)
-    log.propagate = False
     try:
-        with file_errors():
+        with logging_to_stderr(), file_errors():
             app(prog_name="recmill")
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             print("Interrupted. What was finished is kept, and the same command carries on.", file=sys.stderr)
         raise
     except RecmillError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {as_plain_lines(str(error))}", file=sys.stderr)
         sys.exit(USER_MISTAKE)
 
 

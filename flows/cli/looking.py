@@ -9,11 +9,12 @@ import typer
 from flows.cli import options
 from flows.cli.output import print_rows, size_text
 from flows.lineage import trace
+from flows.recommend import FILE
 from flows.reference import KINDS, find
 from flows.request import STORE, data_directory
-from pipeline.difference import difference
+from pipeline.schema import PROFILE_TAGS
 from pipeline.stages import DATASET
-from pipeline.store.artifact import Artifact, open_artifact, read_manifest
+from pipeline.store.artifact import open_artifact, read_manifest
 from pipeline.store.inventory import slots
 from pipeline.store.latest import all_latest
 
@@ -94,7 +95,9 @@ def diff(
 
     Example: recmill diff 3f2a9c ml-1m-gmcf
     """
-    datasets: list[Artifact] = [find(reference, data_directory(data_dir), DATASET) for reference in (old, new)]
+    from pipeline.difference import difference
+
+    datasets = [find(reference, data_directory(data_dir), DATASET) for reference in (old, new)]
     found = difference(*datasets)
     if as_json:
         print(json.dumps(found))
@@ -117,7 +120,7 @@ def _what(manifest: Any) -> str:
     if "metrics" in manifest:
         metric, value = next(iter(manifest["metrics"]["valid"].items()))
         return f"{manifest['settings']['model']}, validation {metric} {value:.4f}"
-    return str(manifest["settings"].get("title", ""))
+    return ", ".join(f"{rows:,} rows" for file, rows in manifest["rows"].items() if file in (FILE, PROFILE_TAGS.file))
 
 
 def _time(seconds: float) -> str:

@@ -39,6 +39,11 @@ DryRun = Annotated[bool, typer.Option("--dry-run", metavar="", help="Only say wh
 LatestModel = Annotated[
     str | None, typer.Option("--model", metavar="NAME", help="The recipe's latest model, in place of its dataset.")
 ]
+DEFAULT_TOP = 10
+Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_000, help="How many.")]
+DatasetOfModel = Annotated[
+    str | None, typer.Option("--dataset", metavar="FOLDER", help="The model's dataset, if it is not in the store.")
+]
 Reference = Annotated[
     str,
     typer.Argument(metavar="RECIPE[:MODEL]|KEY|FOLDER", help="A recipe's latest, a key from recmill ls, or a folder."),

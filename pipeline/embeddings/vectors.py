@@ -67,11 +67,11 @@ def write_vectors(
     """Each vector is the mean that its row of a mixture describes. Only one row group of them is held at a time."""
 
     def groups(rows: pl.DataFrame, mixing: csr_array) -> Iterator[pl.DataFrame]:
-        for start in range(0, rows.height, tables.VECTORS_PER_GROUP):
+        for start in range(0, max(1, rows.height), tables.VECTORS_PER_GROUP):
             part = slice(start, start + tables.VECTORS_PER_GROUP)
             yield rows[part].with_columns(pl.Series(VECTOR, means(lookup, mixing[part])))
 
     tables.write_groups(job, TAG_VECTORS[encoder], groups(pl.DataFrame({TAG: profiles.tags, **tag_columns}), of_tags))
     for side, mixing in of_sides.items():
-        rows = pl.DataFrame({N_TAGS: [*map(len, profiles.members[side])]}).with_row_index(side.idx)
+        rows = pl.DataFrame({N_TAGS: [*map(len, profiles.members[side])]}, {N_TAGS: pl.Int32}).with_row_index(side.idx)
         tables.write_groups(job, side.vectors(encoder), groups(rows, mixing))

@@ -1,7 +1,10 @@
 """Writes that a crash leaves either whole or absent."""
 
 import os
+import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -14,14 +17,24 @@ def publish(finished: Path, target: Path) -> None:
     _sync(target.parent)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A name for a file or folder, which takes the place of `target` if the block ends well."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}")
     try:
-        draft.write_text(text, encoding="utf-8")
-        publish(draft, path)
+        yield draft
+        publish(draft, target)
     finally:
-        draft.unlink(missing_ok=True)
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        elif draft.exists():
+            draft.unlink()
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def _sync(path: Path) -> None:

@@ -3,6 +3,9 @@ import re
 
 import pytest
 
+from flows.cli.app import COMMANDS
+from pipeline.recipe_file import built_in_recipes
+from recmodels.catalog import MODELS
 from tests import made_up
 from tests.command import recmill_command
 
@@ -29,6 +32,25 @@ def test_a_cached_run_imports_nothing_heavy(demo, demo_settings):
         (("name", "status", "seconds"), "cached")
     }
     assert not imported(done) & HEAVY
+
+
+def test_every_commands_help_has_an_example(ok):
+    names = [command.__name__ for commands in COMMANDS.values() for command in commands]
+    assert [name for name in names if not re.search(rf"Example: .*recmill {name}", ok(name, "--help"))] == []
+
+
+def test_recipes_and_models_are_listed(ok):
+    for command, names in (("recipes", built_in_recipes()), ("models", list(MODELS))):
+        assert [line.split()[0] for line in ok(command).splitlines()[2:]] == names
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_a_bar_on_a_terminal_and_lines_in_a_log(cli, shop, monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setattr("recmodels.progress.SECONDS_BETWEEN_LINES", 0)
+    _, _, err = cli("train", shop, "--model", "mf", "--set", "train.batch_size=45", "--no-prefect")
+    assert ("\repoch 1  25% " in err.replace("\x1b[K", "")) == is_terminal
+    assert ("\nepoch 1: 25%\n" in err) == (not is_terminal) == ("\x1b" not in err)
 
 
 def test_train_prints_a_table_or_json(cli, demo, tmp_path):

@@ -35,6 +35,7 @@ def schedule(tmp_path_factory):
         recipe = f"extends = 'custom'\nsource.path = '{host.url}/shop.zip'\nlatest.max_rmse = 2\n"
         made_up.write_folder(root, {"shop.toml": recipe, "flows/__init__.py": "raise SystemExit"})
         command = [BIN / "recmill", "schedule", "shop.toml", "--cron", "0 3 29 2 *", "--model", "popularity"]
+        command += ["--recommend", "top.parquet", "--top", 1]
         quick = {
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
             "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
@@ -69,7 +70,10 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
     ended = []
 
     def publish(**files):
-        files = {f"{name}.csv": text for name, text in ({"interactions": made_up.shop_csv()} | files).items()}
+        files = {
+            f"{name}.csv": text
+            for name, text in ({"interactions": made_up.shop_csv(extra=[(0, "rare", 5)])} | files).items()
+        }
         host.files["/shop.zip"] = made_up.write_zip(schedule.root / "shop.zip", files).read_bytes()
 
     def fire():
@@ -94,9 +98,10 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
 
     publish(items="item_id,colour\n1,red\n")
     first = fire()
-    stages = ["read", "filter", "split", "negatives", "attributes", "audit", "dataset", "train"]
+    stages = ["read", "filter", "split", "negatives", "attributes", "audit", "dataset", "train", "recommend"]
     assert built_by(first) == stages
     assert all(part in summary_of(schedule, first) for part in ("## Data card", "| users | 30 |", "| rmse |"))
+    assert pl.read_parquet(schedule.root / "top.parquet")["item_id"].to_list() == ["rare"] * 29
     dataset, model = names()
 
     assert (built_by(fire()), names(), host.statuses) == ([], [dataset, model], [200, 304])
@@ -111,6 +116,7 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
     failed = fire()
     assert (failed["state_type"], names()) == ("FAILED", before)
     assert "interactions.csv, line 2" in failed["state"]["message"]
+    eventually(lambda: "The run failed: " in (schedule.root / "log").read_text(), seconds=10)
 
     assert {task["name"] for task in schedule.read("task_runs", first)} == {"refresh", *stages}
     logs = schedule.api.post("/logs/filter", json={"logs": {"flow_run_id": {"any_": [first["id"]]}}}).json()

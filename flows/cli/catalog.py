@@ -1,0 +1,21 @@
+"""recmill recipes and models"""
+
+from flows.cli.output import print_rows
+from pipeline.recipe_file import built_in_recipes, description_of
+from recmodels.catalog import MODELS
+
+
+def recipes() -> None:
+    """List the built-in recipes.
+
+    Example: recmill recipes
+    """
+    print_rows([["recipe", "what it is"], *([name, description_of(name)] for name in built_in_recipes())])
+
+
+def models() -> None:
+    """List the models. Each takes labels or ratings.
+
+    Example: recmill models
+    """
+    print_rows([["model", "what it is"], *([name, entry.summary] for name, entry in MODELS.items())])

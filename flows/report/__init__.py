@@ -1,0 +1,1 @@
+"""One HTML page on a dataset, a model or a benchmark."""

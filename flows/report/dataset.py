@@ -1,0 +1,80 @@
+"""The sections on a dataset."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from flows.card import data_card
+from flows.report.parts import Section, Table, label
+from pipeline.folder import encoders_of, matrix, read
+from pipeline.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
+from pipeline.store.artifact import Artifact
+
+TAGS_ON_MAP, NAMES_ON_MAP = 1500, 60
+ENCODER_NAMES = {"bert": "BERT", "word2vec": "Word2vec"}
+
+
+def dataset_sections(dataset: Artifact) -> Iterator[Section]:
+    yield Section("Data card", [Table(title, rows) for title, rows in data_card(dataset.manifest).items()])
+    yield _distributions(dataset)
+    if encoders_of(dataset):
+        yield _tag_maps(dataset)
+
+
+def _distributions(dataset: Artifact) -> Section:
+    section, rows = Section("Distributions"), read(dataset, INTERACTIONS.file)
+    observed = rows.filter(~pl.col(SAMPLED)) if SAMPLED in rows.columns else rows
+    caption = "All rows by their target, and the observed rows of each user and item, from the busiest down."
+    with section.plot(caption, 3) as (targets, *of_sides):
+        target = LABEL if LABEL in rows.columns else RATING
+        counts = rows[target].value_counts().sort(target)
+        if counts.height <= 20:
+            targets.bar([f"{value:g}" for value in counts[target]], counts["count"])
+        else:
+            targets.hist(rows[target].to_numpy(), bins=30)
+        targets.set(xlabel=target, ylabel="rows")
+        for axes, side in zip(of_sides, SIDES, strict=True):
+            sizes = observed[side.idx].value_counts()["count"].sort(descending=True).to_numpy()
+            ranks = np.unique(np.geomspace(1, len(sizes), 300).round().astype(int))
+            axes.loglog(ranks, sizes[ranks - 1])
+            axes.set(xlabel=f"{side.name}s", ylabel="rows")
+            # The default writes powers as formulas.
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:,.10g}")
+                axis.set_minor_formatter("")
+    return section
+
+
+def _tag_maps(dataset: Artifact) -> Section:
+    section = Section("Tag vectors")
+    uses = read(dataset, PROFILE_TAGS.file)[TAG].value_counts().sort("count", TAG, descending=[True, False])
+    for encoder in encoders_of(dataset):
+        tags = uses.head(TAGS_ON_MAP).join(read(dataset, TAG_VECTORS[encoder].file), on=TAG, maintain_order="left")
+        vectors = matrix(tags)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+        left, singular, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+        points = np.pad(left * singular, ((0, 0), (0, 1)))[:, :2]
+        share = (singular[:2] ** 2).sum() / max((singular**2).sum(), 1e-30)
+        caption = (
+            f"{ENCODER_NAMES[encoder]}: the {tags.height:,} most used tags on their first two principal components, "
+            f"which hold {share:.0%} of the variance. A larger dot is used more."
+        )
+        with section.plot(caption, height=5.5) as [axes]:
+            counts = tags["count"].to_numpy()
+            axes.scatter(points[:, 0], points[:, 1], s=4 + 90 * counts / counts.max(), alpha=0.4, linewidths=0)
+            axes.set(xticks=[], yticks=[])
+            _name_points(axes, points, tags[TAG].to_list())
+    return section
+
+
+def _name_points(axes: Axes, points: np.ndarray, names: list[str]) -> None:
+    """The first that have room."""
+    places = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
+    taken: list[tuple[float, float, float]] = []
+    for (x, y), point, name in zip(places, points, map(label, names), strict=True):
+        half = 0.004 * len(name)
+        if len(taken) < NAMES_ON_MAP and all(abs(x - u) > half + w or abs(y - v) > 0.035 for u, v, w in taken):
+            taken.append((x, y, half))
+            axes.annotate(name, point, xytext=(0, 3), textcoords="offset points", ha="center", fontsize=8)

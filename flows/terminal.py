@@ -1,0 +1,72 @@
+"""The log on standard error: plain lines, and on a terminal a bar for long work."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+from flows.markup import terminal_text
+from pipeline.progress import bars, log
+
+SECONDS_BETWEEN_FRAMES = 0.1
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def as_plain_lines(text: str) -> str:
+    return "\n".join(map(terminal_text, text.split("\n")))
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    handler = _Lines()
+    loggers = [log, bars] if sys.stderr.isatty() else [log]
+    before = [(logger, logger.level, logger.propagate) for logger in loggers]
+    for logger, level in zip(loggers, (logging.INFO, logging.DEBUG), strict=False):
+        logger.addHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = False
+    try:
+        yield
+    finally:
+        handler.clear()
+        for logger, level, propagate in before:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            logger.propagate = propagate
+
+
+class _Lines(logging.Handler):
+    """The bar is the last line, and gives way to anything else."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._drawn_at: float | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name != bars.name:
+            self.clear()
+            print(as_plain_lines(record.getMessage()), file=sys.stderr, flush=True)
+            return
+        label, done, total = cast(tuple[str, int, int], record.args)
+        if done >= total:
+            self.clear()
+        elif self._drawn_at is None or time.monotonic() - self._drawn_at >= SECONDS_BETWEEN_FRAMES:
+            self._draw(label, done, total)
+
+    def clear(self) -> None:
+        if self._drawn_at is not None:
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+        self._drawn_at = None
+
+    def _draw(self, label: str, done: int, total: int) -> None:
+        from rich.console import Console
+        from rich.progress_bar import ProgressBar
+
+        console = Console(stderr=True)
+        with console.capture() as bar:
+            console.print(ProgressBar(total, done, width=30), end="")
+        line = f"{terminal_text(label)[:36]} {done / total:4.0%} {bar.get()}"
+        print(_CLEAR_LINE + line, end="", file=sys.stderr, flush=True)
+        self._drawn_at = time.monotonic()

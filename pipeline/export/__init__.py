@@ -1,0 +1,1 @@
+"""A dataset in other frameworks' formats, with the same splits, negatives and vectors."""

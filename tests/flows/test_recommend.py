@@ -1,0 +1,122 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import recmill
+from recmodels.__main__ import main
+from tests.made_up import csv_text, flip_a_byte, write_folder
+
+GROUPS = {"young": "games", "old": "gardens"}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, tiny_bert):
+    """Made up: the young like games, the old gardens, and each has seen two thirds of what they like."""
+    root, ages, kinds = tmp_path_factory.mktemp("taste"), list(GROUPS), list(GROUPS.values())
+    pairs = [(user, item) for user in range(60) for item in range(24) if user % 2 == item % 2 and (user + item) % 3]
+    files = {
+        "interactions.csv": csv_text("user_id,item_id", [(f"u{user}", f"i{item}") for user, item in pairs]),
+        "users.csv": csv_text(
+            "user_id,age,height",
+            [(f"u{user}", ages[user % 2], 150.5 + 40 * (user % 2) + user / 10) for user in range(60)],
+        ),
+        "items.csv": csv_text(
+            "item_id,title,kind",
+            [(f"i{item}", f"[red]{kinds[item % 2]} {item}\x1b", kinds[item % 2]) for item in range(24)],
+        ),
+        "tags.csv": csv_text(
+            "user_id,item_id,tag", [(f"u{user}", f"i{item}", ("fun", "calm")[user % 2]) for user, item in pairs]
+        ),
+    }
+    settings = {
+        "train.epochs": 12,
+        "train.batch_size": 128,
+        "train.dimension": 8,
+        "train.hidden": 8,
+        "train.shrinkage": 0.1,
+    }
+    settings |= {"train.learning_rate": 0.02, "word2vec.enabled": True, "word2vec.vectors": "train"}
+    return recmill.train(
+        "custom", model="gmcf", source=write_folder(root / "s", files), settings=settings, data_dir=root
+    )
+
+
+def test_a_user_gets_the_best_of_what_they_have_not_seen(ok, trained):
+    found = ok("recommend", trained.path, "--user", "u0", "--top", 99, "--json")["recommendations"]
+    unseen = [f"i{item}" for item in range(24) if item % 2 or item % 3 == 0]
+    scores = recmill.load_model(trained).score(["u0"] * len(unseen), unseen)
+    assert [row["item_id"] for row in found] == [unseen[at] for at in np.argsort(-scores)]
+    assert [row["score"] for row in found] == pytest.approx(sorted(scores, reverse=True), abs=1e-6)
+    assert {row["item_id"] for row in found[:4]} == {"i0", "i6", "i12", "i18"}
+    assert "[red]games 6\\x1b" in ok("recommend", trained.path, "--user", "u0")
+
+
+def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("recmodels.recommend.SCORES_AT_ONCE", 7 * 24)
+    monkeypatch.setattr("recmodels.recommend.ROWS_PER_GROUP", 40)
+    arguments = ("recommend", trained.path, "--all", "-k", 3, "--no-prefect")
+    assert ok(*arguments, "--out", tmp_path / "top.parquet") == str(tmp_path / "top.parquet")
+    rows = pl.read_parquet(tmp_path / "top.parquet")
+    assert (rows.height, rows["user_id"].n_unique()) == (180, 60)
+    assert rows.filter(user_id="u59")["item_id"].equals(recmill.load_model(trained).recommend("u59", top=3)["item_id"])
+    again = ok(*arguments, "--json")
+    assert again["stages"][0]["status"] == "cached"
+    flip_a_byte(Path(again["path"]))
+    ok("verify", "--repair")
+    assert pl.read_parquet(again["path"]).equals(rows)
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "kind"),
+    [
+        ("--attribute", "age=young", "games"),
+        ("--attribute", "Age = OLD", "gardens"),
+        ("--attribute", "height=190", "gardens"),
+        ("--tag", "Fun", "games"),
+        ("--tag", "calm", "gardens"),
+    ],
+)
+def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind):
+    found = ok("recommend", trained.path, option, value, "--json")["recommendations"]
+    assert [kind in row["title"] for row in found] == [True] * 10
+
+
+@pytest.mark.parametrize("who", [("--user", "u1"), ("--attribute", "age=old")])
+def test_an_explanation_is_the_dot_product_of_two_attributes(ok, trained, who):
+    [best] = ok("recommend", trained.path, *who, "-k", 1, "--explain", "--json")["recommendations"]
+    vectors, dataset = np.load(trained.path / "weights.npz")["embedding.weight"], recmill.open_dataset(trained.dataset)
+    old = dataset.polars("user_attributes").filter(value="old")["attribute_idx"][0]
+    gardens = dataset.polars("item_attributes").filter(value="gardens")["attribute_idx"][0]
+    assert {"user": "age=old", "item": "kind=gardens", "match": pytest.approx(vectors[old] @ vectors[gardens])} in best[
+        "matches"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "For whom?"),
+        (["--user", "u1", "--all"], "For whom?"),
+        (["--user", "1"], "such as 'u0'"),
+        (["--attribute", "age=yung"], "The nearest are 'young'"),
+        (["--attribute", "height=tall"], "Give a number"),
+        (["--attribute", "age"], "FIELD=VALUE"),
+        (["--tag", "funny"], "The nearest are 'fun'"),
+        (["--all", "--explain"], "do not go together"),
+    ],
+)
+def test_a_mistake_is_a_short_message(cli, trained, arguments, message):
+    status, _, err = cli("recommend", trained.path, *arguments)
+    assert (status, message in err) == (2, True), err
+
+
+def test_a_model_from_a_bare_node_recommends_and_asks_for_its_dataset(cli, ok, trained, tmp_path):
+    dataset = shutil.copytree(trained.dataset, tmp_path / "copy")
+    assert main([str(dataset), "--model", "popularity", "--out", str(tmp_path / "model")]) == 0
+    assert "games" in ok("recommend", tmp_path / "model", "--user", "u0")
+    assert "--dataset" in cli("recommend", tmp_path / "model", "--tag", "fun")[2]
+    assert "games" in ok("recommend", tmp_path / "model", "--tag", "fun", "--dataset", dataset)
+    assert "Only gmcf" in cli("recommend", tmp_path / "model", "--user", "u0", "--explain", "--dataset", dataset)[2]

@@ -1,0 +1,52 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from recmodels.batches import Batches
+from recmodels.errors import TrainingError
+from tests.recmodels.planted import write_planted
+
+
+def row_ids(batches):
+    return torch.cat([batch["row_id"] for batch in batches]).tolist()
+
+
+@pytest.mark.parametrize(("processes", "batch_size"), [(1, 64), (2, 2), (3, 239), (7, 5000)])
+def test_processes_get_equally_many_batches_and_every_row_as_often_as_it_counts(
+    tmp_path, monkeypatch, processes, batch_size
+):
+    def repeat_one(tables):
+        rows = tables["interactions.parquet"]
+        rows["repeat"][np.argmax(rows["split"] == "train")] = 3
+
+    folder, shares = write_planted(tmp_path, "ratings", repeat_one), []
+    monkeypatch.setenv("WORLD_SIZE", str(processes))
+    for rank in range(processes):
+        monkeypatch.setenv("RANK", str(rank))
+        batches = Batches(folder, "train", batch_size, shuffle=True, seed=0)
+        shares.append(list(batches))
+        assert len(shares[-1]) == len(batches) == len(shares[0])
+        assert all(0 < len(batch["rating"]) <= batch_size for batch in shares[-1])
+    rows = pq.read_table(folder / "interactions.parquet").to_pylist()
+    wanted = [row["row_id"] for row in rows if row["split"] == "train" for _ in range(row["repeat"])]
+    assert sorted(row_ids(batch for share in shares for batch in share)) == wanted
+    first = {name: column[0].item() for name, column in shares[0][0].items()}
+    assert first.items() <= rows[first["row_id"]].items()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_change_nothing_and_see_the_epoch(planted):
+    batches = Batches(planted["labels"], "train", 50, shuffle=True, seed=0)
+    loader = DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
+    first = row_ids(loader)
+    assert first == row_ids(batches) != sorted(first)
+    batches.set_epoch(1)
+    assert row_ids(loader) == row_ids(batches) != first
+
+
+def test_too_few_rows_for_the_processes_are_refused(planted, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "5000")
+    with pytest.raises(TrainingError, match="fewer processes"):
+        Batches(planted["labels"], "test", 8, shuffle=False, seed=0)
