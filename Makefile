@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-real-data lint
+.PHONY: install demo test test-servers test-real-data lint
 
 install: $(INSTALLED)
 
@@ -15,10 +16,13 @@ demo: $(INSTALLED)
 	$(BIN)/recmill train demo --model gmcf
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-servers: $(INSTALLED)
+	$(PYTEST) -m servers
 
 test-real-data: $(INSTALLED)
-	$(BIN)/pytest -m real_data
+	$(PYTEST) -m real_data
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

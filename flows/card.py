@@ -29,7 +29,8 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         "Terms of use": [["data", "terms"], *terms_of_use(recipe).items()],
         "Rows kept and dropped": _row_counts(manifest),
         **{title: _pairs("figure", manifest[part]) for part, title in _DETAILS.items() if part in manifest},
-        "Audit": _pairs("check or figure", checks | audit["figures"]),
+        "Audit": _pairs("check", checks),
+        "The audit's figures": _pairs("figure", audit["figures"]),
     }
 
 

@@ -1,22 +1,25 @@
 import re
 import shlex
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 import polars as pl
 
+import recmill
 from flows.benchmark.definition import ready_made
 from pipeline.recipe_file import built_in_recipes, load_recipe, setting_names
 from pipeline.sources import limits
 from recmodels.catalog import MODELS, SETTING_TYPES, parse_values, settings_for
-from tests.made_up import write_folder
+from tests.made_up import shop_csv, write_folder, write_zip
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
 def example(page, language):
-    [code] = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    return code
+    blocks = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    assert blocks
+    return "".join(blocks)
 
 
 def test_every_recipe_and_setting_is_documented():
@@ -82,9 +85,43 @@ def test_the_limits_are_as_documented():
     assert all(f"| {limit} |" in text for limit in (*stated, f"{limits.UNPACKED_BYTES >> 30} GiB"))
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch):
+def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(example("python-api.md", "python"), names)
     assert names["trained"].dataset == names["dataset"].path
     assert names["dataset"].path.is_relative_to(tmp_path / "data")
+    assert names["positives"] == names["rows"].filter(split="train")["label"].sum()
+    assert [name for name in recmill.__all__ if f"`{name}" not in (DOCS / "python-api.md").read_text()] == []
+
+
+def test_the_examples_of_using_results_run(ok, demo, demo_settings, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo.path.parents[1], tmp_path / "data/processed")
+    (tmp_path / "tags.csv").write_text(example("using-results.md", "csv"))
+    small = [f"--set={key}={value}" for key, value in demo_settings.items()]
+    brief = ["--set=train.epochs=1", "--set=train.catalogue_users=0"]
+    added = {"train": small + brief, "embed": [*small, "--no-prefect"], "export": small, "recommend": ["--no-prefect"]}
+    for command in example("using-results.md", "sh").splitlines():
+        arguments = shlex.split(command)[1:]
+        assert ok(*arguments, *added.get(arguments[0], []))
+    written = {"top.parquet", "vectors", "demo-recbole", "for-lenskit", "gmcf.html"}
+    assert written <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_example_of_a_nightly_recipe_runs(ok, host, tmp_path):
+    host.files["/exports/shop.zip"] = write_zip(tmp_path / "shop.zip", {"ratings.csv": shop_csv()}).read_bytes()
+    (tmp_path / "shop.toml").write_text(example("operations.md", "toml").replace("https://example.org", host.url))
+    assert ok("train", tmp_path / "shop.toml", "--model", "mf", "--json")["dataset"] == ok("path", "shop")
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            anchors = ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
+            if not target.exists() or anchor not in anchors:
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

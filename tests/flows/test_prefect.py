@@ -9,6 +9,7 @@ import subprocess
 from contextlib import closing
 
 import psutil
+import pytest
 
 from flows.prefect_setup import configure_prefect
 from tests.command import command_line, recmill_command
@@ -40,6 +41,7 @@ def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_p
     assert float(artifacts["progress"]) == 100
 
 
+@pytest.mark.servers
 def test_ctrl_c_stops_a_running_stage_and_keeps_its_epochs(ok, shop, tmp_path):
     endless = {"train.epochs": 100_000, "train.patience": 100_000}
     command = command_line("train", ok("prepare", shop), "--model", "mf", settings=endless)

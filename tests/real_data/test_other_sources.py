@@ -12,13 +12,15 @@ from tests.real_data.archives import judged, member
 
 pytestmark = pytest.mark.real_data
 
+BRIEF = {"train.epochs": 1, "train.catalogue_users": 10}
+
 
 def test_gmcf_trains_on_the_book_crossing_slice(data, tmp_path):
     options = {"source": data / "book-crossing-slice.zip", "data_dir": tmp_path}
     described = manifest(recmill.prepare("book-crossing-gmcf", **options))
     assert described["read"]["rows_in"] == {"items": 22_858, "users": 278_858, "interactions": 235_100}
     assert (described["rows"]["users.parquet"], described["audit"]["figures"]["rows"]) == (504, 40_472)
-    trained = recmill.train("book-crossing-gmcf", model="gmcf", settings={"train.epochs": 1}, **options)
+    trained = recmill.train("book-crossing-gmcf", model="gmcf", settings=BRIEF, **options)
     assert trained.metrics["valid"]["auc"] > 0.55
 
 
@@ -26,7 +28,7 @@ def test_gmcf_trains_on_ml_100k(data, tmp_path):
     options = {"source": data / "ml-100k.zip", "imdb": data / "imdb", "data_dir": tmp_path}
     described = manifest(recmill.prepare("ml-100k", **options))
     assert described["read"]["rows_in"] == {"items": 1_682, "users": 943, "interactions": 100_000}
-    trained = recmill.train("ml-100k", model="gmcf", settings={"train.epochs": 1}, **options)
+    trained = recmill.train("ml-100k", model="gmcf", settings=BRIEF, **options)
     assert trained.metrics["valid"]["auc"] > 0.75
 
 
