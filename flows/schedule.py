@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,9 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked
 
+# The process id of the command that serves the schedule, if one does.
+SERVED_BY = "RECMILL_SERVED_BY"
+
 
 @flow(name="recmill-schedule", persist_result=False)
 def scheduled(
@@ -41,6 +46,8 @@ def scheduled(
 
     `recommend` is a Parquet file, which then gets every user's `top` items.
     """
+    if server := os.environ.get(SERVED_BY):
+        threading.Thread(target=_end_with, args=[int(server)], daemon=True).start()
     with logging_to_stderr():
         try:
             with file_errors():
@@ -61,6 +68,13 @@ def _run(name: str, work: Work[list[Prepared | Trained]], dask: str | None) -> N
         within_flow(work, dask)
 
 
+def _end_with(process: int) -> None:
+    """An orphan could report to no one, and would hold the recipe's lock while it tried."""
+    while os.getppid() == process:
+        time.sleep(1)
+    os._exit(1)
+
+
 def serve_schedule(name: str, parameters: dict[str, Any], cron: str, timezone: str, port: int) -> None:
     """Until the process is stopped, which pauses the schedule."""
     try:
@@ -78,6 +92,7 @@ def serve_schedule(name: str, parameters: dict[str, Any], cron: str, timezone: s
     assert isinstance(deployment, RunnerDeployment)
     # Prefect imports the flow from the working directory first, which may have a flows/ or pipeline.py of its own.
     with connected(port), tempfile.TemporaryDirectory() as empty:
-        os.chdir(Path(empty))
+        os.chdir(empty)
+        os.environ[SERVED_BY] = str(os.getpid())
         log.info('Serving %s at "%s", %s. Ctrl-C pauses it.', deployment.name, cron, timezone)
         serve(deployment, limit=1, print_starting_message=False)
