@@ -23,16 +23,13 @@ for file in sys.argv[1:]:
     print(json.dumps([in_duckdb, len(pandas.read_parquet(file)), len(datasets.Dataset.from_parquet(file).to_list())]))
 """
 PRELOADED = """
-import sys
+import json, sys
 from recbole.config import Config
 from recbole.data import create_dataset
-import pandas
-side, encoder, folder = sys.argv[1:]
-sys.argv = sys.argv[:1]
+encoder = sys.argv.pop()
 dataset = create_dataset(Config("DeepFM", "recmill", ["config.yaml"]))
-theirs = dataset.get_preload_weight(f"{side}_{encoder}_id")
-ours = pandas.read_parquet(f"{folder}/embeddings/{encoder}/{side}s.parquet")["vector"]
-print(max(abs(theirs[dataset.token2id(f"{side}_id", str(n))] - vector).max() for n, vector in enumerate(ours)))
+rows = dataset.token2id("item_id", [str(n) for n in range(dataset.item_num - 1)])
+print(json.dumps(dataset.get_preload_weight(f"item_{encoder}_id")[rows].tolist()))
 """
 
 
@@ -67,7 +64,8 @@ def main() -> None:
             theirs = float(re.findall(r"'auc', ([\d.]+)", exported_and_run("recbole", arguments.recbole))[-1])
             print(f"RecBole's DeepFM: test AUC {theirs}")
             for encoder in sorted({"bert", "word2vec"} & dataset.manifest.keys()):
-                error = float(output(arguments.recbole, "-c", PRELOADED, "item", encoder, dataset.path, folder="recbole"))
+                preloaded = json.loads(output(arguments.recbole, "-c", PRELOADED, encoder, folder="recbole"))
+                error = abs(dataset.embedding("items", encoder=encoder).weight.numpy() - preloaded).max()
                 print(f"RecBole's preloaded {encoder} vectors differ by at most {error:.1g}")
                 assert error < 1e-6
             if dataset.task == "labels":

@@ -1,5 +1,6 @@
 """The recmill command."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -44,6 +45,9 @@ for panel, commands in COMMANDS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A title that the terminal cannot show must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with logging_to_stderr(), file_errors():
             app(prog_name="recmill")

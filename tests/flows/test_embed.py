@@ -3,6 +3,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from tests.command import recmill_command
 from tests.made_up import flip_a_byte, table, write_folder
 
 VECTORS = "4 2\ncat 1 0\nkitten 4 3\ncar 0 1\nice -1 0\n"
@@ -44,6 +45,11 @@ def test_neighbours_are_by_cosine(ok, embed):
     found = ok("similar", folder, "--item", "1", "--json")["neighbours"]
     assert [(row["item_id"], round(row["cosine"], 4)) for row in found] == [("2", 0.8), ("3", -0.7071)]
     assert pl.read_parquet(folder / "embeddings/word2vec/users.parquet").is_empty()
+
+
+def test_a_terminal_without_accents_gets_them_spelled_out(embed):
+    done = recmill_command("similar", embed("tag\ncat\ncafé\n"), "--tag", "cat", env={"PYTHONIOENCODING": "ascii"})
+    assert "caf\\xe9" in done.stdout, done.stderr
 
 
 def test_a_plain_list_will_do_and_can_be_repaired(ok, embed):
