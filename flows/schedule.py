@@ -1,7 +1,6 @@
 """The flow that a schedule runs, whether it is served from here or deployed to a work pool."""
 
 import os
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -12,13 +11,12 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
-from pydantic import ValidationError
 
 from flows.markup import markdown_table
 from flows.prefect_flow import as_task, within_flow
 from flows.prefect_server import connected
 from flows.prepare import scheduled_work
-from flows.request import make_request
+from flows.request import STORE, make_request
 from flows.result import Prepared, Trained
 from flows.run import file_errors
 from flows.terminal import logging_to_stderr
@@ -84,14 +82,16 @@ def serve_schedule(name: str, parameters: dict[str, Any], cron: str, timezone: s
             parameters=parameters,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-    except (ValueError, ValidationError):
+    except ValueError:
         raise RecmillError(
             f'"{cron}" in {timezone} is not a schedule.\n'
             'Give five fields in quotes and a zone by name, as in --cron "0 3 * * *" --timezone Europe/Berlin.'
         ) from None
     assert isinstance(deployment, RunnerDeployment)
     # Prefect imports the flow from the working directory first, which may have a flows/ or pipeline.py of its own.
-    with connected(port), tempfile.TemporaryDirectory() as empty:
+    empty = Path(parameters["data_dir"], STORE, ".serving")
+    empty.mkdir(parents=True, exist_ok=True)
+    with connected(port):
         os.chdir(empty)
         os.environ[SERVED_BY] = str(os.getpid())
         log.info('Serving %s at "%s", %s. Ctrl-C pauses it.', deployment.name, cron, timezone)

@@ -81,7 +81,11 @@ class Recommender:
         if top < 1:
             raise TrainingError(f"The top {top} cannot be had.\nAsk for at least one item.")
         # Ranked before they are clamped or squeezed, which would tie the best.
-        best, items = outputs.index_fill(0, seen, -torch.inf).topk(min(top, len(outputs) - len(seen)))
+        outputs, count = outputs.index_fill(0, seen, -torch.inf), min(top, len(outputs) - len(seen))
+        # topk alone would order ties differently from one machine to the next.
+        near = (outputs >= outputs.topk(max(count, 1)).values[-1]).nonzero().flatten()
+        items = near[outputs[near].argsort(descending=True, stable=True)[:count]]
+        best = outputs[items]
         rows = self._tables["item"].take(items.numpy())
         ranks = np.arange(1, len(rows) + 1)
         return pa.table([ranks, rows["item_id"], rows["title"], self.model.as_scores(best)], SCHEMA.names).cast(SCHEMA)

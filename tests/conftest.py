@@ -28,11 +28,9 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA device")
 
 
-@pytest.fixture(autouse=True)
-def loopback_only(request, monkeypatch):
-    """A test that forgets its --source must not download a dataset."""
-    if request.node.get_closest_marker("real_data"):
-        return
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that forgets its --source must not download a dataset. As a hook, this covers every fixture too."""
     resolve = socket.getaddrinfo
 
     def guarded(host, *arguments, **options):
@@ -40,7 +38,10 @@ def loopback_only(request, monkeypatch):
             pytest.fail(f"a test tried to reach {host}")
         return resolve(host, *arguments, **options)
 
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("real_data"):
+            patch.setattr(socket, "getaddrinfo", guarded)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

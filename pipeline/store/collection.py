@@ -11,7 +11,7 @@ from pipeline.store.artifact import MANIFEST, read_manifest
 from pipeline.store.inventory import behind, files_in, slots
 from pipeline.store.latest import all_latest
 from pipeline.store.locks import locked_if_free
-from pipeline.store.slot import BUILDING, CACHE, DAMAGED, WORK, Slot
+from pipeline.store.slot import BUILDING, CACHE, WORK, Slot
 
 LEAST_DAYS = 7
 
@@ -27,7 +27,7 @@ def collect(root: Path, days: float = LEAST_DAYS, dry_run: bool = False) -> Coll
     """What stays, with all that is behind it: the pinned, the latest, the recently used and the hand-placed."""
     collector = _Collector(root, time.time() - days * 86_400, dry_run)
     removed = [*collector.drafts(), *collector.artifacts()]
-    removed += collector.caches_and_damaged(gone=set(removed))
+    removed += collector.caches(gone=set(removed))
     freed = sum(size for (_, size, links), count in collector.unlinked.items() if count >= links)
     return Collected(removed, freed)
 
@@ -59,13 +59,13 @@ class _Collector:
                     self._remove_artifact(slot)
                     yield slot.folder
 
-    def caches_and_damaged(self, gone: set[Path]) -> list[Path]:
+    def caches(self, gone: set[Path]) -> list[Path]:
         """An encoder's vectors stay while any artifact was made from them, as the next day's tags will need them."""
         manifests = {slot: read_manifest(slot.folder) or {} for slot in slots(self._root) if slot.folder not in gone}
         in_use = {
             self._root / CACHE / slot.stage / found["cache"] for slot, found in manifests.items() if "cache" in found
         }
-        spare = [*sorted(set(self._root.glob(f"{CACHE}/*/*")) - in_use), *self._root.glob(f"{DAMAGED}/*")]
+        spare = sorted(set(self._root.glob(f"{CACHE}/*/*")) - in_use)
         drafts = [draft for folder in in_use for draft in folder.rglob("*.draft")]
         return [self._remove(path) for path in (*spare, *drafts) if self._is_old(path)]
 

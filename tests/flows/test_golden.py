@@ -13,7 +13,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flows.embed import embedding_plan
 from flows.plan import make_plan
+from flows.recommend import recommendation_plan
 from flows.request import make_request
 from pipeline.store.store import walk
 from recmodels.catalog import MODELS
@@ -64,6 +66,14 @@ def outputs(demo, demo_settings, tmp_path_factory):
         outcomes = walk(plan.stages, plan.store.ensure)
         for stage in plan.stages:
             found[model if stage.name == "train" else stage.name] = (stage.version, outcomes[stage.name].artifact.path)
+    tags = outcomes["dataset"].artifact.path / "profile_tags.parquet"
+    settings = demo_settings | {"word2vec.vectors": "train"}
+    alone = embedding_plan(make_request(tags, None, None, None, settings, demo.path.parents[2], "cpu"))
+    # The last model is popularity, whose ranking no rounding changes.
+    for other in (alone, recommendation_plan(plan.store.root, outcomes["train"].artifact.path, 3, "cpu")):
+        outcomes = walk(other.stages, other.store.ensure)
+        for stage in other.stages:
+            found.setdefault(stage.name, (stage.version, outcomes[stage.name].artifact.path))
     return found
 
 
