@@ -17,6 +17,7 @@ from pipeline.store.artifact import Artifact
 from recmodels.metrics import LOSS
 
 MOST_VALUES = 30
+MATCHING_NOTE = "A match is an input to the network, and a high one need not mean a liking."
 
 
 def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
@@ -93,7 +94,9 @@ def _heat_maps(folder: Path, dataset: Artifact) -> Iterator[Section]:
         return
     section = Section("What GMCF learned of the attributes")
     caption = "The cosines of a field's embeddings" + ", and the node matching of the two fields" * (len(shown) == 2)
-    with section.plot(f"{caption}. Red is high, and blue below zero.", 2 * len(shown) - 1, 4) as panels:
+    with section.plot(
+        f"{caption}. Red is above zero. {MATCHING_NOTE * (len(shown) == 2)}", 2 * len(shown) - 1, 4
+    ) as panels:
         for axes, (field, values, vectors) in zip(panels, shown, strict=False):
             unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
             _heat_map(axes, unit @ unit.T, values, values, field)
