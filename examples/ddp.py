@@ -31,6 +31,7 @@ def main() -> None:
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if on_gpu else "gloo")
 
+    torch.manual_seed(0)
     dataset = recmill.open_dataset(sys.argv[1])
     batches = dataset.batches("train", batch_size=256)
     loader = DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)

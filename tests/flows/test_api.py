@@ -97,6 +97,7 @@ class Normed(nn.Module):
 
 def test_a_batch_norms_statistics_are_validated_and_kept(shop, tmp_path, caplog):
     dataset = recmill.open_dataset(recmill.prepare(shop, data_dir=tmp_path))
+    torch.manual_seed(0)
     with caplog.at_level("INFO", "recmill"):
         fitted = recmill.fit(Normed(), dataset, settings={"train.epochs": 1}, device="cpu")
     # With the statistics that it began with, every score would be clamped to 5.

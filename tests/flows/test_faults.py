@@ -57,7 +57,7 @@ def finish(process, log_file):
 def options(host, tmp_path, demo_settings):
     write_synthetic(tmp_path, n_users=40, n_films=100)
     host.files["/ml.zip"], host.seconds_per_file = (tmp_path / "ml-synthetic.zip").read_bytes(), 0.2
-    settings = demo_settings | {"train.epochs": 40, "train.patience": 40, "train.catalogue_users": 0}
+    settings = demo_settings | {"train.epochs": 80, "train.patience": 80, "train.catalogue_users": 0}
     options = {"source": f"{host.url}/ml.zip", "imdb": tmp_path / "imdb", "settings": settings, "device": "cpu"}
     return options | {"data_dir": tmp_path / "data"}
 

@@ -76,15 +76,27 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
         }
         host.files["/shop.zip"] = made_up.write_zip(schedule.root / "shop.zip", files).read_bytes()
 
-    def fire():
-        """The server's own scheduler makes the run. A sixth field is the second."""
-        when = datetime.now(UTC) + timedelta(seconds=5)
+    def new_runs(**conditions):
+        ours = {"deployment_id": {"any_": [schedule.deployment["id"]]}, "id": {"not_any_": ended}}
+        return schedule.read("flow_runs", flow_runs=ours | conditions)
+
+    def is_scheduled_soon():
+        """By the server's own scheduler, which on a busy machine may miss the moment. A sixth field is the second."""
+        when = datetime.now(UTC) + timedelta(seconds=4)
         cron = {"cron": f"{when.minute} {when.hour} * * * {when.second}", "timezone": "UTC"}
         change = {"schedules": [{"schedule": cron, "active": True}]}
         schedule.api.patch(f"/deployments/{schedule.deployment['id']}", json=change).raise_for_status()
-        over = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}, "id": {"not_any_": ended}}
-        over["deployment_id"] = {"any_": [schedule.deployment["id"]]}
-        [flow_run] = eventually(lambda: schedule.read("flow_runs", flow_runs=over), every=0.5)
+        due = {"before_": (when + timedelta(seconds=1)).isoformat()}
+        eventually(
+            lambda: new_runs(expected_start_time=due) or datetime.now(UTC) > when + timedelta(seconds=10), every=0.5
+        )
+        return new_runs(expected_start_time=due)
+
+    def fire():
+        eventually(is_scheduled_soon)
+        [flow_run] = eventually(
+            lambda: new_runs(state={"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}), every=0.5
+        )
         ended.append(flow_run["id"])
         assert flow_run["auto_scheduled"]
         return flow_run
@@ -198,6 +210,8 @@ def test_a_cluster_that_loses_a_worker_makes_what_one_process_does(schedule, dem
         scores = [pl.read_parquet(Path(path) / "predictions.parquet")["score"] for path in (cell["path"], alone.path)]
         np.testing.assert_allclose(*scores, atol=1e-6)
     flow_run = run_named(schedule, "benchmark-mine")
+    # The server records tasks a little after they end.
+    eventually(lambda: "benchmark" in [task["name"] for task in schedule.read("task_runs", flow_run)], every=0.5)
     tasks = [task["name"] for task in schedule.read("task_runs", flow_run)]
     assert [tasks.count(name) for name in ("read", "bert-shard", "train", "benchmark")] == [1, 4, 2, 1]
     assert "synthetic data" in summary_of(schedule, flow_run)

@@ -38,6 +38,7 @@ def trained(tmp_path_factory, tiny_bert):
         "train.hidden": 8,
         "train.shrinkage": 0.1,
     }
+    settings["train.precision"] = "float32"
     settings |= {"train.learning_rate": 0.02, "word2vec.enabled": True, "word2vec.vectors": "train"}
     return recmill.train(
         "custom", model="gmcf", source=write_folder(root / "s", files), settings=settings, data_dir=root
@@ -84,15 +85,30 @@ def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind)
     assert [kind in row["title"] for row in found] == [True] * 10
 
 
-@pytest.mark.parametrize("who", [("--user", "u1"), ("--attribute", "age=old")])
-def test_an_explanation_is_the_dot_product_of_two_attributes(ok, trained, who):
-    [best] = ok("recommend", trained.path, *who, "-k", 1, "--explain", "--json")["recommendations"]
+@pytest.mark.parametrize("is_new", [False, True])
+def test_an_explanation_has_the_highest_dot_products_of_two_attributes(ok, trained, is_new):
+    who = ("--attribute", "age=old", "--attribute", "height=190.6") if is_new else ("--user", "u1")
+    found = ok("recommend", trained.path, *who, "--top", 99, "--explain", "--json")["recommendations"]
     vectors, dataset = np.load(trained.path / "weights.npz")["embedding.weight"], recmill.open_dataset(trained.dataset)
-    old = dataset.polars("user_attributes").filter(value="old")["attribute_idx"][0]
-    gardens = dataset.polars("item_attributes").filter(value="gardens")["attribute_idx"][0]
-    assert {"user": "age=old", "item": "kind=gardens", "match": pytest.approx(vectors[old] @ vectors[gardens])} in best[
-        "matches"
-    ]
+
+    def nodes(side, name):
+        pairs = dataset.polars(f"{side}_attributes").join(dataset.polars(f"{side}s"), on=f"{side}_idx")
+        rows = pairs.filter(pl.col(f"{side}_id") == name).select("field", "value", "attribute_idx").rows()
+        names = {"id": f"this {side}", "height": "height=190.6"}
+        # The tallest user is 196.4.
+        scale = {"height": 190.6 / 196.4}
+        return {names.get(field, f"{field}={value}"): vectors[at] * scale.get(field, 1) for field, value, at in rows}
+
+    user = {name: vector for name, vector in nodes("user", "u1").items() if not (is_new and name == "this user")}
+    for row in found:
+        products = [
+            (u @ i, one, other) for one, u in user.items() for other, i in nodes("item", row["item_id"]).items()
+        ]
+        best = [
+            (pytest.approx(match, abs=1e-5), *pair) for match, *pair in sorted(products, reverse=True)[:3] if match > 0
+        ]
+        assert [(pair["match"], pair["user"], pair["item"]) for pair in row["matches"]] == best
+    assert any(row["matches"] for row in found)
 
 
 @pytest.mark.parametrize(
