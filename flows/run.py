@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from flows.orchestration.environment import configure_prefect
 from flows.plan import Plan
-from flows.prefect_setup import configure_prefect
 from flows.work import Outcomes, Result, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.store.store import walk
@@ -21,7 +21,7 @@ def carry_out(work: Work[Result], data_dir: Path, with_prefect: bool, dask: str 
         with suppress(_NotCachedError):
             return work.steps(Runner(_from_store))
         configure_prefect(data_dir)
-        from flows.prefect_flow import run_as_flow
+        from flows.orchestration.tasks import run_as_flow
 
         return run_as_flow(work, dask)
 

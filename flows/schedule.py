@@ -13,8 +13,8 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from flows.markup import markdown_table
-from flows.prefect_flow import as_task, within_flow
-from flows.prefect_server import connected
+from flows.orchestration.server import connected
+from flows.orchestration.tasks import as_task, within_flow
 from flows.prepare import scheduled_work
 from flows.request import STORE, make_request
 from flows.result import Prepared, Trained

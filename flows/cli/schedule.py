@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from flows.cli import options
-from flows.prefect_setup import configure_prefect
+from flows.orchestration.environment import configure_prefect
 from flows.prepare import scheduled_work
 from flows.request import make_request
 from pipeline.errors import RecmillError

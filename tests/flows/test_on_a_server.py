@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import recmill
-from flows.prefect_setup import NO_TELEMETRY
+from flows.orchestration.environment import NO_TELEMETRY
 from pipeline.store.latest import Name, latest
 from tests import made_up
 from tests.command import command_line, recmill_command

@@ -16,9 +16,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from flows.interruption import Interruption
+from flows.orchestration.interruption import Interruption
+from flows.orchestration.server import connected
 from flows.plan import Plan
-from flows.prefect_server import connected
 from flows.work import Outcomes, Result, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.progress import log
@@ -62,7 +62,7 @@ def _name_of(work: Work[Result]) -> str:
 def _task_runner(dask: str | None, store: Store) -> Iterator[tuple[TaskRunner[Any], int]]:
     """With the number of a cluster's workers."""
     if dask:
-        from flows.cluster import on_cluster
+        from flows.orchestration.cluster import on_cluster
 
         with on_cluster(dask, store.root) as runner_and_workers:
             yield runner_and_workers

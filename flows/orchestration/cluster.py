@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
-from flows.prefect_setup import NO_TELEMETRY
+from flows.orchestration.environment import NO_TELEMETRY
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked_if_free

@@ -1,0 +1,1 @@
+"""How work becomes Prefect tasks, and the server and workers that they run on."""
