@@ -49,7 +49,8 @@ def file_errors() -> Iterator[None]:
     except OSError as error:
         if not error.errno:
             raise
-        place = f"{error.filename}: " if error.filename else ""
+        # Of a failed rename, the first name is only a draft's.
+        place = f"{error.filename2 or error.filename}: " if error.filename else ""
         raise RecmillError(
             f"{place}{error.strerror}.\nCheck the path, its permissions and the free space, then run again."
         ) from None

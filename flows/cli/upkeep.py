@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,9 +31,7 @@ def verify(
 
     Example: recmill verify --repair
     """
-    directory = data_directory(data_dir)
-    if not (directory / STORE).is_dir():
-        raise RecmillError(f"{directory} has no store.\nGive the --data-dir that recmill prepare used.")
+    directory = _with_a_store(data_dir)
     verifier = Verifier()
     damage = list(verifier.everything(directory / STORE, directory / RAW))
     lost = repair(damage, directory) if mend else []
@@ -81,9 +80,17 @@ def gc(
 
     Example: recmill gc --days 30 --dry-run
     """
-    collected = collect(data_directory(data_dir) / STORE, days, dry_run)
+    collected = collect(_with_a_store(data_dir) / STORE, days, dry_run)
     if as_json:
         print(json.dumps(asdict(collected), default=str))
     else:
         total = f"{'Would free' if dry_run else 'Freed'} {size_text(collected.bytes)}."
         print(*collected.removed, total, sep="\n")
+
+
+def _with_a_store(data_dir: str | None) -> Path:
+    """A mistyped one would otherwise pass as sound and tidy, night after night."""
+    directory = data_directory(data_dir)
+    if not (directory / STORE).is_dir():
+        raise RecmillError(f"{directory} has no store.\nGive the --data-dir that recmill prepare used.")
+    return directory

@@ -134,3 +134,8 @@ def test_the_vector_cache_is_verified_and_kept_while_in_use(cli, ok, demo, store
     assert f"{file} has changed" in cli("verify")[1]
     ok("verify", "--repair")
     assert not file.exists()
+
+
+@pytest.mark.parametrize("command", ["verify", "gc"])
+def test_a_data_directory_without_a_store_is_a_mistake(cli, command):
+    assert "has no store" in cli(command)[2]
