@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,12 +27,25 @@ pytestmark = pytest.mark.servers
 BIN = Path(sys.executable).parent
 
 
+class Patient(httpx.HTTPTransport):
+    """The server answers 503 while SQLite is locked. Prefect's own client tries again too."""
+
+    def handle_request(self, request):
+        for _ in range(20):
+            response = super().handle_request(request)
+            if response.status_code != 503:
+                break
+            response.read()
+            time.sleep(0.25)
+        return response
+
+
 @pytest.fixture(scope="module")
 def schedule(tmp_path_factory):
     """Served from a folder with a flows package of its own. It fires only when a test sets its cron."""
     root, [port] = tmp_path_factory.mktemp("schedule"), free_ports(1)
     url = f"http://127.0.0.1:{port}"
-    with serve() as host, httpx.Client(base_url=f"{url}/api", timeout=60) as api:
+    with serve() as host, httpx.Client(base_url=f"{url}/api", timeout=60, transport=Patient()) as api:
         recipe = f"extends = 'custom'\nsource.path = '{host.url}/shop.zip'\nlatest.max_rmse = 2\n"
         made_up.write_folder(root, {"shop.toml": recipe, "flows/__init__.py": "raise SystemExit"})
         command = [BIN / "recmill", "schedule", "shop.toml", "--cron", "0 3 29 2 *", "--model", "popularity"]
