@@ -1,0 +1,80 @@
+"""Programs written against a release keep working, and what it stored keeps opening."""
+
+import json
+import tarfile
+
+import numpy as np
+import pytest
+
+import recmill
+from pipeline.recipe_file import flatten
+from tests.released.record import RELEASES
+from tests.released.surface import surface
+
+ROUNDING = 1e-5
+
+
+@pytest.fixture(params=sorted(path.parent.name for path in RELEASES.glob("*/surface.txt")))
+def release(request):
+    return RELEASES / request.param
+
+
+@pytest.fixture
+def answers(release, tmp_path):
+    """Its data directory is unpacked to where the command looks."""
+    with tarfile.open(release / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return json.loads((tmp_path / "answers.json").read_text())
+
+
+def test_all_that_it_offered_is_still_offered(release):
+    offered = set((release / "surface.txt").read_text().splitlines())
+    assert "recmill train takes --model" in offered
+    assert offered - surface() == set()
+
+
+def test_its_models_give_the_same_answers(answers, tmp_path):
+    assert len(answers["models"]) >= 44
+    for name, then in answers["models"].items():
+        model = recmill.load_model(name, data_dir=tmp_path / "data")
+        users, items = then["pairs"]
+        assert np.ptp(then["scores"]) > 50 * ROUNDING, f"{name} was recorded with scores that tell nothing apart"
+        assert model.score(users, items) == pytest.approx(then["scores"], abs=ROUNDING), name
+        top = model.recommend(users[0], top=3)
+        assert top["score"].to_list() == pytest.approx(then["top_scores"], abs=ROUNDING), name
+        assert then["metrics"]["test"].items() <= model.metrics["test"].items(), name
+
+
+def test_its_datasets_open_whole_and_can_be_trained_on(answers, tmp_path):
+    for name in ("ratings", "labels"):
+        dataset, rows = recmill.open_dataset(name, data_dir=tmp_path / "data"), answers["datasets"][name]["rows"]
+        assert {file: dataset.polars(file.removesuffix(".parquet")).height for file in rows} == rows
+        assert dataset.embedding("items", encoder="word2vec").weight.shape == (dataset.n_items, 4)
+        trained = recmill.train(dataset, model="tag-mlp", settings={"train.epochs": 1}, data_dir=tmp_path / "new")
+        assert trained.stages[-1].status == "built"
+
+
+def test_its_recipes_mean_the_same(answers, tmp_path, tiny_bert):
+    for name in ("ratings", "labels"):
+        prepared = recmill.prepare(
+            tmp_path / f"{name}.toml", settings={"bert.model": tiny_bert}, data_dir=tmp_path / "data"
+        )
+        then, now = answers["datasets"][name], recmill.open_dataset(prepared).manifest
+        assert dict(flatten(then["recipe"])).items() <= dict(flatten(now["recipe"])).items()
+        assert then["splits"] == now["splits"]
+
+
+def test_the_commands_read_its_store(answers, ok, tmp_path):
+    assert ok("verify", "--json")["damage"] == {}
+    listed = ok("ls", "--json")["artifacts"]
+    assert {name for artifact in listed for name in artifact["latest"]} == {*answers["datasets"], *answers["models"]}
+    assert [artifact["latest"] for artifact in listed if artifact["pinned"]] == [["labels:gmcf"]]
+    assert "http://127.0.0.1" in ok("show", "labels:gmcf")
+    assert len(ok("recommend", "labels:gmcf", "--attribute", "region=N", "--json")["recommendations"]) == 10
+    [benchmark] = [artifact["path"] for artifact in listed if artifact["stage"] == "benchmark"]
+    ok("report", benchmark, "--out", tmp_path / "report.html")
+    assert "popularity" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    cells = ok("benchmark", tmp_path / "benchmark.toml", "--set", "bert.enabled=false", "--no-prefect", "--json")[
+        "cells"
+    ]
+    assert [cell["row"] for cell in cells] == ["popularity", "mf"]
