@@ -14,6 +14,7 @@ from pipeline.schema import (
     FIELD,
     ID_FIELD,
     ITEM_ID,
+    ITEM_IDX,
     ITEMS,
     N_TAGS,
     PROFILE_TAGS,
@@ -83,6 +84,16 @@ def stand_ins(dataset: Artifact, attributes: Sequence[tuple[str, str]], tags: Se
     if not len(chosen):
         raise RecmillError("No user of the dataset is like that.\nGive other attributes or tags.")
     return chosen
+
+
+def tagged_items(dataset: Artifact, tags: Sequence[str]) -> NDArray[np.int64]:
+    """The indexes of the items that have any of these tags, in any letter case."""
+    if not tags:
+        return np.zeros(0, np.int64)
+    wanted, used = {tag.strip().casefold() for tag in tags}, read(dataset, PROFILE_TAGS.file)
+    spellings = pl.Series(TAG, [tag for tag in used[TAG].unique() if tag.casefold() in wanted], pl.String)
+    having = used.join(spellings.to_frame(), on=TAG)
+    return read(dataset, ITEMS.table.file).join(having, on=ITEM_ID, how="semi")[ITEM_IDX].to_numpy().astype(np.int64)
 
 
 def _likeness_of_tags(dataset: Artifact, given: Sequence[str]) -> Matrix:

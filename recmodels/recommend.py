@@ -50,13 +50,14 @@ class Recommender:
 
     def for_user(self, user_id: object, top: int) -> pa.Table:
         [(user, outputs)] = self._outputs(self.indexes("user", [user_id]))
-        return self._best(outputs, self._seen_by(user), top)
+        return self._table(outputs, _best(outputs, self._seen_by(user), top))
 
-    def for_newcomer(self, stand_ins: Tensor, top: int) -> pa.Table:
-        """By the mean of these users' outputs. A newcomer has seen nothing."""
+    def for_newcomer(self, stand_ins: Tensor, first: Tensor, top: int) -> pa.Table:
+        """By the mean of these users' outputs, with the items in `first` ahead of all others."""
         outputs = sum(outputs for _, outputs in self._outputs(stand_ins)) / len(stand_ins)
         assert isinstance(outputs, Tensor)
-        return self._best(outputs, torch.zeros(0, dtype=torch.int64), top)
+        others = torch.ones(len(outputs)).index_fill(0, first, 0).nonzero().flatten()
+        return self._table(outputs, torch.cat([_best(outputs, others, top), _best(outputs, first, top)])[:top])
 
     def write_all(self, path: Path, top: int) -> int:
         """Every user's, with `user_id` first. Returns the number of rows."""
@@ -64,7 +65,7 @@ class Recommender:
         with pq.ParquetWriter(path, SCHEMA.insert(0, pa.field("user_id", pa.string())), compression="zstd") as writer:
             waiting: list[pa.Table] = []
             for user, outputs in self._outputs(torch.arange(len(ids))):
-                best = self._best(outputs, self._seen_by(user), top)
+                best = self._table(outputs, _best(outputs, self._seen_by(user), top))
                 waiting.append(best.add_column(0, "user_id", pa.repeat(ids[user], len(best))))
                 written += len(best)
                 if len(waiting) * top >= ROWS_PER_GROUP or user == len(ids) - 1:
@@ -77,14 +78,7 @@ class Recommender:
         for some in with_progress(users.split(max(1, SCORES_AT_ONCE // self.model.features.n_items)), "recommending"):
             yield from zip(some.tolist(), self.model.over_all_items(some), strict=True)
 
-    def _best(self, outputs: Tensor, seen: Tensor, top: int) -> pa.Table:
-        if top < 1:
-            raise TrainingError(f"The top {top} cannot be had.\nAsk for at least one item.")
-        # Ranked before they are clamped or squeezed, which would tie the best.
-        outputs, count = outputs.index_fill(0, seen, -torch.inf), min(top, len(outputs) - len(seen))
-        # topk alone would order ties differently from one machine to the next.
-        near = (outputs >= outputs.topk(max(count, 1)).values[-1]).nonzero().flatten()
-        items = near[outputs[near].argsort(descending=True, stable=True)[:count]]
+    def _table(self, outputs: Tensor, items: Tensor) -> pa.Table:
         best = outputs[items]
         rows = self._tables["item"].take(items.numpy())
         ranks = np.arange(1, len(rows) + 1)
@@ -100,3 +94,13 @@ class Recommender:
         seen = read_table(self._folder / SEEN)
         users = np.arange(self.model.features.n_users + 1, dtype=np.int32)
         return np.searchsorted(seen["user_idx"].to_numpy(), users), seen["item_idx"].to_numpy()
+
+
+def _best(outputs: Tensor, left_out: Tensor, top: int) -> Tensor:
+    if top < 1:
+        raise TrainingError(f"The top {top} cannot be had.\nAsk for at least one item.")
+    # Ranked before they are clamped or squeezed, which would tie the best.
+    outputs, count = outputs.index_fill(0, left_out, -torch.inf), min(top, len(outputs) - len(left_out))
+    # topk alone would order ties differently from one machine to the next.
+    near = (outputs >= outputs.topk(max(count, 1)).values[-1]).nonzero().flatten()
+    return near[outputs[near].argsort(descending=True, stable=True)[:count]]

@@ -64,7 +64,7 @@ def recommend(
     import torch
 
     from flows.explain import Explainer
-    from pipeline.likeness import stand_ins
+    from pipeline.likeness import stand_ins, tagged_items
     from recmodels.recommend import Recommender
 
     given = [_attribute(text) for text in attributes or []]
@@ -73,9 +73,10 @@ def recommend(
         if user is not None:
             best = recommender.for_user(user, top)
         else:
-            alike = stand_ins(dataset_of(folder, directory, dataset), given, tags or [])
+            known = dataset_of(folder, directory, dataset)
+            alike, first = stand_ins(known, given, tags or []), tagged_items(known, tags or [])
             log.info("From the scores of the %d users who are most alike", len(alike))
-            best = recommender.for_newcomer(torch.from_numpy(alike), top)
+            best = recommender.for_newcomer(torch.from_numpy(alike), torch.from_numpy(first), top)
         records: list[dict[str, Any]] = best.to_pylist()
         if explain:
             explainer = Explainer(recommender.model, dataset_of(folder, directory, dataset))

@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 
 import recmill
+from pipeline.likeness import stand_ins
+from pipeline.store.artifact import open_artifact
 from recmodels.__main__ import main
 from tests.made_up import csv_text, flip_a_byte, write_folder
 
@@ -83,6 +85,27 @@ def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, 
 def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind):
     found = ok("recommend", trained.path, option, value, "--json")["recommendations"]
     assert [kind in row["title"] for row in found] == [True] * 10
+
+
+@pytest.mark.parametrize(("tag", "age"), [("fun", 0), ("calm", 1)])
+def test_those_who_use_a_tag_stand_in_for_a_new_user_with_it(trained, tag, age):
+    ids = recmill.open_dataset(trained.dataset).polars("users")["user_id"]
+    alike = stand_ins(open_artifact(trained.dataset), [], [tag])
+    assert {int(user[1:]) % 2 for user in ids.gather(alike)} == {age}
+
+
+def test_items_with_a_new_users_tag_come_first_however_low_their_scores(ok, tmp_path):
+    ratings = [(f"u{user}", f"i{item}", 5 - item, "train") for user in range(4) for item in range(5)]
+    ratings += [("u4", "i0", 5, "train"), ("u4", "i1", 4, "valid"), ("u4", "i2", 3, "test")]
+    files = {
+        "interactions.csv": csv_text("user_id,item_id,rating,split", ratings),
+        "tags.csv": "user_id,item_id,tag\nu0,i4,horror\nu1,i3,Horror\nu2,i0,epic\nu3,i1,calm\n",
+    }
+    settings = {"word2vec.enabled": True, "word2vec.vectors": "train"}
+    model = recmill.train("custom", model="popularity", source=write_folder(tmp_path / "s", files), settings=settings)
+    for top, items in {1: ["i3"], 9: ["i3", "i4", "i0", "i1", "i2"]}.items():
+        found = ok("recommend", model.path, "--tag", "horror", "--top", top, "--json")["recommendations"]
+        assert [(row["rank"], row["item_id"]) for row in found] == list(enumerate(items, 1))
 
 
 @pytest.mark.parametrize("is_new", [False, True])
