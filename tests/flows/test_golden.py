@@ -60,6 +60,8 @@ def outputs(demo, demo_settings, tmp_path_factory):
     settings |= {"imdb.search": True, "imdb.corrections": corrections, "train.catalogue_users": 0}
     # Dropout draws its numbers differently on some processors.
     settings["train.dropout"] = 0
+    # At their own rates, the deeper models grow a processor's rounding past the tolerance within one epoch.
+    settings["train.learning_rate"] = 3e-4
     found = {}
     for model in MODELS:
         plan = make_plan(make_request("demo", model, None, None, settings, demo.path.parents[2], "cpu"))
