@@ -18,6 +18,7 @@ import torch
 import recmill
 from flows.reference import find
 from pipeline.likeness import LEAST_STAND_INS, stand_ins, tagged_items
+from recmodels import metrics
 from recmodels.recommend import Recommender
 
 TOP, TAGS_GIVEN, LIKED_ABOVE = 10, 3, 3
@@ -56,8 +57,9 @@ def descriptions(whole: recmill.Dataset, rest: recmill.Dataset, digit: str) -> d
 
 
 def ndcg(ranked: list[str], liked: set[str]) -> float:
-    gains = 1 / np.log2(np.arange(2, TOP + 2))
-    return float(gains @ [item in liked for item in ranked] / gains[: len(liked)].sum())
+    # The likes that the list missed follow it, so that the ideal ranking has them too.
+    gains = [item in liked for item in [*ranked, *liked.difference(ranked)]]
+    return metrics.ndcg(np.zeros(len(gains)), gains, -np.arange(len(gains)), TOP).mean
 
 
 def measure(recipe: str, archive: Path, digit: str, models: list[str], scratch: Path) -> Iterator[tuple[str, float]]:
