@@ -17,12 +17,12 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measure import PEERS, cost_of, seconds_of
-from pipeline.embeddings.bert import Pooling, embed
-from pipeline.embeddings.bert_encoder import BertEncoder
-from pipeline.embeddings.encoder_source import HubEncoder
-from pipeline.schema import SIDES, TAG
+from pipeline.config.schema import SIDES, TAG
+from pipeline.stages.embeddings.bert import Pooling, embed
+from pipeline.stages.embeddings.bert_encoder import BertEncoder
+from pipeline.stages.embeddings.encoder_source import HubEncoder
 from pipeline.store.hashing import FileHashes
-from pipeline.store.stage import Job
+from pipeline.store.stage import BuildContext
 
 # Its default, and then our precision at several batch sizes, of which the best counts.
 PEER_DEFAULT, PEER_BATCHES = ("float32", 32), (8, 32, 128)
@@ -78,7 +78,7 @@ def stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work: Path
         pairs = tags.join(index, on=side.id).select(side.idx, TAG).unique().sort(side.idx, TAG)
         pairs.write_parquet(work / side.profiles.file)
     inputs = {path.name: path for path in work.glob("*.parquet")}
-    job = Job(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
+    job = BuildContext(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
     report = {}
     seconds = seconds_of(lambda: report.update(embed(job, encoder, pooling)["bert"]))
     print(f"  {seconds:6.1f} s for {report['texts_encoded']:,} new texts of {report['texts']:,}", flush=True)

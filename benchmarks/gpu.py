@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
 from benchmarks.measure import medians, seconds_of
-from pipeline.embeddings.bert_encoder import BATCH_TOKENS, Tokens, batches_by_length
-from pipeline.embeddings.packed_bert import PackedBert
+from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS, Tokens, batches_by_length
+from pipeline.stages.embeddings.packed_bert import PackedBert
 from recmodels.attribute.gmcf import Gmcf
 from recmodels.data import Features, Rows
 from recmodels.device import choose_device, choose_precision

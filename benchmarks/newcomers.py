@@ -17,7 +17,7 @@ import torch
 
 import recmill
 from flows.reference import find
-from pipeline.likeness import LEAST_STAND_INS, stand_ins, tagged_items
+from pipeline.inspection.similarity import MIN_SIMILAR_USERS, similar_users, tagged_items
 from recmodels import metrics
 from recmodels.recommend import Recommender
 
@@ -58,7 +58,7 @@ def descriptions(whole: recmill.Dataset, rest: recmill.Dataset, digit: str) -> d
 
 def ndcg(ranked: list[str], liked: set[str]) -> float:
     # The likes that the list missed follow it, so that the ideal ranking has them too.
-    gains = [item in liked for item in [*ranked, *liked.difference(ranked)]]
+    gains = [item in liked for item in [*ranked, *liked.diff_datasets(ranked)]]
     return metrics.ndcg(np.zeros(len(gains)), gains, -np.arange(len(gains)), TOP).mean
 
 
@@ -77,8 +77,8 @@ def measure(recipe: str, archive: Path, digit: str, models: list[str], scratch: 
         recommender = Recommender(trained.path)
         for user, (attributes, tags) in newcomers.items():
             ways = {
-                "as described": (stand_ins(dataset, attributes, tags), tagged_items(dataset, tags)),
-                "for anyone": (rng.choice(rest.n_users, LEAST_STAND_INS, replace=False), tagged_items(dataset, [])),
+                "as described": (similar_users(dataset, attributes, tags), tagged_items(dataset, tags)),
+                "for anyone": (rng.choice(rest.n_users, MIN_SIMILAR_USERS, replace=False), tagged_items(dataset, [])),
             }
             for way, chosen in ways.items():
                 best = recommender.for_newcomer(*map(torch.from_numpy, chosen), TOP)

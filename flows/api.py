@@ -10,9 +10,9 @@ from flows.prepare import run
 from flows.reference import find, find_model
 from flows.request import StrPath, checked_device, data_directory, make_request
 from flows.result import Fitted, Prepared, StageResult, Trained
+from pipeline.config.recipe_file import parse_seed
 from pipeline.errors import RecmillError
-from pipeline.recipe_file import parse_seed
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 
 if TYPE_CHECKING:
     from torch import nn

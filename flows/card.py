@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flows.markup import Rows
-from pipeline.recipe_file import flatten
+from pipeline.config.recipe_file import flatten
 from pipeline.sources.catalog import terms_of_use
 
 _DETAILS = {"imdb": "IMDb", "word2vec": "Word2vec", "bert": "BERT", "profiles": "Tag profiles"}

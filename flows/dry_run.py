@@ -10,11 +10,11 @@ from pydantic_core import to_jsonable_python
 
 from flows.plan import make_plan
 from flows.request import Request
-from pipeline.recipe_file import changed_settings
-from pipeline.stages import RECIPE_NAMES
+from pipeline.config.recipe_file import changed_settings
+from pipeline.stages.plan import RECIPE_NAMES
 from pipeline.store.artifact import Artifact, read_manifest
-from pipeline.store.latest import latest
-from pipeline.store.stage import Output, Stage
+from pipeline.store.latest import read_latest
+from pipeline.store.stage import Stage, StageOutput
 from pipeline.store.store import Store
 
 _NAMES = {**RECIPE_NAMES, "settings": "train"}
@@ -39,9 +39,9 @@ class Foreseen:
 
 def foresee(request: Request) -> Foreseen:
     plan = make_plan(request)
-    plan = replace(plan, store=replace(plan.store, notes_use=False))
+    plan = replace(plan, store=replace(plan.store, marks_used=False))
     found = {name: outcome.artifact for name, outcome in plan.lookup().items()}
-    newest = plan.promotion and latest(plan.store.root, plan.promotion.name)
+    newest = plan.promotion and read_latest(plan.store.root, plan.promotion.name)
     keys = ((newest and read_manifest(newest.folder)) or {}).get("stages", {})
     forecasts = [_forecast(stage, plan.store, found, keys.get(stage.name)) for stage in plan.stages]
     due = sorted({file.remote.file for file in plan.downloads if file.is_due(plan.store.hashes)})
@@ -53,7 +53,7 @@ def _forecast(stage: Stage, store: Store, found: Mapping[str, Artifact], key_in_
     """Against the build behind the recipe's latest dataset, or else against the most alike."""
     if stage.name in found:
         return Forecast(stage.name, "cached", [])
-    if (slot := store.slot(stage, found)) and (slot.order_file.exists() or slot.folder.exists()):
+    if (location := store.location(stage, found)) and (location.provenance_file.exists() or location.folder.exists()):
         return Forecast(stage.name, "build", ["its folder is missing or damaged"])
     inputs = store.fingerprints(stage, found)
     waiting = sorted(stage.upstream - found.keys())
@@ -82,7 +82,7 @@ def _causes(stage: Stage, inputs: Mapping[str, str | None], before: Mapping[str,
     for name, (old, new) in changed_settings(*settings).items():
         yield f"{name} is {json.dumps(new, ensure_ascii=False)}, and was {json.dumps(old, ensure_ascii=False)}"
     for name, source in stage.inputs.items():
-        if inputs[name] is None and not isinstance(source, Output):
+        if inputs[name] is None and not isinstance(source, StageOutput):
             yield f"{name} has to be downloaded"
         elif name not in before["inputs"]:
             yield f"it now reads {name}"

@@ -7,11 +7,11 @@ from flows.plan import Plan, store_for
 from flows.request import RAW, Request
 from flows.result import Prepared, stage_results, stages_summary
 from flows.work import Runner, Work
+from pipeline.config.recipe_file import load_recipe
 from pipeline.errors import RecmillError
-from pipeline.recipe_file import load_recipe
-from pipeline.sources.archive import Archive
 from pipeline.sources.catalog import CUSTOM
-from pipeline.stages import EMBEDDINGS, embedding_stages
+from pipeline.sources.tables.archive import Archive
+from pipeline.stages.plan import EMBEDDINGS, embedding_stages
 
 EMBED = "embed"
 _SECTIONS = ("seed", "source", "columns", "download", "word2vec", "bert")
@@ -44,4 +44,4 @@ def embedding_plan(request: Request) -> Plan:
         raise RecmillError("With Word2vec and BERT both off, there is nothing to do.\nLeave one of them on.")
     store = store_for(request)
     stages = embedding_stages(recipe, request.data_dir / RAW, request.device)
-    return Plan(replace(store, order={**store.order, "command": EMBED}), stages)
+    return Plan(replace(store, provenance={**store.provenance, "command": EMBED}), stages)

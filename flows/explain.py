@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pipeline.folder import read
-from pipeline.likeness import named_attributes
-from pipeline.schema import ATTRIBUTE_IDX, FIELD, ID_FIELD, ITEMS, USERS, VALUE, WEIGHT, Side
+from pipeline.config.schema import ATTRIBUTE_IDX, FIELD, ID_FIELD, ITEMS, USERS, VALUE, WEIGHT, Side
+from pipeline.inspection.similarity import resolve_user_attributes
+from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
 from recmodels.attribute.matching import attribute_vectors, node_values
 from recmodels.model import Model
@@ -28,7 +28,7 @@ class Explainer:
     def new_user(self, given: Sequence[tuple[str, str]]) -> pl.DataFrame:
         scales = self._nodes[USERS].group_by(FIELD, VALUE, ATTRIBUTE_IDX).agg(largest=pl.col(WEIGHT).abs().max())
         schema = {FIELD: pl.String, VALUE: pl.String, WEIGHT: pl.Float64}
-        nodes = pl.DataFrame(named_attributes(self._dataset, given), schema, orient="row").join(
+        nodes = pl.DataFrame(resolve_user_attributes(self._dataset, given), schema, orient="row").join(
             scales, on=[FIELD, VALUE]
         )
         return nodes.with_columns((pl.col(WEIGHT) / pl.col("largest")).fill_nan(0).alias(NODE))
@@ -60,8 +60,8 @@ class Explainer:
         }
 
     def _nodes_of(self, model: Model, side: Side) -> pl.DataFrame:
-        pairs = read(self._dataset, side.attributes.file)
-        ids = read(self._dataset, side.table.file)[side.id].gather(pairs[side.idx])
+        pairs = read_table(self._dataset, side.attributes.file)
+        ids = read_table(self._dataset, side.table.file)[side.id].gather(pairs[side.idx])
         nodes = pairs.with_columns(ids, pl.Series(NODE, node_values(model, side.name)))
         return nodes.filter(pl.Series(np.abs(self._vectors).sum(axis=1)[pairs[ATTRIBUTE_IDX]] > 0))
 

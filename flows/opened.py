@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from flows.plan import training_errors
 from flows.result import Metrics
+from pipeline.config.schema import ITEMS, USERS
 from pipeline.errors import RecmillError
-from pipeline.schema import ITEMS, USERS
 from pipeline.store.artifact import Artifact
 
 if TYPE_CHECKING:
@@ -40,16 +40,16 @@ class Dataset:
         return str(self.path)
 
     def polars(self, table: str = "interactions") -> "pl.DataFrame":
-        from pipeline.folder import read
+        from pipeline.inspection.tables import read_table
 
-        return read(self._artifact, f"{table}.parquet")
+        return read_table(self._artifact, f"{table}.parquet")
 
     def arrow(self, table: str = "interactions") -> "pa.Table":
         import pyarrow.parquet as pq
 
-        from pipeline.folder import path_of
+        from pipeline.inspection.tables import table_path
 
-        return pq.read_table(path_of(self._artifact, f"{table}.parquet"))
+        return pq.read_table(table_path(self._artifact, f"{table}.parquet"))
 
     def batches(
         self,
@@ -78,11 +78,11 @@ class Dataset:
         """Row n is that user_idx or item_idx, or that row of the encoder's table of tags. BERT is the default."""
         import torch
 
-        from pipeline.folder import chosen_encoder, matrix
+        from pipeline.inspection.tables import choose_encoder, vector_matrix
 
         if of not in ("tags", "users", "items"):
             raise RecmillError(f"There are no vectors of {of!r}.\nChoose tags, users or items.")
-        vectors = matrix(self.polars(f"embeddings/{chosen_encoder(self._artifact, encoder)}/{of}"))
+        vectors = vector_matrix(self.polars(f"embeddings/{choose_encoder(self._artifact, encoder)}/{of}"))
         embedding: nn.Embedding = torch.nn.Embedding.from_pretrained(torch.from_numpy(vectors), freeze=freeze)
         return embedding
 

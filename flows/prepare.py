@@ -11,7 +11,7 @@ from flows.result import Prepared, Trained, result_of, summary
 from flows.run import carry_out, file_errors
 from flows.work import Execute, Runner, Work
 from pipeline.errors import RecmillError
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 from recmodels.catalog import warn_of_unused
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.config.recipe import Recipe
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.recipe import Recipe
 from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import hash_value
-from pipeline.store.latest import Name, move_latest
-from pipeline.store.slot import Slot
+from pipeline.store.latest import LatestName, move_latest
+from pipeline.store.location import ArtifactLocation
 
 FLOORS = {"min_auc": "auc", "min_ndcg": "ndcg@10", "max_logloss": "logloss", "max_rmse": "rmse", "max_mae": "mae"}
 
@@ -20,9 +20,9 @@ class Promotion:
     is_scheduled: bool
 
     @property
-    def name(self) -> Name:
+    def name(self) -> LatestName:
         assert self.recipe.latest.name
-        return Name(self.recipe.latest.name)
+        return LatestName(self.recipe.latest.name)
 
     def dataset(self, dataset: Artifact) -> None:
         """A dataset exists only if its audit has passed."""
@@ -30,7 +30,7 @@ class Promotion:
 
     def model(self, model: Artifact) -> None:
         valid, settings = model.manifest["metrics"]["valid"], model.manifest["settings"]
-        name = Name(self.name.recipe, settings["model"])
+        name = LatestName(self.name.recipe, settings["model"])
         for floor, metric in FLOORS.items():
             if (bound := getattr(self.recipe.latest, floor)) is None:
                 continue
@@ -43,10 +43,10 @@ class Promotion:
                 )
         self._move(name, model, settings)
 
-    def _move(self, name: Name, artifact: Artifact, training: Any) -> None:
+    def _move(self, name: LatestName, artifact: Artifact, training: Any) -> None:
         settings = hash_value([self.recipe.model_dump(exclude={"train", "download"}), training])
         try:
-            move_latest(name, Slot.of(artifact.path), settings, self.is_scheduled)
+            move_latest(name, ArtifactLocation.of(artifact.path), settings, self.is_scheduled)
         except OSError as error:
             if self.is_scheduled:
                 raise

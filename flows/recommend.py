@@ -6,9 +6,9 @@ from pathlib import Path
 from flows.plan import Plan, training_errors
 from flows.result import Prepared, stage_results, stages_summary
 from flows.work import Execute, Work
-from pipeline.sources.raw import LocalFolder
-from pipeline.store.durable import replacing
-from pipeline.store.stage import Job, Report, Stage
+from pipeline.store.atomic import atomic_replace
+from pipeline.store.local_inputs import LocalFolder
+from pipeline.store.stage import BuildContext, Stage, StageReport
 from pipeline.store.store import Store
 
 RECOMMEND, FILE = "recommend", "recommendations.parquet"
@@ -37,14 +37,14 @@ def recommend_to_all(execute: Execute, root: Path, model: Path, top: int, device
     outcomes = execute(recommendation_plan(root, model, top, device))
     file = outcomes[RECOMMEND].artifact.path / FILE
     if out:
-        with replacing(out) as draft:
+        with atomic_replace(out) as draft:
             shutil.copyfile(file, draft)
     return Prepared(path=out or file, stages=stage_results(outcomes))
 
 
-def build(job: Job, top: int, device: str) -> Report:
+def build(context: BuildContext, top: int, device: str) -> StageReport:
     from recmodels.recommend import Recommender
 
     with training_errors():
-        job.rows[FILE] = Recommender(job.inputs["model"], device).write_all(job.out / FILE, top)
+        context.rows[FILE] = Recommender(context.inputs["model"], device).write_all(context.out / FILE, top)
     return {}

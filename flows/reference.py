@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 
 from flows.request import STORE
+from pipeline.config.recipe import to_valid_name
+from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.errors import RecmillError
-from pipeline.recipe import as_name
-from pipeline.recipe_file import built_in_recipes, load_recipe
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import MANIFEST, Artifact, open_artifact, read_record
-from pipeline.store.inventory import slots
-from pipeline.store.latest import Name, all_latest, latest
-from pipeline.store.slot import Slot, note_use
-from recmodels.catalog import MODELS, SETTING_TYPES
+from pipeline.store.inventory import list_locations
+from pipeline.store.latest import LatestName, list_latest, read_latest
+from pipeline.store.location import ArtifactLocation, mark_used
+from recmodels.catalog import MODELS
 
 DESCRIPTION = "model.json"
 KEY_START = re.compile("[0-9a-f]{6,20}")
@@ -30,14 +30,14 @@ def is_recipe(reference: str) -> bool:
     return reference in built_in_recipes() or Path(reference).expanduser().is_file()
 
 
-def name_of(reference: str) -> Name | None:
+def name_of(reference: str) -> LatestName | None:
     """None if it cannot be a name."""
     recipe, colon, model = reference.rpartition(":")
     if not colon or model not in MODELS:
         recipe, model = reference, ""
     if recipe.endswith(".toml") and is_recipe(recipe):
-        recipe = load_recipe(recipe, {}, SETTING_TYPES).latest.name or recipe
-    return Name(recipe, model or None) if recipe == as_name(recipe) else None
+        recipe = load_recipe(recipe, {}).latest.name or recipe
+    return LatestName(recipe, model or None) if recipe == to_valid_name(recipe) else None
 
 
 def find(reference: str, data_dir: Path, *stages: str) -> Artifact:
@@ -45,7 +45,7 @@ def find(reference: str, data_dir: Path, *stages: str) -> Artifact:
     root = data_dir / STORE
     folder = _folder(reference, root)
     if folder.is_relative_to(root):
-        note_use(folder)
+        mark_used(folder)
     if not (artifact := open_artifact(folder)):
         raise RecmillError(
             f"{folder} has no manifest.json, or a file of it is missing or cut short.\n"
@@ -79,7 +79,7 @@ def dataset_of(model: Path, data_dir: Path, given: str | None) -> Artifact:
             raise RecmillError(f"The model was not trained on {given}.\nGive the dataset whose key is {key}.")
         return dataset
     folders = [root / DATASET / key for root in (model.parent.parent, data_dir / STORE)]
-    if order := read_record(Slot(data_dir / STORE, "train", model.name).order_file):
+    if order := read_record(ArtifactLocation(data_dir / STORE, "train", model.name).provenance_file):
         folders.append(Path(order.get("recipe", "")))
     for found in map(open_artifact, folders):
         if found and found.key == key:
@@ -87,25 +87,27 @@ def dataset_of(model: Path, data_dir: Path, given: str | None) -> Artifact:
     raise RecmillError(f"The model's dataset, {key}, is not in the store.\nGive its folder with --dataset.")
 
 
-def slot_in_store(reference: str, data_dir: Path) -> Slot:
-    slot = Slot.of(find(reference, data_dir).path.resolve())
-    if slot.root != (data_dir / STORE).resolve():
-        raise RecmillError(f"{slot.folder} is not in the store of {data_dir}.\nGive the --data-dir that it is in.")
-    return slot
+def slot_in_store(reference: str, data_dir: Path) -> ArtifactLocation:
+    location = ArtifactLocation.of(find(reference, data_dir).path.resolve())
+    if location.root != (data_dir / STORE).resolve():
+        raise RecmillError(f"{location.folder} is not in the store of {data_dir}.\nGive the --data-dir that it is in.")
+    return location
 
 
 def _folder(reference: str, root: Path) -> Path:
     # A name comes first, as one's own tables often lie in a folder of the same name.
-    if (name := name_of(reference)) and (slot := latest(root, name)):
-        return slot.folder
-    if KEY_START.fullmatch(reference) and (found := [slot for slot in slots(root) if slot.key.startswith(reference)]):
+    if (name := name_of(reference)) and (location := read_latest(root, name)):
+        return location.folder
+    if KEY_START.fullmatch(reference) and (
+        found := [location for location in list_locations(root) if location.key.startswith(reference)]
+    ):
         if len(found) > 1:
             raise RecmillError(f"{len(found)} keys begin with {reference}.\nGive more of the key.")
         return found[0].folder
     folder = Path(reference).expanduser().absolute()
     if folder.is_dir():
         return folder
-    names = ", ".join(map(str, all_latest(root))) or "none yet"
+    names = ", ".join(map(str, list_latest(root))) or "none yet"
     raise RecmillError(
         f"{root.parent} has no latest, key or folder called {reference}.\n"
         f"Prepare or train it first, or give another --data-dir. Names here: {names}."

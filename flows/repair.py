@@ -12,40 +12,43 @@ from flows.run import in_this_process
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import open_artifact, read_record
+from pipeline.store.location import ArtifactLocation, move_aside
 from pipeline.store.locks import locked
-from pipeline.store.slot import Slot, move_aside
 from pipeline.store.verification import Damage
 
 
 def repair(damage: Sequence[Damage], data_dir: Path) -> list[Path]:
     """Returns the artifacts that could not be had again. Nothing is deleted, and no name moves."""
-    damaged = sorted({found.slot for found in damage if found.slot}, key=lambda slot: (slot.stage == RECOMMEND, slot))
+    damaged = sorted(
+        {found.location for found in damage if found.location},
+        key=lambda location: (location.stage == RECOMMEND, location),
+    )
     # All of it first, or a rebuild could read damage that keeps a file's size.
-    for file in (found.path for found in damage if not found.slot):
+    for file in (found.path for found in damage if not found.location):
         move_aside(file, data_dir / STORE)
-    for slot in damaged:
-        with locked(slot.lock_file, slot.stage):
-            if slot.folder.exists():
-                move_aside(slot.folder, slot.root)
-    for slot in damaged:
+    for location in damaged:
+        with locked(location.lock_file, location.stage):
+            if location.folder.exists():
+                move_aside(location.folder, location.root)
+    for location in damaged:
         try:
-            _get_again(slot, data_dir)
+            _get_again(location, data_dir)
         except RecmillError as error:
-            log.warning("%s/%s: %s", slot.stage, slot.key, error)
-    return [slot.folder for slot in damaged if not open_artifact(slot.folder)]
+            log.warning("%s/%s: %s", location.stage, location.key, error)
+    return [location.folder for location in damaged if not open_artifact(location.folder)]
 
 
-def _get_again(slot: Slot, data_dir: Path) -> None:
-    order = read_record(slot.order_file) or {}
+def _get_again(location: ArtifactLocation, data_dir: Path) -> None:
+    order = read_record(location.provenance_file) or {}
     if "pulled_from" in order:
-        from pipeline.shelf import Shelf
+        from pipeline.store.remote import RemoteStore
 
-        Shelf(order["pulled_from"]).pull(slot)
+        RemoteStore(order["pulled_from"]).pull(location)
     elif order.get("command") == RECOMMEND:
-        in_this_process(recommendation_plan(slot.root, Path(order["folder"]), order["top"], "auto"))
+        in_this_process(recommendation_plan(location.root, Path(order["folder"]), order["top"], "auto"))
     elif "recipe" in order:
         request = make_request(order["recipe"], order["model"], None, None, order["settings"], data_dir, "auto")
         plan = embedding_plan(request) if order.get("command") == EMBED else make_plan(request)
         names = [stage.name for stage in plan.stages]
-        if slot.stage in names:
-            in_this_process(replace(plan, stages=plan.stages[: names.index(slot.stage) + 1]))
+        if location.stage in names:
+            in_this_process(replace(plan, stages=plan.stages[: names.index(location.stage) + 1]))

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from pipeline.config.recipe_file import built_in_recipes, resolve_path_setting
 from pipeline.errors import RecmillError
-from pipeline.recipe_file import anchored, built_in_recipes
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -36,7 +36,7 @@ class Request:
             "recipe": self.recipe if is_built_in else str(Path(self.recipe).expanduser().absolute()),
             "model": self.model,
             "settings": to_jsonable_python(
-                {key: anchored(key, value, Path()) for key, value in self.overrides.items()}
+                {key: resolve_path_setting(key, value, Path()) for key, value in self.overrides.items()}
             ),
             "device": self.device,
         }

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from flows.card import data_card
 from flows.markup import Rows, markdown_block, markdown_table
 from flows.plan import TRAIN, Plan
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import MANIFEST
-from pipeline.store.store import Outcome
+from pipeline.store.store import StageOutcome
 
 # By split ("valid", "test") or by part ("warm", "cold", "catalogue"), then by the metric's name.
 Metrics = dict[str, dict[str, float]]
@@ -60,14 +60,14 @@ class Trained(Fitted):
         return str(self.path)
 
 
-def stage_results(outcomes: Mapping[str, Outcome]) -> list[StageResult]:
+def stage_results(outcomes: Mapping[str, StageOutcome]) -> list[StageResult]:
     return [
         StageResult(name=name, status=outcome.status, seconds=round(outcome.seconds, 3))
         for name, outcome in outcomes.items()
     ]
 
 
-def result_of(plan: Plan, outcomes: Mapping[str, Outcome]) -> Prepared | Trained:
+def result_of(plan: Plan, outcomes: Mapping[str, StageOutcome]) -> Prepared | Trained:
     stages = stage_results(outcomes)
     dataset = plan.dataset or outcomes[DATASET].artifact.path
     if TRAIN not in outcomes:

@@ -8,7 +8,7 @@ from flows.orchestration.environment import configure_prefect
 from flows.plan import Plan
 from flows.work import Outcomes, Result, Runner, Work
 from pipeline.errors import RecmillError
-from pipeline.store.store import walk
+from pipeline.store.store import map_stages
 
 
 def carry_out(work: Work[Result], data_dir: Path, with_prefect: bool, dask: str | None = None) -> Result:
@@ -28,7 +28,7 @@ def carry_out(work: Work[Result], data_dir: Path, with_prefect: bool, dask: str 
 
 def in_this_process(plan: Plan) -> Outcomes:
     plan.announce()
-    return walk(plan.stages, plan.store.ensure)
+    return map_stages(plan.stages, plan.store.ensure)
 
 
 class _NotCachedError(Exception):

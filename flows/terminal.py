@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from flows.markup import terminal_text
-from pipeline.progress import bars, log
+from pipeline.progress import log, progress_log
 
 SECONDS_BETWEEN_FRAMES = 0.1
 _CLEAR_LINE = "\r\x1b[K"
@@ -21,7 +21,7 @@ def as_plain_lines(text: str) -> str:
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     handler = _Lines()
-    loggers = [log, bars] if sys.stderr.isatty() else [log]
+    loggers = [log, progress_log] if sys.stderr.isatty() else [log]
     before = [(logger, logger.level, logger.propagate) for logger in loggers]
     for logger, level in zip(loggers, (logging.INFO, logging.DEBUG), strict=False):
         logger.addHandler(handler)
@@ -45,7 +45,7 @@ class _Lines(logging.Handler):
         self._drawn_at: float | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name != bars.name:
+        if record.name != progress_log.name:
             self.clear()
             print(as_plain_lines(record.getMessage()), file=sys.stderr, flush=True)
             return

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from flows.plan import Plan
-from pipeline.sources.remote import DEFAULT_MAX_AGE_HOURS, RemoteFile, refresh
-from pipeline.store.store import Outcome
+from pipeline.sources.download.remote_file import DEFAULT_MAX_AGE_HOURS, RemoteFile, refresh
+from pipeline.store.store import StageOutcome
 
 Result = TypeVar("Result")
 # By the name of the stage.
-Outcomes = Mapping[str, Outcome]
+Outcomes = Mapping[str, StageOutcome]
 Execute = Callable[[Plan], Outcomes]
 
 

@@ -5,7 +5,7 @@ import time
 
 log = logging.getLogger("recmill")
 # Its records have the arguments label, done and total. The last of a piece of work has done == total.
-bars = logging.getLogger("recmill-bars")
+progress_log = logging.getLogger("recmill-bars")
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -17,8 +17,8 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         self._done += amount
-        if self._total and bars.handlers:
-            bars.debug("%s: %d of %d", self._label, self._done, self._total)
+        if self._total and progress_log.handlers:
+            progress_log.debug("%s: %d of %d", self._label, self._done, self._total)
         elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             of_total = f" of {self._total:,} ({self._done / self._total:.0%})" if self._total else ""

@@ -74,7 +74,7 @@ def host():
 
 @pytest.fixture
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("pipeline.sources.download.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("pipeline.sources.download.http.RETRY_SECONDS", (0, 0))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 import recmill
-from pipeline.recipe_file import load_recipe
-from pipeline.stages import dataset_stages
+from pipeline.config.recipe_file import load_recipe
+from pipeline.stages.plan import dataset_stages
 from pipeline.store.store import Store
 
 CSV = {

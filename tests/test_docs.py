@@ -8,8 +8,8 @@ import polars as pl
 
 import recmill
 from flows.benchmark.definition import ready_made
-from pipeline.recipe_file import built_in_recipes, load_recipe, setting_names
-from pipeline.sources import limits
+from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
+from pipeline.sources.tables import limits
 from recmodels.catalog import MODELS, SETTING_TYPES, parse_values, settings_for
 from tests.made_up import shop_csv, write_folder, write_zip
 
@@ -59,7 +59,7 @@ def test_the_example_benchmark_runs(cli, tmp_path):
 
 def test_the_example_recipe_loads(tmp_path):
     (tmp_path / "mine.toml").write_text(example("recipes.md", "toml"))
-    assert load_recipe(str(tmp_path / "mine.toml"), train_keys=SETTING_TYPES).negatives.per_positive == 4
+    assert load_recipe(str(tmp_path / "mine.toml")).negatives.per_positive == 4
 
 
 def test_the_example_of_ones_own_data_runs(cli, tmp_path, monkeypatch):

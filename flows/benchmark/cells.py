@@ -14,7 +14,7 @@ from flows.result import Trained, result_of
 from flows.tune import Tuned, tune
 from flows.work import Execute, Outcomes, Runner, Work
 from pipeline.errors import RecmillError
-from pipeline.sources.raw import LocalFile
+from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
 from recmodels.catalog import warn_of_unused

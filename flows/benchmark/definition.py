@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from pipeline.config.recipe import Seed
+from pipeline.config.recipe_file import built_in_recipes, flatten, read_toml, resolve_path_setting
 from pipeline.errors import RecmillError
-from pipeline.recipe import Seed
-from pipeline.recipe_file import anchored, built_in_recipes, flatten, read_toml
 
 READY_MADE = Path(__file__).parent / "ready_made"
 
@@ -87,7 +87,7 @@ def load_benchmark(name_or_file: str, changes: dict[str, Any], labels: list[str]
     benchmark = _validated(read_toml(file), f"{file}: ")
     # Paths in the file are relative to it.
     for settings in (benchmark.settings, *(c.settings for c in benchmark.cases), *(r.settings for r in benchmark.rows)):
-        settings.update({key: anchored(key, value, file.parent) for key, value in settings.items()})
+        settings.update({key: resolve_path_setting(key, value, file.parent) for key, value in settings.items()})
     benchmark.recipes = [
         name if name in built_in_recipes() else str(file.parent / Path(name).expanduser()) for name in benchmark.recipes
     ]

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from flows.benchmark.cells import CSV, JSON, LATEX, MARKDOWN
 from flows.benchmark.comparison import Figure, RowFigures, Run, compare
 from flows.markup import Rows, csv_table, latex_table, markdown_table, markdown_text
-from pipeline.store.stage import Job, Report
+from pipeline.store.stage import BuildContext, StageReport
 
 BENCHMARK_FORMAT_VERSION = 1
 COUNTS = ("rows", "users")
@@ -42,11 +42,11 @@ def read_tables(results: Mapping[str, Any]) -> list[Table]:
     return TypeAdapter(list[Table]).validate_python(results["tables"])
 
 
-def build(job: Job, title: str, trials: int, runs: list[Run]) -> Report:
+def build(context: BuildContext, title: str, trials: int, runs: list[Run]) -> StageReport:
     tables = []
     for (recipe, case), group in itertools.groupby(enumerate(runs), lambda run: (run[1]["recipe"], run[1]["case"])):
         numbers = [number for number, _ in group]
-        rows = compare([runs[number] for number in numbers], [job.inputs[str(number)] for number in numbers])
+        rows = compare([runs[number] for number in numbers], [context.inputs[str(number)] for number in numbers])
         tables.append(Table(recipe, case, runs[numbers[0]]["synthetic"], len(numbers) // len(rows), rows))
 
     markdown, latex = [f"# {markdown_text(title)}"], []
@@ -63,7 +63,7 @@ def build(job: Job, title: str, trials: int, runs: list[Run]) -> Report:
         JSON: json.dumps({**content, "tables": [*map(asdict, tables)], "runs": runs}, indent=2) + "\n",
     }
     for name, text in texts.items():
-        (job.out / name).write_text(text, encoding="utf-8")
+        (context.out / name).write_text(text, encoding="utf-8")
     # results.json holds them.
     return {"settings": {}}
 

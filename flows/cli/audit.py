@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from flows.cli import options
-from pipeline.recipe_file import parse_bounds
+from pipeline.config.recipe_file import parse_audit_bounds
 
 AUDIT_FAILED = 1
 
@@ -21,9 +21,9 @@ def audit(
 
     Example: recmill audit FOLDER --set audit.max_cold_items=0.05
     """
-    from pipeline.audit.verdict import audit_folder
+    from pipeline.stages.audit.verdict import audit_folder
 
-    bounds = parse_bounds(options.parse_assignments(assignments))
+    bounds = parse_audit_bounds(options.parse_assignments(assignments))
     verdict = audit_folder(Path(dataset).expanduser().absolute(), bounds)
     if as_json:
         print(json.dumps(verdict))

@@ -1,7 +1,7 @@
 """recmill recipes and models"""
 
 from flows.cli.output import print_rows
-from pipeline.recipe_file import built_in_recipes, description_of
+from pipeline.config.recipe_file import built_in_recipes, recipe_description
 from recmodels.catalog import MODELS
 
 
@@ -10,7 +10,7 @@ def recipes() -> None:
 
     Example: recmill recipes
     """
-    print_rows([["recipe", "what it is"], *([name, description_of(name)] for name in built_in_recipes())])
+    print_rows([["recipe", "what it is"], *([name, recipe_description(name)] for name in built_in_recipes())])
 
 
 def models() -> None:

@@ -15,7 +15,7 @@ from flows.reference import find
 from flows.request import data_directory, make_request
 from flows.run import carry_out
 from pipeline.errors import RecmillError
-from pipeline.stages import DATASET, EMBEDDINGS
+from pipeline.stages.plan import DATASET, EMBEDDINGS
 
 
 def embed(
@@ -67,7 +67,7 @@ def similar(
 
     Example: recmill similar ml-latest-small --tag "dark comedy"
     """
-    from pipeline.likeness import similar_items, similar_tags
+    from pipeline.inspection.similarity import similar_items, similar_tags
 
     if (tag is None) == (item is None):
         raise RecmillError("Whose neighbours?\nGive --tag or --item, and not both.")

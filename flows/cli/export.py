@@ -12,7 +12,7 @@ from flows.reference import find, is_recipe
 from flows.request import make_request
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 
 FORMATS = ("recbole", "lenskit")
 

@@ -12,11 +12,11 @@ from flows.lineage import trace
 from flows.recommend import FILE
 from flows.reference import KINDS, find
 from flows.request import STORE, data_directory
-from pipeline.schema import PROFILE_TAGS
-from pipeline.stages import DATASET
+from pipeline.config.schema import PROFILE_TAGS
+from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import open_artifact, read_manifest
-from pipeline.store.inventory import slots
-from pipeline.store.latest import all_latest
+from pipeline.store.inventory import list_locations
+from pipeline.store.latest import list_latest
 
 
 def path(reference: options.Reference, model: options.LatestModel = None, data_dir: options.DataDir = None) -> None:
@@ -37,20 +37,20 @@ def ls(
     Example: recmill ls --all
     """
     root = data_directory(data_dir) / STORE
-    names = all_latest(root)
+    names = list_latest(root)
     entries = [
         {
-            "stage": slot.stage,
-            "key": slot.key,
-            "what": _what(manifest) if open_artifact(slot.folder) else "damaged",
+            "stage": location.stage,
+            "key": location.key,
+            "what": _what(manifest) if open_artifact(location.folder) else "damaged",
             "bytes": sum(file["bytes"] for file in manifest["files"].values()),
-            "used": _time(slot.folder.stat().st_mtime),
-            "latest": [str(name) for name, named in names.items() if named == slot],
-            "pinned": slot.pin_file.exists(),
-            "path": str(slot.folder),
+            "used": _time(location.folder.stat().st_mtime),
+            "latest": [str(name) for name, named in names.items() if named == location],
+            "pinned": location.pin_file.exists(),
+            "path": str(location.folder),
         }
-        for slot in sorted(slots(root), key=lambda slot: -slot.folder.stat().st_mtime)
-        if (everything or slot.stage in KINDS) and (manifest := read_manifest(slot.folder))
+        for location in sorted(list_locations(root), key=lambda location: -location.folder.stat().st_mtime)
+        if (everything or location.stage in KINDS) and (manifest := read_manifest(location.folder))
     ]
     if as_json:
         print(json.dumps({"artifacts": entries}))
@@ -95,10 +95,10 @@ def diff(
 
     Example: recmill diff 3f2a9c ml-1m-gmcf
     """
-    from pipeline.difference import difference
+    from pipeline.inspection.diff import diff_datasets
 
     datasets = [find(reference, data_directory(data_dir), DATASET) for reference in (old, new)]
-    found = difference(*datasets)
+    found = diff_datasets(*datasets)
     if as_json:
         print(json.dumps(found))
         return

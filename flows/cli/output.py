@@ -14,7 +14,7 @@ from flows.markup import Rows, terminal_text
 from flows.request import Request
 from flows.result import Prepared, Trained, metric_tables
 from pipeline.errors import RecmillError
-from pipeline.store.durable import replacing
+from pipeline.store.atomic import atomic_replace
 
 
 def print_json(result: Prepared | Trained | Benchmarked) -> None:
@@ -58,7 +58,7 @@ def new_folder(out: str) -> Iterator[tuple[Path, Path]]:
     folder = Path(out).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise RecmillError(f"{folder} exists and is not an empty folder.\nChoose another --out.")
-    with replacing(folder) as draft:
+    with atomic_replace(folder) as draft:
         draft.mkdir()
         yield draft, folder
 

@@ -64,7 +64,7 @@ def recommend(
     import torch
 
     from flows.explain import Explainer
-    from pipeline.likeness import stand_ins, tagged_items
+    from pipeline.inspection.similarity import similar_users, tagged_items
     from recmodels.recommend import Recommender
 
     given = [_attribute(text) for text in attributes or []]
@@ -74,7 +74,7 @@ def recommend(
             best = recommender.for_user(user, top)
         else:
             known = dataset_of(folder, directory, dataset)
-            alike, first = stand_ins(known, given, tags or []), tagged_items(known, tags or [])
+            alike, first = similar_users(known, given, tags or []), tagged_items(known, tags or [])
             log.info("From the scores of the %d users who are most alike", len(alike))
             best = recommender.for_newcomer(torch.from_numpy(alike), torch.from_numpy(first), top)
         records: list[dict[str, Any]] = best.to_pylist()

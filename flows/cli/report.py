@@ -8,7 +8,7 @@ import typer
 from flows.cli import options
 from flows.request import data_directory
 from pipeline.errors import RecmillError
-from pipeline.store.durable import write_atomically
+from pipeline.store.atomic import write_atomically
 
 
 def report(

@@ -13,8 +13,8 @@ from flows.reference import slot_in_store
 from flows.repair import repair
 from flows.request import RAW, STORE, data_directory
 from pipeline.errors import RecmillError
-from pipeline.store.collection import LEAST_DAYS, collect
-from pipeline.store.durable import write_atomically
+from pipeline.store.atomic import write_atomically
+from pipeline.store.gc import MIN_RETENTION_DAYS, collect_garbage
 from pipeline.store.verification import Verifier
 
 DAMAGE_FOUND = 1
@@ -33,7 +33,7 @@ def verify(
     """
     directory = _with_a_store(data_dir)
     verifier = Verifier()
-    damage = list(verifier.everything(directory / STORE, directory / RAW))
+    damage = list(verifier.find_damage(directory / STORE, directory / RAW))
     lost = repair(damage, directory) if mend else []
     if as_json:
         faults = {str(found.path): found.fault for found in damage}
@@ -60,18 +60,21 @@ def pin(
 
     Example: recmill pin ml-1m-gmcf:gmcf
     """
-    slot = slot_in_store(reference, data_directory(data_dir))
+    location = slot_in_store(reference, data_directory(data_dir))
     if remove:
-        slot.pin_file.unlink(missing_ok=True)
+        location.pin_file.unlink(missing_ok=True)
     else:
-        write_atomically(slot.pin_file, "")
-    print(slot.folder)
+        write_atomically(location.pin_file, "")
+    print(location.folder)
 
 
 def gc(
     days: Annotated[
-        int, typer.Option("--days", metavar="N", min=LEAST_DAYS, max=36_500, help="Keep what was used this recently.")
-    ] = LEAST_DAYS,
+        int,
+        typer.Option(
+            "--days", metavar="N", min=MIN_RETENTION_DAYS, max=36_500, help="Keep what was used this recently."
+        ),
+    ] = MIN_RETENTION_DAYS,
     dry_run: options.DryRun = False,
     data_dir: options.DataDir = None,
     as_json: options.AsJson = False,
@@ -80,7 +83,7 @@ def gc(
 
     Example: recmill gc --days 30 --dry-run
     """
-    collected = collect(_with_a_store(data_dir) / STORE, days, dry_run)
+    collected = collect_garbage(_with_a_store(data_dir) / STORE, days, dry_run)
     if as_json:
         print(json.dumps(asdict(collected), default=str))
     else:

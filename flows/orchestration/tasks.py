@@ -23,7 +23,7 @@ from flows.work import Outcomes, Result, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.stage import Stage
-from pipeline.store.store import Outcome, Store, walk
+from pipeline.store.store import StageOutcome, Store, map_stages
 
 # More parts than workers, so that none waits long for the slowest.
 PARTS_PER_WORKER = 2
@@ -81,7 +81,7 @@ class _Tasks:
     def __init__(self, task_runner: TaskRunner[Any], parts: int) -> None:
         self._task_runner, self._parts = task_runner, parts
         # A stage that several plans share is one task, or each copy would hold a worker while it waits for the lock.
-        self._futures: dict[str, PrefectFuture[Outcome]] = {}
+        self._futures: dict[str, PrefectFuture[StageOutcome]] = {}
         self._lock = threading.Lock()
 
     def execute(self, plan: Plan) -> Outcomes:
@@ -90,7 +90,7 @@ class _Tasks:
             return found
         plan.announce()
         with self._lock:
-            futures = walk(plan.stages, partial(self._submit, plan.store, found))
+            futures = map_stages(plan.stages, partial(self._submit, plan.store, found))
         progress = create_progress_artifact(0, description=plan.heading or f"Stages up to {plan.stages[-1].name}")
         assert isinstance(progress, UUID)
         for done, future in enumerate(futures.values(), 1):
@@ -111,8 +111,8 @@ class _Tasks:
         return [part.result() for part in parts]
 
     def _submit(
-        self, store: Store, found: Outcomes, stage: Stage, upstream: dict[str, PrefectFuture[Outcome]]
-    ) -> PrefectFuture[Outcome]:
+        self, store: Store, found: Outcomes, stage: Stage, upstream: dict[str, PrefectFuture[StageOutcome]]
+    ) -> PrefectFuture[StageOutcome]:
         identity = repr((stage, sorted(map(id, upstream.values()))))
         if identity not in self._futures:
             submit, arguments = self._task_runner.submit, {"store": store, "stage": stage, "upstream": upstream}
@@ -125,7 +125,7 @@ class _Tasks:
         return self._futures[identity]
 
 
-def _ensure(store: Store, stage: Stage, upstream: Outcomes) -> Outcome:
+def _ensure(store: Store, stage: Stage, upstream: Outcomes) -> StageOutcome:
     try:
         with _interruption.reaches_this_thread():
             return store.ensure(stage, upstream)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from flows.card import data_card
 from flows.report.parts import Section, Table, label
-from pipeline.folder import encoders_of, matrix, read
-from pipeline.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
+from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
+from pipeline.inspection.tables import encoders_of, read_table, vector_matrix
 from pipeline.store.artifact import Artifact
 
 TAGS_ON_MAP, NAMES_ON_MAP = 1500, 60
@@ -24,7 +24,7 @@ def dataset_sections(dataset: Artifact) -> Iterator[Section]:
 
 
 def _distributions(dataset: Artifact) -> Section:
-    section, rows = Section("Distributions"), read(dataset, INTERACTIONS.file)
+    section, rows = Section("Distributions"), read_table(dataset, INTERACTIONS.file)
     observed = rows.filter(~pl.col(SAMPLED)) if SAMPLED in rows.columns else rows
     caption = "All rows by their target, and the observed rows of each user and item, from the busiest down."
     with section.plot(caption, 3) as (targets, *of_sides):
@@ -49,10 +49,12 @@ def _distributions(dataset: Artifact) -> Section:
 
 def _tag_maps(dataset: Artifact) -> Section:
     section = Section("Tag vectors")
-    uses = read(dataset, PROFILE_TAGS.file)[TAG].value_counts().sort("count", TAG, descending=[True, False])
+    uses = read_table(dataset, PROFILE_TAGS.file)[TAG].value_counts().sort("count", TAG, descending=[True, False])
     for encoder in encoders_of(dataset):
-        tags = uses.head(TAGS_ON_MAP).join(read(dataset, TAG_VECTORS[encoder].file), on=TAG, maintain_order="left")
-        vectors = matrix(tags)
+        tags = uses.head(TAGS_ON_MAP).join(
+            read_table(dataset, TAG_VECTORS[encoder].file), on=TAG, maintain_order="left"
+        )
+        vectors = vector_matrix(tags)
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
         left, singular, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
         points = np.pad(left * singular, ((0, 0), (0, 1)))[:, :2]

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 
 from flows.report.parts import Section, Table, label, legend
 from flows.result import metric_tables
-from pipeline.schema import ITEMS, LABEL, RATING, USERS
-from pipeline.sources.fields import AGE_GROUPS
+from pipeline.config.schema import ITEMS, LABEL, RATING, USERS
+from pipeline.sources.readers.fields import AGE_GROUPS
 from pipeline.store.artifact import Artifact
 from recmodels.metrics import LOSS
 

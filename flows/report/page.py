@@ -16,7 +16,7 @@ from flows.report.model import model_sections
 from flows.request import STORE
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.stages import DATASET
+from pipeline.stages.plan import DATASET
 
 _START = '<!DOCTYPE html>\n<html lang="en" data-generator="recmill">'
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.folder import encoders_of, read
-from pipeline.schema import (
+from pipeline.config.schema import (
     FIELD,
     INTERACTIONS,
     ITEM_ID,
@@ -22,6 +21,7 @@ from pipeline.schema import (
     VECTOR,
     WEIGHT,
 )
+from pipeline.inspection.tables import encoders_of, read_table
 from pipeline.store.artifact import Artifact
 
 _PIPELINE = """\
@@ -52,13 +52,13 @@ if __name__ == "__main__":
 
 
 def write(dataset: Artifact, out: Path) -> None:
-    rows = read(dataset, INTERACTIONS.file)
+    rows = read_table(dataset, INTERACTIONS.file)
     for side in SIDES:
-        table = read(dataset, side.table.file)
+        table = read_table(dataset, side.table.file)
         rows = rows.with_columns(table[side.id].gather(rows[side.idx]))
-        vectors = (read(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in encoders_of(dataset))
+        vectors = (read_table(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in encoders_of(dataset))
         table.drop(side.idx).with_columns(vectors).write_parquet(out / side.table.file)
-        pairs = read(dataset, side.attributes.file)
+        pairs = read_table(dataset, side.attributes.file)
         pairs.select(table[side.id].gather(pairs[side.idx]), FIELD, VALUE, WEIGHT).write_parquet(
             out / side.attributes.file
         )

@@ -8,8 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.folder import encoders_of, read
-from pipeline.schema import (
+from pipeline.config.schema import (
     ATTRIBUTE_IDX,
     FIELD,
     ID_FIELD,
@@ -28,6 +27,7 @@ from pipeline.schema import (
     WEIGHT,
     Side,
 )
+from pipeline.inspection.tables import encoders_of, read_table
 from pipeline.store.artifact import Artifact
 
 # Not the recipe's: RecBole would take its own copy of a dataset called ml-100k.
@@ -53,7 +53,7 @@ if __name__ == "__main__":
 
 def write(dataset: Artifact, out: Path) -> None:
     (out / NAME).mkdir()
-    rows = read(dataset, INTERACTIONS.file)
+    rows = read_table(dataset, INTERACTIONS.file)
     target = LABEL if LABEL in rows.columns else RATING
     columns = [*(pl.col(side.idx).alias(f"{side.id}:token") for side in SIDES), pl.col(target).alias(f"{target}:float")]
     if TIMESTAMP in rows.columns:
@@ -104,8 +104,8 @@ def _like_our_deepfm(n_train: int) -> dict[str, Any]:
 
 def _write_attributes(dataset: Artifact, side: Side, out: Path) -> dict[str, str]:
     """Returns each column's kind."""
-    pairs = read(dataset, side.attributes.file).filter(pl.col(FIELD) != ID_FIELD)
-    table, kinds = read(dataset, side.table.file).select(side.idx), dict[str, str]()
+    pairs = read_table(dataset, side.attributes.file).filter(pl.col(FIELD) != ID_FIELD)
+    table, kinds = read_table(dataset, side.table.file).select(side.idx), dict[str, str]()
     for (field,), rows in pairs.sort(FIELD, maintain_order=True).group_by(FIELD, maintain_order=True):
         name = f"{side.name}_{re.sub('[^a-z0-9]+', '_', str(field).lower())}"
         while name in (side.id, *kinds):
@@ -127,7 +127,7 @@ def _write_vectors(dataset: Artifact, side: Side, encoder: str, out: Path, confi
     """A model gets them from dataset.get_preload_weight(OWNER)."""
     name = f"{side.name}_{encoder}"
     owner, numbers = f"{name}_id", pl.col(VECTOR).arr.to_list().cast(pl.List(pl.String)).list.join(" ")
-    vectors = read(dataset, side.vectors(encoder).file)
+    vectors = read_table(dataset, side.vectors(encoder).file)
     _write(vectors.select(pl.col(side.idx).alias(f"{owner}:token"), numbers.alias(f"{name}:float_seq")), out, name)
     config["load_col"][name] = [owner, name]
     config.setdefault("additional_feat_suffix", []).append(name)

@@ -69,7 +69,7 @@ def _files(interactions: str, items: str, **others: str) -> dict[str, str]:
     return {INTERACTION_ROWS: interactions, ITEM_ROWS: items, **others}
 
 
-_MOVIELENS, _BOOKS = "pipeline.sources.movielens", "pipeline.sources.book_crossing"
+_MOVIELENS, _BOOKS = "pipeline.sources.readers.movielens", "pipeline.sources.readers.book_crossing"
 _ML_100K = Layout(f"{_MOVIELENS}:read_100k", _files("u.data", "u.item", users="u.user"), encoding="latin-1")
 _ML_1M = Layout(f"{_MOVIELENS}:read_dat", _files("ratings.dat", "movies.dat", users="users.dat"), encoding="latin-1")
 _ML_10M = Layout(f"{_MOVIELENS}:read_dat", _files("ratings.dat", "movies.dat", tags="tags.dat"))
@@ -83,11 +83,13 @@ _BX_ORIGINAL = Layout(
     quoting="backslash",
 )
 _BX_KAGGLE = Layout(f"{_BOOKS}:read_kaggle", _files("Ratings.csv", "Books.csv", users="Users.csv"))
-_TAOBAO = Layout("pipeline.sources.taobao:read", _files("raw_sample.csv", "ad_feature.csv", users="user_profile.csv"))
+_TAOBAO = Layout(
+    "pipeline.sources.readers.taobao:read", _files("raw_sample.csv", "ad_feature.csv", users="user_profile.csv")
+)
 
 RELEASES = {
     SYNTHETIC: Release(None, (_ML_CSV,)),
-    CUSTOM: Release(None, (Layout("pipeline.sources.custom:read"),), has_ratings=False),
+    CUSTOM: Release(None, (Layout("pipeline.sources.readers.custom.reader:read"),), has_ratings=False),
     "ml-100k": _grouplens("ml-100k", _ML_100K, "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229"),
     "ml-1m": _grouplens("ml-1m", _ML_1M, "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"),
     "ml-10m": _grouplens("ml-10m", _ML_10M, "813c411ccb6122564edfe752e7f80c4dcc5aa25fa94c93622f6877a7ba252862"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from pipeline.store.durable import write_atomically
+from pipeline.store.atomic import write_atomically
 
 # A file changed this recently could change again within one tick of the file system's clock, unnoticed.
 SETTLE_NANOSECONDS = 2_000_000_000

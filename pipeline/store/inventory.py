@@ -6,21 +6,24 @@ from typing import Any
 
 from pipeline.store.artifact import read_manifest
 from pipeline.store.latest import LATEST
-from pipeline.store.slot import Slot
+from pipeline.store.location import ArtifactLocation
 
 
-def slots(root: Path) -> list[Slot]:
+def list_locations(root: Path) -> list[ArtifactLocation]:
     """Every folder that stands where an artifact would."""
     stages = (folder for folder in root.glob("[!.]*") if folder.name != LATEST)
-    return sorted(Slot.of(folder) for stage in stages for folder in stage.glob("*") if folder.is_dir())
+    return sorted(ArtifactLocation.of(folder) for stage in stages for folder in stage.glob("*") if folder.is_dir())
 
 
-def behind(root: Path, manifest: Mapping[str, Any] | None) -> Iterator[Slot]:
-    """A model's dataset, and the stages of a dataset from the last to the first, whether they are there or not."""
-    if manifest and "dataset_key" in manifest:
-        yield (dataset := Slot(root, "dataset", manifest["dataset_key"]))
-        manifest = read_manifest(dataset.folder)
-    yield from (Slot(root, stage, key) for stage, key in reversed((manifest or {}).get("stages", {}).items()))
+def upstream_locations(root: Path, manifest: Mapping[str, Any] | None) -> Iterator[ArtifactLocation]:
+    """Yield where the artifacts that this one was made from belong, from the last to the first, even if absent."""
+    if not manifest:
+        return
+    for stage, key in reversed(manifest.get("stages", {}).items()):
+        yield ArtifactLocation(root, stage, key)
+    if "dataset_key" in manifest:
+        yield (dataset := ArtifactLocation(root, "dataset", manifest["dataset_key"]))
+        yield from upstream_locations(root, read_manifest(dataset.folder))
 
 
 def files_in(path: Path) -> list[Path]:

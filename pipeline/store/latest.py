@@ -4,17 +4,18 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from pipeline.progress import log
 from pipeline.store.artifact import read_record, record_text
-from pipeline.store.durable import write_atomically
-from pipeline.store.slot import Slot, note_use
+from pipeline.store.atomic import write_atomically
+from pipeline.store.location import ArtifactLocation, mark_used
 
 LATEST = "latest"
 
 
 @dataclass(frozen=True)
-class Pointer:
+class LatestPointer:
     stage: str
     key: str
     # If a schedule moves it, a hash of that schedule's settings. Runs with other settings then leave it alone.
@@ -22,7 +23,7 @@ class Pointer:
 
 
 @dataclass(frozen=True, order=True)
-class Name:
+class LatestName:
     recipe: str
     # None for the dataset.
     model: str | None = None
@@ -32,31 +33,34 @@ class Name:
 
     @property
     def file(self) -> str:
-        return f"{LATEST}/{self.recipe}/{self.model or 'dataset'}.json"
+        # A user's own model is called package.module:Class, and not every file system allows a colon.
+        return f"{LATEST}/{self.recipe}/{quote(self.model or 'dataset', safe='')}.json"
 
 
-def parse_pointer(record: dict[str, Any] | None) -> Pointer | None:
+def parse_pointer(record: dict[str, Any] | None) -> LatestPointer | None:
     if not record or not re.fullmatch(r"[a-z]+ [0-9a-f]+", f"{record.get('stage')} {record.get('key')}"):
         return None
-    return Pointer(record["stage"], record["key"], record.get("held_for"))
+    return LatestPointer(record["stage"], record["key"], record.get("held_for"))
 
 
-def latest(root: Path, name: Name) -> Slot | None:
+def read_latest(root: Path, name: LatestName) -> ArtifactLocation | None:
     pointer = parse_pointer(read_record(root / name.file))
-    return Slot(root, pointer.stage, pointer.key) if pointer else None
+    return ArtifactLocation(root, pointer.stage, pointer.key) if pointer else None
 
 
-def all_latest(root: Path) -> dict[Name, Slot]:
+def list_latest(root: Path) -> dict[LatestName, ArtifactLocation]:
     files = sorted((root / LATEST).glob("*/*.json"))
-    names = (Name(file.parent.name, None if file.stem == "dataset" else file.stem) for file in files)
-    return {name: slot for name in names if (slot := latest(root, name))}
+    names = (LatestName(file.parent.name, None if file.stem == "dataset" else unquote(file.stem)) for file in files)
+    return {name: location for name in names if (location := read_latest(root, name))}
 
 
-def move_latest(name: Name, slot: Slot, settings_hash: str | None = None, is_scheduled: bool = False) -> None:
-    file = slot.root / name.file
+def move_latest(
+    name: LatestName, location: ArtifactLocation, settings_hash: str | None = None, is_scheduled: bool = False
+) -> None:
+    file = location.root / name.file
     before = parse_pointer(read_record(file))
     held_for = settings_hash if is_scheduled else before.held_for if before else None
-    after = Pointer(slot.stage, slot.key, held_for)
+    after = LatestPointer(location.stage, location.key, held_for)
     if after == before:
         return
     if held_for not in (None, settings_hash):
@@ -64,6 +68,6 @@ def move_latest(name: Name, slot: Slot, settings_hash: str | None = None, is_sch
         return
     if before:
         # A job may have just begun to read it, and gc then leaves it for a week.
-        note_use(Slot(slot.root, before.stage, before.key).folder)
+        mark_used(ArtifactLocation(location.root, before.stage, before.key).folder)
     write_atomically(file, record_text(asdict(after)))
-    log.info("latest of %s is now %s", name, slot.key)
+    log.info("latest of %s is now %s", name, location.key)

@@ -8,18 +8,18 @@ from typing import Any, Protocol
 from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import FileHashes
 
-Report = dict[str, Any]
+StageReport = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Output:
-    """One file of an earlier stage."""
+class StageOutput:
+    """One file of an earlier stage, identified by its hash, or that stage's whole folder, identified by its key."""
 
     stage: str
-    file: str
+    file: str = ""
 
 
-class Raw(Protocol):
+class RawInput(Protocol):
     """An input from outside the store."""
 
     def fingerprint(self, hashes: FileHashes) -> str | None:
@@ -41,7 +41,7 @@ class Stage:
     version: int
     # "module:function", so that a cached run does not import the builder's libraries.
     builder: str
-    inputs: Mapping[str, Output | Raw] = field(default_factory=dict)
+    inputs: Mapping[str, StageOutput | RawInput] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     # Arguments that change the output by rounding at most, such as the device. Not in the key.
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -53,12 +53,12 @@ class Stage:
 
     @property
     def upstream(self) -> set[str]:
-        producers = {source.stage for source in self.inputs.values() if isinstance(source, Output)}
+        producers = {source.stage for source in self.inputs.values() if isinstance(source, StageOutput)}
         return producers | set(self.describes)
 
 
 @dataclass(frozen=True)
-class Job:
+class BuildContext:
     """One build of a stage."""
 
     inputs: Mapping[str, Path]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.progress import Progress
-from pipeline.sources.receipts import Receipts
+from pipeline.sources.download.receipts import Receipts
 from pipeline.store.artifact import MANIFEST, read_manifest
 from pipeline.store.hashing import hash_file
-from pipeline.store.inventory import slots
-from pipeline.store.latest import all_latest
-from pipeline.store.slot import CACHE, PINS, Slot
+from pipeline.store.inventory import list_locations
+from pipeline.store.latest import list_latest
+from pipeline.store.location import CACHE, PINS, ArtifactLocation
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Damage:
     path: Path
     fault: str
     # The artifact that it spoils. None for a download or a file of the vector cache.
-    slot: Slot | None = None
+    location: ArtifactLocation | None = None
 
 
 class Verifier:
@@ -31,7 +31,7 @@ class Verifier:
     def files_read(self) -> int:
         return len(self._digests)
 
-    def everything(self, root: Path, raw_dir: Path) -> Iterator[Damage]:
+    def find_damage(self, root: Path, raw_dir: Path) -> Iterator[Damage]:
         downloads: dict[Path, set[str]] = {}
         for receipt in Receipts(raw_dir).all():
             downloads.setdefault(raw_dir / receipt.file, set()).add(receipt.sha256)
@@ -39,14 +39,17 @@ class Verifier:
         for file, digests in (downloads | vectors).items():
             if file.exists() and (fault := self.fault(file, digests)):
                 yield Damage(file, fault)
-        promised = {*all_latest(root).values(), *(Slot.named(root, pin.name) for pin in root.glob(f"{PINS}/*"))}
-        for slot in sorted({*slots(root), *promised}):
-            if manifest := read_manifest(slot.folder):
+        promised = {
+            *list_latest(root).values(),
+            *(ArtifactLocation.named(root, pin.name) for pin in root.glob(f"{PINS}/*")),
+        }
+        for location in sorted({*list_locations(root), *promised}):
+            if manifest := read_manifest(location.folder):
                 for name, listed in manifest["files"].items():
-                    if fault := self.fault(slot.folder / name, {listed["sha256"]}):
-                        yield Damage(slot.folder / name, fault, slot)
-            elif slot in promised or slot.order_file.exists():
-                yield Damage(slot.folder / MANIFEST, "is missing or cannot be read", slot)
+                    if fault := self.fault(location.folder / name, {listed["sha256"]}):
+                        yield Damage(location.folder / name, fault, location)
+            elif location in promised or location.provenance_file.exists():
+                yield Damage(location.folder / MANIFEST, "is missing or cannot be read", location)
 
     def fault(self, file: Path, digests: set[str]) -> str | None:
         try:

@@ -7,8 +7,8 @@ import pytest
 import recmill
 from flows.dry_run import foresee
 from flows.request import make_request
-from pipeline.recipe_file import setting_names
-from pipeline.sources.synthetic import write_synthetic
+from pipeline.config.recipe_file import setting_names
+from pipeline.stages.generate import write_synthetic
 from tests.command import recmill_command
 from tests.made_up import assert_same_tables, built, manifest, table
 

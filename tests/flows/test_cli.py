@@ -4,7 +4,7 @@ import re
 import pytest
 
 from flows.cli.app import COMMANDS
-from pipeline.recipe_file import built_in_recipes
+from pipeline.config.recipe_file import built_in_recipes
 from recmodels.catalog import MODELS
 from tests import made_up
 from tests.command import recmill_command

@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 import recmill
-from pipeline.sources.synthetic import write_synthetic
+from pipeline.stages.generate import write_synthetic
 from tests import made_up
 from tests.servers import eventually
 
@@ -26,7 +26,7 @@ PROCESSES.set_forkserver_preload(
         "flows.train",
         "torch._dynamo",
         "transformers.models.bert.modeling_bert",
-        "pipeline.embeddings.bert",
+        "pipeline.stages.embeddings.bert",
         "gensim.models",
     ]
 )
@@ -96,7 +96,7 @@ def test_a_full_disk_is_named_and_loses_nothing(cli, ok, shop, monkeypatch, erro
         raise error
 
     with monkeypatch.context() as full:
-        full.setattr("pipeline.attributes.build", fail)
+        full.setattr("pipeline.stages.attributes.build", fail)
         if not isinstance(error, OSError):
             full.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
         status, _, err = cli("prepare", shop, "--no-prefect")

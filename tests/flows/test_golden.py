@@ -17,7 +17,7 @@ from flows.embed import embedding_plan
 from flows.plan import make_plan
 from flows.recommend import recommendation_plan
 from flows.request import make_request
-from pipeline.store.store import walk
+from pipeline.store.store import map_stages
 from recmodels.catalog import MODELS
 from tests.made_up import write_folder
 
@@ -65,7 +65,7 @@ def outputs(demo, demo_settings, tmp_path_factory):
     found = {}
     for model in MODELS:
         plan = make_plan(make_request("demo", model, None, None, settings, demo.path.parents[2], "cpu"))
-        outcomes = walk(plan.stages, plan.store.ensure)
+        outcomes = map_stages(plan.stages, plan.store.ensure)
         for stage in plan.stages:
             found[model if stage.name == "train" else stage.name] = (stage.version, outcomes[stage.name].artifact.path)
     tags = outcomes["dataset"].artifact.path / "profile_tags.parquet"
@@ -73,7 +73,7 @@ def outputs(demo, demo_settings, tmp_path_factory):
     alone = embedding_plan(make_request(tags, None, None, None, settings, demo.path.parents[2], "cpu"))
     # The last model is popularity, whose ranking no rounding changes.
     for other in (alone, recommendation_plan(plan.store.root, outcomes["train"].artifact.path, 3, "cpu")):
-        outcomes = walk(other.stages, other.store.ensure)
+        outcomes = map_stages(other.stages, other.store.ensure)
         for stage in other.stages:
             found.setdefault(stage.name, (stage.version, outcomes[stage.name].artifact.path))
     return found

@@ -16,7 +16,7 @@ import pytest
 
 import recmill
 from flows.orchestration.environment import NO_TELEMETRY
-from pipeline.store.latest import Name, latest
+from pipeline.store.latest import LatestName, read_latest
 from tests import made_up
 from tests.command import command_line, recmill_command
 from tests.file_server import serve
@@ -120,7 +120,7 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
         return re.findall(r"\| (\S+) \| built \|", summary_of(schedule, flow_run))
 
     def names():
-        return [latest(store, Name("shop", model)) for model in (None, "popularity")]
+        return [read_latest(store, LatestName("shop", model)) for model in (None, "popularity")]
 
     publish(items="item_id,colour\n1,red\n")
     first = fire()
@@ -178,7 +178,7 @@ def test_a_process_worker_runs_the_shipped_deployment(schedule, shop, tmp_path, 
     schedule.api.post(f"/deployments/{deployment['id']}/create_flow_run", json={"name": "pooled"}).raise_for_status()
     prefect("worker", "start", "--pool", "recmill", "--run-once")
     assert run_named(schedule, "pooled")["state_type"] == "COMPLETED", (tmp_path / "log").read_text()
-    assert latest(tmp_path / "data/processed", Name("shop")).folder.exists()
+    assert read_latest(tmp_path / "data/processed", LatestName("shop")).folder.exists()
 
 
 def test_a_mistake_inside_a_task_fails_the_flow_without_a_traceback(schedule, tmp_path):

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import recmill
-from pipeline.likeness import stand_ins
+from pipeline.inspection.similarity import similar_users
 from pipeline.store.artifact import open_artifact
 from recmodels.__main__ import main
 from tests.made_up import csv_text, flip_a_byte, write_folder
@@ -90,7 +90,7 @@ def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind)
 @pytest.mark.parametrize(("tag", "age"), [("fun", 0), ("calm", 1)])
 def test_those_who_use_a_tag_stand_in_for_a_new_user_with_it(trained, tag, age):
     ids = recmill.open_dataset(trained.dataset).polars("users")["user_id"]
-    alike = stand_ins(open_artifact(trained.dataset), [], [tag])
+    alike = similar_users(open_artifact(trained.dataset), [], [tag])
     assert {int(user[1:]) % 2 for user in ids.gather(alike)} == {age}
 
 

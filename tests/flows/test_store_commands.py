@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.store.location import ArtifactLocation
 from pipeline.store.locks import locked
-from pipeline.store.slot import Slot
 from tests.made_up import flip_a_byte, shop_csv
 
 
@@ -92,14 +92,14 @@ def test_gc_removes_only_what_nobody_needs(ok, shop, store, tmp_path):
     folders = {name: Path(ok("prepare", shop, "--set", f"seed={seed}")) for seed, name in enumerate(names)}
     ok("pin", folders["pinned"].name)
     (folders["annotated"] / "notes.txt").write_text("mine")
-    Slot.of(folders["by hand"]).order_file.unlink()
+    ArtifactLocation.of(folders["by hand"]).provenance_file.unlink()
     for folder in (".building/read-1", ".work/train-1", ".building/read-2", ".cache/bert/old", "mine/stuff"):
         (store / folder).mkdir(parents=True)
     age(store)
     ok("path", folders["used"])
     (store / ".work/train-2").mkdir()
 
-    with locked(Slot.of(folders["locked"]).lock_file, ""), locked(store / ".locks/read-2", ""):
+    with locked(ArtifactLocation.of(folders["locked"]).lock_file, ""), locked(store / ".locks/read-2", ""):
         foreseen = ok("gc", "--dry-run", "--json")
         assert folders["unused"].exists()
         assert ok("gc", "--json") == foreseen

@@ -1,8 +1,8 @@
 import pytest
 
+from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.errors import RecmillError
-from pipeline.recipe_file import built_in_recipes, load_recipe
-from pipeline.stages import dataset_stages
+from pipeline.stages.plan import dataset_stages
 from tests.made_up import write_folder
 
 
@@ -52,7 +52,7 @@ def test_a_file_overrides_what_it_extends_and_overrides_beat_both(tmp_path):
 )
 def test_a_wrong_setting_is_named(key, value, message):
     with pytest.raises(RecmillError, match=message):
-        load_recipe("demo", {key: value}, train_keys=["epochs"])
+        load_recipe("demo", {key: value}, train_keys=lambda: ["epochs"])
 
 
 @pytest.mark.parametrize(

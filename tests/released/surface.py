@@ -9,8 +9,8 @@ import typer
 import recmill
 from flows.benchmark.definition import Benchmark, ready_made
 from flows.cli.app import app
-from pipeline.recipe import Recipe
-from pipeline.recipe_file import built_in_recipes, setting_names
+from pipeline.config.recipe import Recipe
+from pipeline.config.recipe_file import built_in_recipes, setting_names
 from recmodels.catalog import MODELS, SETTING_TYPES
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import recmill
-from pipeline.recipe_file import flatten
+from pipeline.config.recipe_file import flatten
 from tests.released.record import RELEASES
 from tests.released.surface import surface
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import recmill
-from pipeline.audit.verdict import audit_folder
+from pipeline.stages.audit.verdict import audit_folder
 from pipeline.store.artifact import read_manifest, write_manifest
 from tests.made_up import csv_text, prepare_own
 
@@ -146,7 +146,7 @@ def test_a_missing_or_damaged_file_fails_and_the_other_checks_still_run(folders,
 
 
 def test_a_faulty_stage_fails_the_run_and_nothing_is_published(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.interactions.oversample.TRAIN", "test")
+    monkeypatch.setattr("pipeline.stages.oversample.TRAIN", "test")
     with pytest.raises(recmill.RecmillError, match="The audit failed: a held-out row is oversampled"):
         prepare_own(tmp_path, FILES, {"oversample.enabled": True})
     assert not (tmp_path / "data/processed/dataset").exists()

@@ -7,9 +7,9 @@ import pytest
 import torch
 from transformers import AutoModel, BertConfig, DistilBertConfig, RobertaConfig
 
-from pipeline.embeddings.bert_encoder import BertEncoder, batches_by_length
-from pipeline.embeddings.packed_bert import PackedBert
 from pipeline.errors import RecmillError
+from pipeline.stages.embeddings.bert_encoder import BertEncoder, batches_by_length
+from pipeline.stages.embeddings.packed_bert import PackedBert
 from tests.tiny_bert import VOCABULARY, plain_cls
 
 TAGS = ["cat", "Good dog!", "funny " * 38, "funny " * 35, "unheard-of", "bad"]
@@ -32,8 +32,8 @@ def cosines(first, second):
 @pytest.fixture(params=["packed", "packed without oneDNN", "padded"])
 def path(request, monkeypatch):
     if request.param == "padded":
-        monkeypatch.setattr("pipeline.embeddings.bert_encoder.can_pack", lambda config: False)
-        monkeypatch.setattr("pipeline.embeddings.bert_encoder.MOST_PADDING", 1)
+        monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.can_pack", lambda config: False)
+        monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.MOST_PADDING", 1)
     elif request.param != "packed":
         monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: False)
     return request.param

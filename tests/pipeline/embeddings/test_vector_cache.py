@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pipeline.embeddings.bert_encoder import BertEncoder
+from pipeline.stages.embeddings.bert_encoder import BertEncoder
 from tests.made_up import CSV, manifest, prepare, table, tags_csv
 
 TAGS = [(1, 1, "good dog"), (1, 2, "cat"), (2, 1, "bad"), (2, 2, "funny")]
@@ -44,7 +44,7 @@ def test_a_stage_that_was_cut_off_keeps_what_it_had_finished(embed, tmp_path, mo
         yield from list(batches(encoder, texts))[:3]
         raise SystemExit
 
-    monkeypatch.setattr("pipeline.embeddings.bert.SAVE_SECONDS", 0)
+    monkeypatch.setattr("pipeline.stages.embeddings.bert.SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(BertEncoder, "batches", cut_off)
         with pytest.raises(SystemExit):
@@ -65,5 +65,5 @@ def test_a_truncated_file_of_the_cache_is_named_and_its_texts_encoded_again(embe
 
 def test_the_size_of_a_row_group_changes_no_vector(embed, tmp_path, monkeypatch):
     _, whole = embed(pooling="sequence")
-    monkeypatch.setattr("pipeline.tables.VECTORS_PER_GROUP", 1)
+    monkeypatch.setattr("pipeline.stages.tables.VECTORS_PER_GROUP", 1)
     np.testing.assert_array_equal(embed(folder=tmp_path / "in groups", pooling="sequence")[1], whole)

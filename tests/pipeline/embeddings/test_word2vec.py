@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from pipeline.embeddings.word2vec import embed_tags, read_rows
+from pipeline.stages.embeddings.word2vec import embed_tags, read_rows
 from recmill import RecmillError
 from tests.made_up import CSV, manifest, prepare, table, tags_csv
 

@@ -82,7 +82,7 @@ def test_a_folder_is_searched_only_if_asked_and_then_as_a_database_is(tmp_path, 
 
 
 def test_without_cinemagoer_a_database_is_read_but_not_searched(tmp_path, database, monkeypatch):
-    monkeypatch.setattr("pipeline.inputs.find_spec", lambda name: None)
+    monkeypatch.setattr("pipeline.stages.raw_inputs.find_spec", lambda name: None)
     with pytest.raises(RecmillError, match=r"recmill\[cinemagoer\]"):
         enrich(tmp_path, TITLES, folder=database)
     assert manifest(enrich(tmp_path, TITLES, folder=database, settings={"imdb.search": False}))["imdb"]["matched"] == 2

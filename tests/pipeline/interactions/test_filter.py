@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.interactions.filter import k_core
+from pipeline.stages.filter import k_core
 from recmill import RecmillError
 from tests.made_up import CSV, csv_text, manifest, prepare, prepare_own, ratings_csv, table, tags_csv, with_ids
 

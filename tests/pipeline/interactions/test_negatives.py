@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.interactions.negatives import plan_draws, sample_negatives
-from pipeline.interactions.sampler import Pool
-from pipeline.interactions.split import assign_splits
-from pipeline.recipe import Split
+from pipeline.config.recipe import Split
+from pipeline.stages.negatives import plan_draws, sample_negatives
+from pipeline.stages.sampler import Pool
+from pipeline.stages.split import assign_splits
 from tests.made_up import CSV, csv_text, manifest, prepare, prepare_own, ratings_csv, table, with_ids
 from tests.pipeline.interactions.rows import positives, rng
 
@@ -83,7 +83,7 @@ def test_popularity_counts_training_positives_only():
 
 @pytest.mark.parametrize("tries", [0, 1, 16])
 def test_blind_draws_and_the_listing_of_candidates_give_one_distribution(monkeypatch, tries):
-    monkeypatch.setattr("pipeline.interactions.sampler.TRIES", tries)
+    monkeypatch.setattr("pipeline.stages.sampler.TRIES", tries)
     pool, generator = Pool(np.array([10, 11, 12, 13, 14]), np.array([6.0, 50, 3, 1, 50])), rng()
     draws = (pool.draw(2, np.array([5, 11, 20]), generator, lambda items: items != 14) for _ in range(1500))
     left_out = Counter(35 - items.sum() for items in draws)

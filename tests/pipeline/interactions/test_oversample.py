@@ -1,6 +1,6 @@
 import polars as pl
 
-from pipeline.interactions.oversample import balance_classes
+from pipeline.stages.oversample import balance_classes
 from tests.pipeline.interactions.rows import rng
 
 

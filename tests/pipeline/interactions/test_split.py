@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.interactions.pair_hash import PairHash
-from pipeline.interactions.split import assign_splits
-from pipeline.recipe import Split
+from pipeline.config.recipe import Split
+from pipeline.stages.pair_hash import PairHash
+from pipeline.stages.split import assign_splits
 from recmill import RecmillError
 from tests.made_up import csv_text, manifest, prepare_own, with_ids
 from tests.pipeline.interactions.rows import positives, rng

@@ -8,7 +8,7 @@ import trustme
 
 import recmill
 from pipeline.sources import catalog
-from pipeline.sources.download import DownloadError, download
+from pipeline.sources.download.http import DownloadError, download
 from tests import made_up
 from tests.file_server import serve
 
@@ -109,7 +109,7 @@ def test_a_run_downloads_what_it_needs_once(tmp_path, host, archive):
 def test_the_google_news_vectors_are_downloaded_and_converted_once(tmp_path, host, archive, monkeypatch):
     vectors = gzip.compress(b"1 2\ncat " + struct.pack("<2f", 3, 4))
     remote = dataclasses.replace(catalog.GOOGLE_NEWS_VECTORS, sha256=hashlib.sha256(vectors).hexdigest())
-    monkeypatch.setattr("pipeline.inputs.GOOGLE_NEWS_VECTORS", remote)
+    monkeypatch.setattr("pipeline.stages.raw_inputs.GOOGLE_NEWS_VECTORS", remote)
     host.files = {"/ml-20m.zip": archive, "/word2vec-google-news-300.gz": vectors}
     result = prepare(tmp_path, host, **{"word2vec.enabled": True})
     assert made_up.table(result, "embeddings/word2vec/tags").row(0) == ("cat", [3, 4], False)

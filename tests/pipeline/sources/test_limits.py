@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from pipeline.sources import limits
+from pipeline.sources.tables import limits
 from recmill import RecmillError
 from tests import made_up
 from tests.made_up import read_own

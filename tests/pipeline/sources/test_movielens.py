@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recmill
-from pipeline.recipe import Reading
-from pipeline.sources import movielens
-from pipeline.sources.archive import Archive
+from pipeline.config.recipe import Reading
 from pipeline.sources.catalog import Layout
-from pipeline.sources.discovery import SourceFiles
-from pipeline.sources.records import RecordReader
+from pipeline.sources.readers import movielens
+from pipeline.sources.tables.archive import Archive
+from pipeline.sources.tables.discovery import SourceFiles
+from pipeline.sources.tables.records import RecordReader
 from recmill import RecmillError
 from tests import made_up
 from tests.made_up import BARE, CSV, DAT, attributes, file_hashes, manifest, prepare, stage_table, table
@@ -164,7 +164,7 @@ BAD_LINES = {
 
 @pytest.mark.parametrize("line", BAD_LINES)
 def test_a_bad_line_is_named_or_else_skipped_and_counted(tmp_path, monkeypatch, line):
-    monkeypatch.setattr("pipeline.sources.text.BLOCK_CHARACTERS", 20)
+    monkeypatch.setattr("pipeline.sources.tables.text.BLOCK_CHARACTERS", 20)
     files = CSV | {"ratings.csv": f"{CSV['ratings.csv']}\n{line}\n4,1,1,1\n"}
     with pytest.raises(RecmillError, match=rf"ratings\.csv, line 7: {BAD_LINES[line]}"):
         prepare(tmp_path, files)
@@ -214,6 +214,6 @@ def test_any_tag_survives_any_block_size(tmp_path_factory, tags, block_size):
     folder = made_up.write_folder(tmp_path_factory.mktemp("tags"), files)
     reader = RecordReader(SourceFiles(Archive(folder), Layout(), {name: [name] for name in files}), Reading())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.sources.text.BLOCK_CHARACTERS", block_size)
+        patch.setattr("pipeline.sources.tables.text.BLOCK_CHARACTERS", block_size)
         assert reader.read("tags.csv", movielens.TAGS)["tag"].to_list() == tags
         assert reader.read("tags.dat", movielens.TAGS, "::")["tag"].to_list() == one_line_tags

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.sources import times, values
-from pipeline.sources.columns import AmbiguousError, Notation
+from pipeline.sources.tables import times, values
+from pipeline.sources.tables.columns import AmbiguousError, Notation
 from recmill import RecmillError
 from tests.made_up import read_own
 
@@ -169,7 +169,7 @@ def test_any_rows_saved_in_any_way_are_read_back(tmp_path_factory, rows, saving)
         )
         text += out.getvalue().removesuffix("\r\n") + saving["newline"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.sources.text.BLOCK_CHARACTERS", saving["block"])
+        patch.setattr("pipeline.sources.tables.text.BLOCK_CHARACTERS", saving["block"])
         tables, described = read_own(tmp_path_factory.mktemp("saved"), {"interactions.csv": text})
     assert sorted(tables["raw_interactions"].rows()) == sorted((*pair, *rest) for pair, rest in rows.items())
     assert described["read"]["rows_in"] == {"interactions": len(rows)}

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeline.errors import RecmillError
-from pipeline.sources.raw import LocalFile
 from pipeline.store import hashing
-from pipeline.store.stage import Output, Stage
-from pipeline.store.store import Store, walk
+from pipeline.store.local_inputs import LocalFile
+from pipeline.store.stage import Stage, StageOutput
+from pipeline.store.store import Store, map_stages
 
 
-def first_letters(job, count, during=lambda job: None):
-    (job.out / "out.txt").write_text(job.inputs["text"].read_text()[:count])
-    during(job)
+def first_letters(context, count, during=lambda context: None):
+    (context.out / "out.txt").write_text(context.inputs["text"].read_text()[:count])
+    during(context)
     return {}
 
 
@@ -34,7 +34,7 @@ def store(tmp_path):
 
 
 def statuses(store, *stages):
-    return [outcome.status for outcome in walk(stages, store.ensure).values()]
+    return [outcome.status for outcome in map_stages(stages, store.ensure).values()]
 
 
 def test_a_stage_is_built_once(store, raw):
@@ -58,7 +58,7 @@ def test_no_path_goes_into_the_key(store, raw, tmp_path):
 
 
 def test_a_rebuild_with_equal_output_rebuilds_nothing_after_it(store, raw):
-    stages = stage("a", raw), stage("b", Output("a", "out.txt"))
+    stages = stage("a", raw), stage("b", StageOutput("a", "out.txt"))
     statuses(store, *stages)
     raw.path.write_text("abcXYZ")
     assert statuses(store, *stages) == ["built", "cached"]
@@ -108,13 +108,13 @@ def test_a_newer_format_is_refused_and_left_alone(store, raw):
 
 def test_a_failed_build_leaves_nothing(store, raw):
     with pytest.raises(ZeroDivisionError):
-        store.ensure(stage("a", raw, during=lambda job: 1 / 0), {})
+        store.ensure(stage("a", raw, during=lambda context: 1 / 0), {})
     assert not list(store.root.rglob("out.txt"))
 
 
 def test_an_input_that_changes_during_the_build_is_refused(store, raw):
     with pytest.raises(RecmillError, match="changed while it was being read"):
-        store.ensure(stage("a", raw, during=lambda job: raw.path.write_text("other")), {})
+        store.ensure(stage("a", raw, during=lambda context: raw.path.write_text("other")), {})
     assert not list(store.root.rglob("out.txt"))
 
 
@@ -127,7 +127,7 @@ def test_what_a_killed_build_left_is_not_published(store, raw, tmp_path):
 
 
 def test_runs_side_by_side_build_once(store, raw):
-    slow = stage("a", raw, during=lambda job: time.sleep(0.2))
+    slow = stage("a", raw, during=lambda context: time.sleep(0.2))
     with ThreadPoolExecutor(4) as pool:
         outcomes = pool.map(lambda _: Store(store.root).ensure(slow, {}).status, range(4))
     assert sorted(outcomes) == ["built", "cached", "cached", "cached"]

@@ -1,0 +1,1 @@
+"""The recipe, the built-in recipes and the table schemas."""

@@ -1,0 +1,47 @@
+"""How two datasets differ."""
+
+from typing import Any
+
+import polars as pl
+
+from pipeline.config.recipe_file import changed_settings
+from pipeline.config.schema import INTERACTIONS, ITEM_ID, LABEL, RATING, SIDES, SPLIT, USER_ID
+from pipeline.inspection.tables import read_table
+from pipeline.store.artifact import Artifact
+
+
+def diff_datasets(old: Artifact, new: Artifact) -> dict[str, Any]:
+    """`files` has the row counts of those whose content differs. `rows` goes by ids, since indexes shift."""
+    datasets = (old, new)
+    changed = changed_settings(*({name: data.hash_of(name) for name in data.manifest["files"]} for data in datasets))
+    return {
+        "settings": changed_settings(old.manifest["recipe"], new.manifest["recipe"]),
+        "sources": changed_settings(old.manifest["sources"], new.manifest["sources"]),
+        "files": {name: tuple(data.manifest["rows"].get(name) for data in datasets) for name in changed},
+        "rows": {what: count for what, count in _changed_rows(old, new).items() if count} if changed else {},
+    }
+
+
+def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
+    counts = {}
+    for side in SIDES:
+        before, after = (read_table(data, side.table.file).select(side.id) for data in (old, new))
+        counts[f"{side.name}s added"] = after.join(before, on=side.id, how="anti").height
+        counts[f"{side.name}s removed"] = before.join(after, on=side.id, how="anti").height
+    before, after = _pairs(old), _pairs(new)
+    key = [USER_ID, ITEM_ID, "occurrence"]
+    both = before.join(after, on=key, suffix="_new")
+    return counts | {
+        "interactions added": after.height - both.height,
+        "interactions removed": before.height - both.height,
+        "interactions in another split": both.filter(pl.col(SPLIT) != pl.col(f"{SPLIT}_new")).height,
+        "interactions with another label or rating": both.filter(pl.col("target") != pl.col("target_new")).height,
+    }
+
+
+def _pairs(dataset: Artifact) -> pl.DataFrame:
+    rows = read_table(dataset, INTERACTIONS.file)
+    ids = [read_table(dataset, side.table.file)[side.id].cast(pl.Categorical).gather(rows[side.idx]) for side in SIDES]
+    rows = rows.select(*ids, SPLIT, target=pl.col(LABEL if LABEL in rows.columns else RATING).cast(pl.Float32))
+    # A click log may repeat a pair.
+    return rows.with_columns(occurrence=pl.int_range(pl.len(), dtype=pl.Int32).over(USER_ID, ITEM_ID))

@@ -1,0 +1,55 @@
+"""Reading a finished folder of a dataset, or of embeddings alone."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.config.schema import TAG_VECTORS, VECTOR
+from pipeline.errors import RecmillError
+from pipeline.store.artifact import Artifact
+
+
+def table_path(folder: Artifact, file: str) -> Path:
+    if file not in folder.manifest["files"]:
+        names = ", ".join(name.removesuffix(".parquet") for name in folder.manifest["files"] if ".parquet" in name)
+        raise RecmillError(f"{folder.path} has no {file}.\nIts tables are {names}.")
+    return folder.path / file
+
+
+def read_table(folder: Artifact, file: str) -> pl.DataFrame:
+    return pl.read_parquet(table_path(folder, file), glob=False)
+
+
+def encoders_of(folder: Artifact) -> list[str]:
+    """BERT comes first."""
+    return sorted(name for name, table in TAG_VECTORS.items() if table.file in folder.manifest["files"])
+
+
+def choose_encoder(folder: Artifact, wanted: str | None) -> str:
+    encoders = encoders_of(folder)
+    if not encoders:
+        raise RecmillError(f"{folder.path} has no tag vectors.\nPrepare it with bert.enabled or word2vec.enabled.")
+    if wanted not in (None, *encoders):
+        raise RecmillError(f"{folder.path} has no vectors from {wanted}.\nChoose {' or '.join(encoders)}.")
+    return wanted or encoders[0]
+
+
+def vector_matrix(rows: pl.DataFrame) -> NDArray[np.float32]:
+    return rows[VECTOR].to_numpy(writable=True)
+
+
+def position_of(wanted: str, texts: Sequence[str | None], kind: str) -> int:
+    """As it is spelled, or else in any letter case."""
+    if wanted in texts:
+        return texts.index(wanted)
+    folded = [text and text.casefold() for text in texts]
+    if (key := wanted.strip().casefold()) in folded:
+        return folded.index(key)
+    known = [text for text in dict.fromkeys(texts) if text]
+    nearest = [text for text in known if key in text.casefold()][:5] or difflib.get_close_matches(wanted, known, 5, 0)
+    hint = f"The nearest are {', '.join(map(repr, nearest))}." if nearest else "It has none."
+    raise RecmillError(f"The dataset has no {kind} {wanted!r}.\n{hint}")

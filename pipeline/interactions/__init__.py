@@ -1,1 +1,0 @@
-"""Which rows a dataset has: filter, labels, split, negatives and oversampling."""

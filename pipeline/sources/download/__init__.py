@@ -1,0 +1,1 @@
+"""Downloading raw files."""

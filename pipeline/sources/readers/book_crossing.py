@@ -1,0 +1,99 @@
+"""Book-Crossing (Ziegler and others, 2005), in its original layout and in Kaggle's."""
+
+import polars as pl
+
+from pipeline.config.schema import ITEM_ID, RATING, TITLE, USER_ID, YEAR
+from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
+from pipeline.sources.readers import fields
+from pipeline.sources.readers.raw_tables import RawTables
+from pipeline.sources.tables import values
+from pipeline.sources.tables.columns import Column, Notation
+from pipeline.sources.tables.records import Mend, RecordReader
+
+# The crawl was in 2004, and lists some forthcoming books. 0 stands for no year.
+BELIEVABLE_YEARS = (1000, 2006)
+AUTHOR, PUBLISHER, LOCATION, AGE = "author", "publisher", "location", "age"
+
+
+def _isbn(texts: pl.Series, notation: Notation) -> pl.Series:
+    # The check digit X is written in either case.
+    return values.any_id(texts, notation).str.to_uppercase()
+
+
+_USER = Column(USER_ID, ("User-ID",), values.digits, "a whole number")
+_BOOK = Column(ITEM_ID, ("ISBN",), _isbn, "an ISBN")
+RATINGS = (_USER, _BOOK, Column(RATING, ("Book-Rating", "Rating"), values.between(0, 10), "a number from 0 to 10"))
+BOOKS = (
+    _BOOK,
+    Column(TITLE, ("Book-Title", "Title")),
+    Column(AUTHOR, ("Book-Author", "Author")),
+    Column(YEAR, ("Year-Of-Publication", "Year"), values.digits, "a year", may_be_empty=True),
+    Column(PUBLISHER, ("Publisher",)),
+)
+USERS = (
+    _USER,
+    Column(LOCATION, ("Location",)),
+    Column(AGE, ("Age",), values.between(0, 999), "a number", may_be_empty=True),
+)
+
+
+def read_original(records: RecordReader) -> RawTables:
+    return _read(records, lambda texts: texts, lambda texts: texts)
+
+
+def read_kaggle(records: RecordReader) -> RawTables:
+    """These files were made by reading the originals without their backslash escapes, which is undone here."""
+    return _read(
+        records,
+        lambda books: _unshifted(books).with_columns(_requoted(name) for name in (TITLE, AUTHOR, PUBLISHER)),
+        lambda users: users.with_columns(_requoted(LOCATION)),
+    )
+
+
+def _read(records: RecordReader, mend_books: Mend, mend_users: Mend) -> RawTables:
+    books = records.read_by_id(ITEM_ROWS, BOOKS, mend=mend_books)
+    users = records.read_by_id(USER_ROWS, USERS, mend=mend_users)
+    year = pl.col(YEAR).cast(pl.Int32, strict=False)
+    books = books.with_columns(
+        *(fields.unescaped(books[name]) for name in (TITLE, AUTHOR, PUBLISHER)),
+        pl.when(year.is_between(*BELIEVABLE_YEARS)).then(year),
+    )
+    country = pl.col(LOCATION).str.split(",").list.last().str.strip_chars(' "').str.to_lowercase().replace("n/a", "")
+    return RawTables(
+        items=books,
+        item_fields=pl.concat(
+            [
+                *(fields.categories(books, ITEM_ID, name, _one_spelling(name)) for name in (AUTHOR, PUBLISHER)),
+                fields.words(books, ITEM_ID, "title_word", pl.col(TITLE)),
+            ]
+        ),
+        user_fields=pl.concat(
+            [
+                fields.categories(users, USER_ID, AGE, fields.age_group(pl.col(AGE))),
+                fields.categories(users, USER_ID, "country", country),
+            ]
+        ),
+        interactions=records.read(INTERACTION_ROWS, RATINGS),
+    )
+
+
+def _one_spelling(name: str) -> pl.Expr:
+    """Of SUE GRAFTON and Sue Grafton, the one that sorts last, which is seldom the one in capitals."""
+    return pl.col(name).max().over(pl.col(name).str.to_lowercase())
+
+
+def _unshifted(books: pl.DataFrame) -> pl.DataFrame:
+    """A title that ended in a quote swallowed its author, and the later columns moved one to the left."""
+    parts = pl.col(TITLE).str.extract_groups(r'^(.*)\\";(.*)"$').struct
+    is_shifted = parts.field("1").is_not_null() & pl.col(AUTHOR).str.contains(r"^[0-9]+$")
+    right = {TITLE: parts.field("1") + '"', AUTHOR: parts.field("2"), YEAR: pl.col(AUTHOR), PUBLISHER: pl.col(YEAR)}
+    return books.with_columns(
+        pl.when(is_shifted).then(text).otherwise(name).alias(name) for name, text in right.items()
+    )
+
+
+def _requoted(name: str) -> pl.Expr:
+    r"""Kaggle has A \B\" C" for A "B" C."""
+    text = pl.col(name)
+    is_mangled = text.str.ends_with('"') & text.str.contains("\\", literal=True)
+    return pl.when(is_mangled).then(text.str.strip_suffix('"').str.replace_all(r'\\"?', '"')).otherwise(text)

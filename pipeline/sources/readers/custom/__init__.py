@@ -1,0 +1,1 @@
+"""The reader for a user's own tables."""

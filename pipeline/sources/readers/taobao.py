@@ -1,0 +1,61 @@
+"""Taobao's display-advertising log (Alimama; Tianchi dataset 56). Its logged non-clicks are the negatives."""
+
+import polars as pl
+
+from pipeline.config.schema import ITEM_ID, LABEL, TIMESTAMP, USER_ID
+from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
+from pipeline.sources.readers import fields
+from pipeline.sources.readers.raw_tables import RawTables
+from pipeline.sources.tables import times, values
+from pipeline.sources.tables.columns import Column
+from pipeline.sources.tables.records import RecordReader
+
+PRICE = "price"
+# Each attribute's field, and the column that holds its code.
+USER_CODES = {
+    "segment": "cms_segid",
+    "group": "cms_group_id",
+    "gender": "final_gender_code",
+    "age": "age_level",
+    "spending": "pvalue_level",
+    "shopping": "shopping_level",
+    "occupation": "occupation",
+    "city": "new_user_class_level",
+}
+AD_CODES = {"category": "cate_id", "campaign": "campaign_id", "customer": "customer", "brand": "brand"}
+
+
+def _codes(headers: dict[str, str]) -> list[Column]:
+    return [Column(name, (header,), values.digits, "a code", may_be_empty=True) for name, header in headers.items()]
+
+
+_USER = Column(USER_ID, ("user", "userid"), values.digits, "a whole number")
+_AD = Column(ITEM_ID, ("adgroup_id",), values.digits, "a whole number")
+LOG = (
+    *(_USER, _AD),
+    Column(LABEL, ("clk",), values.label, "0 or 1"),
+    Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED),
+)
+PROFILES = (_USER, *_codes(USER_CODES))
+ADS = (_AD, *_codes(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))
+
+
+def read(records: RecordReader) -> RawTables:
+    users, ads = records.read_by_id(USER_ROWS, PROFILES), records.read_by_id(ITEM_ROWS, ADS)
+    return RawTables(
+        items=ads,
+        item_fields=pl.concat(
+            [
+                *(fields.categories(ads, ITEM_ID, name) for name in AD_CODES),
+                fields.categories(ads, ITEM_ID, PRICE, _price_band(pl.col(PRICE))),
+            ]
+        ),
+        user_fields=pl.concat(fields.categories(users, USER_ID, name) for name in USER_CODES),
+        interactions=records.read(INTERACTION_ROWS, LOG),
+    )
+
+
+def _price_band(price: pl.Expr) -> pl.Expr:
+    """Each twice the last, since prices span many orders of magnitude."""
+    low = pl.lit(2.0).pow((price.cast(pl.Float64).log(2) + 1e-9).floor()).cast(pl.Int64, strict=False)
+    return pl.when(price < 1).then(pl.lit("under 1")).otherwise(pl.format("{}-{}", low, 2 * low))

@@ -1,0 +1,1 @@
+"""Reading tables of any format into typed columns."""

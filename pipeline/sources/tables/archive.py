@@ -1,0 +1,133 @@
+"""The files of a zip or a folder, as streams. Nothing is ever unpacked to disk."""
+
+import gzip
+import io
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from pipeline.errors import RecmillError
+from pipeline.sources.tables import limits
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
+
+
+def plain_name(member: str) -> str:
+    """The file's name in lower case, and as it would be once unpacked."""
+    return PurePosixPath(member).name.lower().removesuffix(".tar.gz").removesuffix(".gz")
+
+
+class Archive:
+    """A zip, a folder, or a single table. Any member may be gzipped, or be a .tar.gz of one file."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            raise RecmillError(f"{path} does not exist.\nGive --source the dataset's zip or folder.")
+        self.path = path
+        self.is_one_table = path.is_file() and plain_name(path.name).endswith(TABLE_SUFFIXES)
+        self._is_zip = path.is_file() and not self.is_one_table
+        self._root = path.parent if self.is_one_table else path
+        self._zipped_sizes: dict[str, int] = {}
+        if self._is_zip:
+            with self._zip() as archive:
+                self._zipped_sizes = {file.filename: file.file_size for file in archive.filelist if not file.is_dir()}
+
+    def describe(self, member: str) -> str:
+        return f"{self._root}/{member}"
+
+    def files(self, depth: int, under: str = "") -> list[str]:
+        """The files that lie `depth` folders below `under`, without those that systems and tools leave about."""
+        if self.is_one_table:
+            names = [self.path.name] if depth == 0 else []
+        elif self._is_zip:
+            level = len(PurePosixPath(under).parts) + depth + 1
+            paths = {name: PurePosixPath(name) for name in self._zipped_sizes}
+            names = [name for name, path in paths.items() if len(path.parts) == level and path.is_relative_to(under)]
+        else:
+            found = (self.path / under).glob("*/" * depth + "*")
+            names = [file.relative_to(self.path).as_posix() for file in found if file.is_file()]
+        return sorted(name for name in names if self.is_one_table or not _is_litter(name))
+
+    def entries(self, under: str) -> list[str]:
+        """The files and folders directly in the folder `under`."""
+        if not self._is_zip:
+            return sorted(entry.relative_to(self.path).as_posix() for entry in (self.path / under).iterdir())
+        paths = {entry for path in map(PurePosixPath, self._zipped_sizes) for entry in (path, *path.parents)}
+        return sorted(str(path) for path in paths if path.name and path.parent == PurePosixPath(under))
+
+    def check_size(self, members: Collection[str]) -> None:
+        # zipfile reads no more than a member declares.
+        _check_size(str(self.path), sum(self._zipped_sizes.get(member, 0) for member in members))
+
+    @contextmanager
+    def open(self, member: str) -> Iterator[io.BufferedIOBase]:
+        place = self.describe(member)
+        with ExitStack() as stack:
+            stream = self._open_stored(member, stack)
+            is_gzipped = member.lower().endswith(".gz")
+            try:
+                if member.lower().endswith(".tar.gz"):
+                    stream = _only_file(stack.enter_context(tarfile.open(fileobj=stream, mode="r:gz")), place)
+                elif is_gzipped:
+                    stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
+                    # A gzip file does not declare its size, but skipping is far quicker than parsing.
+                    _check_size(place, stream.seek(limits.UNPACKED_BYTES + 1))
+                    stream.seek(0)
+                yield cast(io.BufferedIOBase, stream)
+            except _DAMAGE as error:
+                if not is_gzipped:
+                    raise
+                raise RecmillError(f"{place} is truncated or is not gzipped ({error}).\nGet a whole copy.") from None
+
+    def _open_stored(self, member: str, stack: ExitStack) -> IO[bytes]:
+        if not self._is_zip:
+            return stack.enter_context((self._root / member).open("rb"))
+        archive = stack.enter_context(self._zip())
+        try:
+            return stack.enter_context(archive.open(member))
+        except (RuntimeError, NotImplementedError):
+            raise RecmillError(
+                f"{self.path} has a password or an unusual compression.\nUnpack it and give --source the folder."
+            ) from None
+
+    @contextmanager
+    def _zip(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                yield archive
+        except _DAMAGE as error:
+            raise RecmillError(
+                f"{self.path} is truncated, damaged or not a zip archive ({error}).\n"
+                "Download it again, or give --source the unpacked folder."
+            ) from None
+
+
+def _is_litter(member: str) -> bool:
+    """Such as __MACOSX/, ._ratings.csv, Spark's _SUCCESS, or the ~$ lock of an open spreadsheet."""
+    return any(part.startswith((".", "_", "~$")) for part in PurePosixPath(member).parts)
+
+
+def _only_file(tar: tarfile.TarFile, place: str) -> IO[bytes]:
+    files, size = [], 0
+    for file in tar:
+        size += file.size
+        _check_size(place, size)
+        if file.isfile() and not _is_litter(file.name):
+            files.append(file)
+    stream = tar.extractfile(files[0]) if len(files) == 1 else None
+    if stream is None:
+        raise RecmillError(f"{place} holds {len(files)} files, not one.\nUnpack it and give --source the folder.")
+    return stream
+
+
+def _check_size(place: str, size: int) -> None:
+    if size > limits.UNPACKED_BYTES:
+        raise RecmillError(
+            f"{place} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**30:g} GiB.\n"
+            "If you trust it, unpack it yourself and give --source the folder."
+        )

@@ -1,0 +1,1 @@
+"""The stages that turn raw data into a dataset."""

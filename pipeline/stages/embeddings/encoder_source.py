@@ -1,0 +1,75 @@
+"""Where a BERT encoder comes from: a folder, known by its files, or the Hugging Face hub, by its commit."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import RecmillError
+from pipeline.store.atomic import write_atomically
+from pipeline.store.hashing import FileHashes, hash_value
+from pipeline.store.local_inputs import LocalFolder
+
+_CONFIGURATION = ("*.json", "*.txt", "*.model")
+# In order of preference. A repository often holds both.
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
+
+def encoder_folder(path: Path) -> LocalFolder:
+    if not (path / "config.json").is_file():
+        raise RecmillError(
+            f"bert.model: {path} is not a folder with a config.json.\n"
+            "Give a folder written by save_pretrained, or a model's name on the Hugging Face hub."
+        )
+    return LocalFolder(path, [file for pattern in (*_CONFIGURATION, *_WEIGHTS) for file in path.glob(pattern)])
+
+
+@dataclass(frozen=True)
+class HubEncoder:
+    """A branch is resolved to its commit once for a data directory, so a cached run needs no network."""
+
+    name: str
+    revision: str
+    raw_dir: Path
+    offline: bool = False
+
+    @property
+    def _commit_file(self) -> Path:
+        return self.raw_dir / "encoders" / hash_value([self.name, self.revision])[:20]
+
+    def fingerprint(self, hashes: FileHashes) -> str | None:
+        return self._commit_file.read_text() if self._commit_file.exists() else None
+
+    def fetch(self, hashes: FileHashes) -> Path:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+        from huggingface_hub import snapshot_download
+
+        revision = self.fingerprint(hashes) or self.revision
+        for weights in _WEIGHTS:
+            try:
+                folder = Path(
+                    snapshot_download(
+                        self.name,
+                        revision=revision,
+                        allow_patterns=[*_CONFIGURATION, weights],
+                        ignore_patterns="*/*",
+                        local_files_only=self.offline,
+                    )
+                )
+            # The hub client's errors share no base class with those of the HTTP library under it.
+            except Exception as error:
+                if self.offline:
+                    raise RecmillError(
+                        f"bert.model: {self.name} has not been downloaded yet.\nRun without --offline, or give a "
+                        "folder with --set bert.model=PATH."
+                    ) from None
+                raise RecmillError(
+                    f"bert.model: could not get {self.name} from the Hugging Face hub "
+                    f"({str(error).strip().partition(chr(10))[0]}).\nCheck the name and the connection, give a "
+                    "folder with --set bert.model=PATH, or do without: --set bert.enabled=false."
+                ) from None
+            if any(folder.glob(weights)):
+                write_atomically(self._commit_file, folder.name)
+                return folder
+        raise RecmillError(f"bert.model: {self.name} has no PyTorch weights.\nChoose another model.")

@@ -1,0 +1,166 @@
+"""Where a recipe's raw inputs are. Every path that it names is checked here, before any work."""
+
+from importlib.util import find_spec
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from pipeline.config.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, to_valid_name
+from pipeline.errors import RecmillError
+from pipeline.sources.catalog import (
+    CUSTOM,
+    GOOGLE_NEWS_VECTORS,
+    IMDB_AKAS,
+    IMDB_DATABASE,
+    IMDB_FILES,
+    RELEASES,
+    SYNTHETIC,
+    SYNTHETIC_ARCHIVE,
+    TAG_ROWS,
+    Remote,
+    without_secrets,
+)
+from pipeline.sources.download.remote_file import RemoteFile
+from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, plain_name
+from pipeline.sources.tables.discovery import SourceFolder, find_files
+from pipeline.store.hashing import hash_value
+from pipeline.store.local_inputs import LocalFile
+from pipeline.store.stage import RawInput, StageOutput
+
+GENERATE = "generate"
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+Inputs = dict[str, StageOutput | RawInput]
+
+
+class RawInputs:
+    def __init__(self, recipe: Recipe, raw_dir: Path) -> None:
+        self._recipe, self._raw_dir = recipe, raw_dir
+        name = recipe.source.name
+        self.release = RELEASES[name]
+        self.source: StageOutput | RawInput
+        path = recipe.source.path or self._placed_by_hand()
+        if isinstance(path, str):
+            remote = _own_remote(path)
+            # What an archive holds shows only when it is read.
+            self.has_tags = remote.file.endswith(".zip")
+            self.source = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
+            return
+        if path:
+            self.has_tags = TAG_ROWS in find_files(path, name).members
+            self.source = SourceFolder(path, name) if path.is_dir() else LocalFile(path)
+            return
+        if name == CUSTOM:
+            raise RecmillError("The recipe custom reads your own tables.\nGive their folder with --source.")
+        self.has_tags = TAG_ROWS in self.release.layouts[0].required
+        self.source = (
+            self._remote(self.release.remote) if self.release.remote else StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
+        )
+
+    @property
+    def is_generated(self) -> bool:
+        return isinstance(self.source, StageOutput)
+
+    @property
+    def imdb_is_database(self) -> bool:
+        return bool(self._recipe.imdb.path and self._recipe.imdb.path.is_file())
+
+    def imdb(self, *names: str) -> Inputs:
+        """title.akas is left out where it is not to be had."""
+        if path := self._recipe.imdb.path:
+            return {IMDB_DATABASE: _database(path)} if self.imdb_is_database else _imdb_files_in(path, names)
+        published = [name for name in names if name != IMDB_AKAS]
+        if self.is_generated:
+            return {name: StageOutput(GENERATE, IMDB_FILES[name].file) for name in published}
+        if self._recipe.source.name == SYNTHETIC:
+            raise RecmillError(
+                "The demo's made-up IMDb files do not describe this --source.\n"
+                "Give --imdb too, or --set imdb.enabled=false."
+            )
+        by_hand = _imdb_files_in(self._raw_dir / "imdb", tuple(name for name in names if name == IMDB_AKAS))
+        return {name: self._remote(IMDB_FILES[name]) for name in published} | by_hand
+
+    def searches_imdb(self) -> bool:
+        search = self.imdb_is_database if self._recipe.imdb.search is None else self._recipe.imdb.search
+        if search and not find_spec("imdb"):
+            raise RecmillError(
+                "Searching IMDb needs cinemagoer, which is under the GPL and so is not installed by itself.\n"
+                "Install recmill[cinemagoer], or --set imdb.search=false."
+            )
+        return search
+
+    def corrections(self) -> RawInput | None:
+        path = self._recipe.imdb.corrections
+        if path and not (path.is_file() and Archive(path).is_one_table):
+            raise RecmillError(
+                f"imdb.corrections: {path} is not a .csv, .tsv or .parquet file.\n"
+                "Give one with the columns item_id and imdb_id."
+            )
+        return LocalFile(path) if path else None
+
+    def word_vectors(self) -> RawInput:
+        vectors = self._recipe.word2vec.vectors
+        if vectors == GOOGLE_NEWS:
+            return self._remote(GOOGLE_NEWS_VECTORS)
+        if not Path(vectors).is_file():
+            raise RecmillError(
+                f"word2vec.vectors: {vectors} is not a file.\n"
+                f"Give {GOOGLE_NEWS}, {TRAIN_VECTORS}, or the path of a file in word2vec's format."
+            )
+        return LocalFile(Path(vectors))
+
+    def _remote(self, remote: Remote) -> RemoteFile:
+        return RemoteFile(remote, self._raw_dir, self._recipe.download)
+
+    def _placed_by_hand(self) -> Path | None:
+        """For a release that has no download of its own. None if it has one, or if a mirror is to serve it."""
+        remote = self.release.remote
+        if not remote or remote.downloads:
+            return None
+        archive = self._raw_dir / remote.file
+        found = next((path for path in (archive, archive.with_suffix("")) if path.exists()), None)
+        if not found and not self._recipe.download.mirror:
+            raise RecmillError(
+                f"{self._recipe.source.name} has no official address that recmill can download it from. People get it "
+                f"at {remote.url}.\nSave it as {archive}, or put its files into {archive.with_suffix('')}, or give "
+                "its zip or folder with --source."
+            )
+        return found
+
+
+def _own_remote(url: str) -> Remote:
+    """Its name tells the file's format, so an address without one can give it after a #."""
+    try:
+        parts = urlsplit(url)
+    except ValueError as error:
+        raise RecmillError(f"{without_secrets(url)} is not an address ({error}).\nCheck --source.") from None
+    name = PurePosixPath(unquote(parts.fragment or parts.path)).name.lower()
+    if not (name.endswith(".zip") or plain_name(name).endswith(TABLE_SUFFIXES)):
+        raise RecmillError(
+            f"{without_secrets(url)} does not end in .zip, .csv, .tsv or .parquet.\n"
+            "Add the file's name after a #, as in https://example.org/export?id=1#interactions.csv."
+        )
+    folder = hash_value([without_secrets(url), parts.query])[:12]
+    return Remote(f"own/{folder}/{to_valid_name(name[-60:])}", url, None, "--source PATH", changes=True)
+
+
+def _database(path: Path) -> LocalFile:
+    with path.open("rb") as stream:
+        if stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
+            raise RecmillError(
+                f"{path} is neither a folder nor a SQLite database.\n"
+                "Give --imdb a folder of IMDb's TSV files, or a cinemagoer database."
+            )
+    return LocalFile(path)
+
+
+def _imdb_files_in(folder: Path, names: tuple[str, ...]) -> Inputs:
+    found: Inputs = {}
+    for name in names:
+        if file := next((file for file in (folder / f"{name}.tsv.gz", folder / f"{name}.tsv") if file.is_file()), None):
+            found[name] = LocalFile(file)
+        elif name != IMDB_AKAS:
+            raise RecmillError(
+                f"{folder} {f'has no {name}.tsv.gz' if folder.is_dir() else 'is not a folder'}.\n"
+                f"Give --imdb a folder with IMDb's {', '.join(IMDB_FILES)}, or leave it out to download them."
+            )
+    return found
