@@ -13,17 +13,17 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import ROUNDS, medians
-from recmodels.attribute.gmcf import Gmcf
-from recmodels.data import Rows, load_dataset
-from recmodels.device import choose_device, choose_precision
+from recmodels.data.dataset import Interactions, load_dataset
+from recmodels.models.gmcf.model import Gmcf
+from recmodels.nn.device import choose_device, choose_precision
 from recmodels.settings import GmcfSettings
-from recmodels.training import Optimisation
+from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf
 
 BATCH_SIZES = (32, 64, 128, 256, 512, 1024, 2048, 4096)
 
 
-def samples_per_second(step: Callable[..., torch.Tensor], rows: Rows, batch_size: int, seconds: float) -> float:
+def samples_per_second(step: Callable[..., torch.Tensor], rows: Interactions, batch_size: int, seconds: float) -> float:
     def run() -> torch.Tensor:
         batch = torch.randint(len(rows), (batch_size,))
         return step(rows, batch)
@@ -55,7 +55,7 @@ def main() -> None:
     def measure(form: type[Gmcf], precision: str, size: int) -> float:
         torch.manual_seed(0)
         model = form(dataset.features, settings).to(device)
-        step = Optimisation(model, replace(settings, batch_size=size), precision, len(rows)).step
+        step = Trainer(model, replace(settings, batch_size=size), precision, len(rows)).step
         return samples_per_second(step, rows, size, arguments.seconds)
 
     runs = [(form, precision, size) for size in BATCH_SIZES for form, precision in forms]

@@ -18,8 +18,8 @@ import torch
 import recmill
 from flows.reference import find
 from pipeline.inspection.similarity import MIN_SIMILAR_USERS, similar_users, tagged_items
-from recmodels import metrics
-from recmodels.recommend import Recommender
+from recmodels.evaluation import metrics
+from recmodels.serving.model import Recommender
 
 TOP, TAGS_GIVEN, LIKED_ABOVE = 10, 3, 3
 # Only the tags' own vectors are used here, and they do not depend on the pooling.

@@ -15,11 +15,11 @@ import polars as pl
 import torch
 
 from benchmarks.measure import PEERS, RECMILL, ROUNDS, Cost, cost_of, medians, seconds_of
-from recmodels.attribute.deepfm import DeepFm
-from recmodels.data import SIDES, SPLITS, load_dataset
-from recmodels.device import choose_precision
+from recmodels.data.dataset import SIDES, SPLITS, load_dataset
+from recmodels.models.ctr.deepfm import DeepFm
+from recmodels.nn.device import choose_precision
 from recmodels.settings import DeepSettings
-from recmodels.training import Optimisation
+from recmodels.training.trainer import Trainer
 
 
 def write_atomic(folder: Path, suffix: str, columns: dict[str, pl.Series]) -> None:
@@ -62,7 +62,7 @@ def our_epoch(path: Path, precision: str) -> float:
     settings = DeepSettings()
     dataset = load_dataset(path, settings)
     rows = dataset.splits["train"]
-    step = Optimisation(DeepFm(dataset.features, settings), settings, precision, len(rows)).step
+    step = Trainer(DeepFm(dataset.features, settings), settings, precision, len(rows)).step
     return seconds_of(lambda: [step(rows, batch) for batch in torch.randperm(len(rows)).split(settings.batch_size)])
 
 

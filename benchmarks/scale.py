@@ -14,12 +14,12 @@ import torch
 
 from benchmarks import generated
 from benchmarks.measure import RECMILL, Cost, cost_of, seconds_of
-from recmodels.catalog import settings_for
-from recmodels.data import load_dataset
-from recmodels.device import choose_precision
-from recmodels.model import build_model
+from recmodels.data.dataset import load_dataset
+from recmodels.models.neural import build_model
+from recmodels.nn.device import choose_precision
+from recmodels.registry import settings_for
 from recmodels.settings import GradientSettings
-from recmodels.training import Optimisation
+from recmodels.training.trainer import Trainer
 
 SHARES = (0.1, 1)
 TIMED_STEPS = 200
@@ -79,7 +79,7 @@ def epoch_seconds(path: Path, name: str) -> float:
     dataset = load_dataset(path, settings)
     rows, model = dataset.splits["train"], build_model(name, dataset.features, settings)
     model.fit(rows)
-    step = Optimisation(model, settings, choose_precision("auto", torch.device("cpu")), len(rows)).step
+    step = Trainer(model, settings, choose_precision("auto", torch.device("cpu")), len(rows)).step
 
     def steps(count: int) -> None:
         for batch in torch.randint(len(rows), (count, settings.batch_size)):

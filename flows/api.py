@@ -85,8 +85,8 @@ def fit(
 
     `module(user_idx, item_idx)` must give a logit or a rating for each pair. `settings` takes "seed" and "train.*".
     """
-    from recmodels.own import fit_module
-    from recmodels.run import FIGURES
+    from recmodels.models.user_module import fit_module
+    from recmodels.training.fit import FIGURES
 
     values = {key.removeprefix("train."): value for key, value in (settings or {}).items()}
     seed = parse_seed(values.pop("seed", dataset.manifest["recipe"]["seed"]))

@@ -10,15 +10,15 @@ from pipeline.config.schema import ATTRIBUTE_IDX, FIELD, ID_FIELD, ITEMS, USERS,
 from pipeline.inspection.similarity import resolve_user_attributes
 from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
-from recmodels.attribute.matching import attribute_vectors, node_values
-from recmodels.model import Model
+from recmodels.models.gmcf.explanation import attribute_vectors, node_values
+from recmodels.models.neural import NeuralRecommender
 
 PAIRS_SHOWN = 3
 NODE = "node"
 
 
 class Explainer:
-    def __init__(self, model: Model, dataset: Artifact) -> None:
+    def __init__(self, model: NeuralRecommender, dataset: Artifact) -> None:
         self._dataset, self._vectors = dataset, attribute_vectors(model)
         self._nodes = {side: self._nodes_of(model, side) for side in (USERS, ITEMS)}
 
@@ -59,7 +59,7 @@ class Explainer:
             for (field,), rows in distinct.group_by(FIELD, maintain_order=True)
         }
 
-    def _nodes_of(self, model: Model, side: Side) -> pl.DataFrame:
+    def _nodes_of(self, model: NeuralRecommender, side: Side) -> pl.DataFrame:
         pairs = read_table(self._dataset, side.attributes.file)
         ids = read_table(self._dataset, side.table.file)[side.id].gather(pairs[side.idx])
         nodes = pairs.with_columns(ids, pl.Series(NODE, node_values(model, side.name)))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import nn
 
-    from recmodels.batches import Batches
+    from recmodels.data.batches import Batches
 
 
 class Dataset:
@@ -63,7 +63,7 @@ class Dataset:
 
         Iterate over it, or give it to DataLoader(batch_size=None). Call its set_epoch before each epoch.
         """
-        from recmodels.batches import Batches
+        from recmodels.data.batches import Batches
 
         with training_errors():
             return Batches(self.path, split, batch_size, split == "train" if shuffle is None else shuffle, seed)
@@ -91,7 +91,7 @@ class Model:
     """From `load_model`. Ids are the source's own, as text or as whole numbers."""
 
     def __init__(self, folder: Path, device: str) -> None:
-        from recmodels.recommend import Recommender
+        from recmodels.serving.model import Recommender
 
         with training_errors():
             self._recommender = Recommender(folder, device)

@@ -19,9 +19,9 @@ from pipeline.store.local_inputs import LocalFile
 from pipeline.store.location import mark_used
 from pipeline.store.stage import RawInput, Stage, StageOutput
 from pipeline.store.store import StageOutcome, Store, map_stages
-from recmodels.catalog import MODELS, SETTING_TYPES, parse_values, settings_for
-from recmodels.dataset_folder import missing_table, read_manifest, tables_read
-from recmodels.errors import TrainingError
+from recmodels.data.dataset_folder import missing_table, read_manifest, tables_read
+from recmodels.errors import ModelError
+from recmodels.registry import MODELS, SETTING_TYPES, parse_values, settings_for
 from recmodels.settings import Settings
 
 TRAIN = "train"
@@ -83,7 +83,7 @@ def training_errors() -> Iterator[None]:
     """Callers meet one kind of error, whichever package found the mistake."""
     try:
         yield
-    except TrainingError as error:
+    except ModelError as error:
         raise RecmillError(str(error)) from None
 
 

@@ -12,7 +12,7 @@ from flows.run import carry_out, file_errors
 from flows.work import Execute, Runner, Work
 from pipeline.errors import RecmillError
 from pipeline.stages.plan import DATASET
-from recmodels.catalog import warn_of_unused
+from recmodels.registry import warn_of_unused
 
 
 def run(request: Request, with_prefect: bool, dask: str | None = None) -> Prepared | Trained:

@@ -43,7 +43,7 @@ def recommend_to_all(execute: Execute, root: Path, model: Path, top: int, device
 
 
 def build(context: BuildContext, top: int, device: str) -> StageReport:
-    from recmodels.recommend import Recommender
+    from recmodels.serving.model import Recommender
 
     with training_errors():
         context.rows[FILE] = Recommender(context.inputs["model"], device).write_all(context.out / FILE, top)

@@ -13,7 +13,7 @@ from pipeline.store.artifact import MANIFEST, Artifact, open_artifact, read_reco
 from pipeline.store.inventory import list_locations
 from pipeline.store.latest import LatestName, list_latest, read_latest
 from pipeline.store.location import ArtifactLocation, mark_used
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 
 DESCRIPTION = "model.json"
 KEY_START = re.compile("[0-9a-f]{6,20}")

@@ -2,10 +2,10 @@
 
 from flows.plan import training_errors
 from pipeline.store.stage import BuildContext, StageReport
-from recmodels.dataset_folder import read_manifest
+from recmodels.data.dataset_folder import read_manifest
 from recmodels.errors import DivergenceError
-from recmodels.run import FIGURES, train_model, validate
 from recmodels.settings import INTERACTIONS, Settings
+from recmodels.training.fit import FIGURES, train_model, validate
 
 
 def build(context: BuildContext, model: str, settings: Settings, seed: int, device: str) -> StageReport:

@@ -14,7 +14,7 @@ from flows.result import Trained, result_of, summary
 from flows.work import Execute, Work
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from recmodels.catalog import settings_of, warn_of_unused
+from recmodels.registry import settings_of, warn_of_unused
 
 TRIAL = "trial"
 DEFAULT_TRIALS = 20

@@ -8,9 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from recmodels.catalog import MODELS, settings_for, warn_of_unused
-from recmodels.dataset_folder import read_manifest
-from recmodels.errors import TrainingError
+from recmodels.data.dataset_folder import read_manifest
+from recmodels.errors import ModelError
+from recmodels.registry import MODELS, settings_for, warn_of_unused
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     try:
         print(json.dumps(_train(parser.parse_args(argv))))
-    except (TrainingError, OSError) as error:
+    except (ModelError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
     return 0
@@ -34,7 +34,7 @@ def main(argv: list[str] | None = None) -> int:
 def _train(arguments: argparse.Namespace) -> dict[str, object]:
     out: Path = arguments.out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise TrainingError(f"{out} exists and is not an empty folder.\nChoose another --out.")
+        raise ModelError(f"{out} exists and is not an empty folder.\nChoose another --out.")
     assignments = (text.partition("=") for text in arguments.set)
     values = {key.strip().removeprefix("train."): value.strip() for key, _, value in assignments}
     seed = values.pop("seed", None)
@@ -42,9 +42,9 @@ def _train(arguments: argparse.Namespace) -> dict[str, object]:
     warn_of_unused(arguments.model, values)
     manifest = read_manifest(arguments.dataset, settings)
     if seed is not None and not (seed.isdecimal() and int(seed) < 2**63):
-        raise TrainingError(f"seed cannot be {seed!r}.\nGive a whole number from 0.")
+        raise ModelError(f"seed cannot be {seed!r}.\nGive a whole number from 0.")
 
-    from recmodels.run import FIGURES, train_model
+    from recmodels.training.fit import FIGURES, train_model
 
     chosen_seed = int(seed or manifest["recipe"]["seed"])
     # The same command finds the epochs that a killed one left, and no other command does.
@@ -54,7 +54,7 @@ def _train(arguments: argparse.Namespace) -> dict[str, object]:
     draft.mkdir(parents=True, exist_ok=True)
     try:
         results = train_model(arguments.dataset, draft, arguments.model, settings, chosen_seed, arguments.device, work)
-    except TrainingError:
+    except ModelError:
         shutil.rmtree(work)
         raise
     draft.replace(out)

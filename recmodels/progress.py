@@ -13,7 +13,7 @@ SECONDS_BETWEEN_LINES = 10.0
 Part = TypeVar("Part")
 
 
-def with_progress(parts: Sequence[Part], label: str) -> Iterator[Part]:
+def track(parts: Sequence[Part], label: str) -> Iterator[Part]:
     last_line = time.monotonic()
     for done, part in enumerate(parts):
         if not bars.handlers and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:

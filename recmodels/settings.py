@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from recmodels.errors import TrainingError
+from recmodels.errors import ModelError
 
 INTERACTIONS, USERS, ITEMS = "interactions.parquet", "users.parquet", "items.parquet"
 USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
@@ -98,7 +98,7 @@ class AttentionSettings(AttributeSettings):
 
     def __post_init__(self) -> None:
         if self.dimension % self.heads:
-            raise TrainingError(
+            raise ModelError(
                 f"train.dimension ({self.dimension}) cannot be shared evenly by {self.heads} heads.\n"
                 "Make it a multiple of train.heads."
             )
@@ -123,7 +123,7 @@ class GmcfSettings(AttributeSettings):
 
     def __post_init__(self) -> None:
         if self.cross == "shared-mlp" and self.inner != "mlp":
-            raise TrainingError(
+            raise ModelError(
                 f"With train.inner={self.inner} there is no MLP to share.\nSet train.cross=mlp, or train.inner=mlp."
             )
 
@@ -203,7 +203,7 @@ class TrsdlSettings(TagSettings):
 
     def __post_init__(self) -> None:
         if self.embedding == "none":
-            raise TrainingError("trsdl has nothing to go on without tags.\nSet train.embedding to word2vec or bert.")
+            raise ModelError("trsdl has nothing to go on without tags.\nSet train.embedding to word2vec or bert.")
 
     def tables(self) -> tuple[str, ...]:
         return (INTERACTIONS, USERS, ITEMS, *vector_files(self.embedding, ITEMS, TAGS), PROFILE_TAGS)

@@ -10,7 +10,7 @@ import recmill
 from flows.benchmark.definition import ready_made
 from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
 from pipeline.sources.tables import limits
-from recmodels.catalog import MODELS, SETTING_TYPES, parse_values, settings_for
+from recmodels.registry import MODELS, SETTING_TYPES, parse_values, settings_for
 from tests.made_up import shop_csv, write_folder, write_zip
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -17,7 +17,7 @@ from pipeline.errors import RecmillError
 from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
-from recmodels.catalog import warn_of_unused
+from recmodels.registry import warn_of_unused
 
 BENCHMARK = "benchmark"
 MARKDOWN, CSV, LATEX, JSON = "results.md", "results.csv", "results.tex", "results.json"

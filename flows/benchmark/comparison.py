@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from scipy.stats import wilcoxon
 
-from recmodels.metrics import LOWER_IS_BETTER, MEASURES, Array
+from recmodels.evaluation.metrics import LOWER_IS_BETTER, MEASURES, Array
 
 Run = Mapping[str, Any]
 

@@ -2,7 +2,7 @@
 
 from flows.cli.output import print_rows
 from pipeline.config.recipe_file import built_in_recipes, recipe_description
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 
 
 def recipes() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pipeline.errors import RecmillError
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 
 RecipeOrDataset = Annotated[
     str, typer.Argument(metavar="RECIPE|DATASET_FOLDER", help="A built-in recipe, a TOML file or a dataset.")

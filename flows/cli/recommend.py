@@ -65,7 +65,7 @@ def recommend(
 
     from flows.explain import Explainer
     from pipeline.inspection.similarity import similar_users, tagged_items
-    from recmodels.recommend import Recommender
+    from recmodels.serving.model import Recommender
 
     given = [_attribute(text) for text in attributes or []]
     with training_errors():

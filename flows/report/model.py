@@ -14,7 +14,7 @@ from flows.result import metric_tables
 from pipeline.config.schema import ITEMS, LABEL, RATING, USERS
 from pipeline.sources.readers.fields import AGE_GROUPS
 from pipeline.store.artifact import Artifact
-from recmodels.metrics import LOSS
+from recmodels.evaluation.metrics import LOSS
 
 MOST_VALUES = 30
 MATCHING_NOTE = "A match is an input to the network, and a high one need not mean a liking."
@@ -75,7 +75,7 @@ def _over_epochs(axes: Axes, values: list[float], title: str) -> None:
 def _heat_maps(folder: Path, dataset: Artifact) -> Iterator[Section]:
     """GMCF's Figure 5. Where there is no age or genre, another field with few values stands in."""
     from flows.explain import Explainer
-    from recmodels.checkpoint import load_model
+    from recmodels.data.model_folder import load_model
 
     explainer = Explainer(load_model(folder), dataset)
     shown: list[tuple[str, list[str], Any]] = []

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 import recmill
-from recmodels.catalog import settings_for
-from recmodels.data import load_dataset
-from recmodels.model import build_model
+from recmodels.data.dataset import load_dataset
+from recmodels.models.neural import build_model
+from recmodels.registry import settings_for
 from tests.made_up import table, write_folder
 from tests.servers import free_ports
 

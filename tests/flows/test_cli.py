@@ -5,7 +5,7 @@ import pytest
 
 from flows.cli.app import COMMANDS
 from pipeline.config.recipe_file import built_in_recipes
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 from tests import made_up
 from tests.command import recmill_command
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from flows.benchmark.comparison import compare, holm
-from recmodels.metrics import overall
+from recmodels.evaluation.metrics import overall
 
 
 def test_holm():

@@ -8,7 +8,7 @@ import pytest
 
 import recmill
 from pipeline.store.artifact import FORMAT_VERSION
-from recmodels.dataset_folder import DATASET_FORMAT_VERSION
+from recmodels.data.dataset_folder import DATASET_FORMAT_VERSION
 from tests.made_up import manifest, table
 
 ATTRIBUTES = "field:string value:string attribute_idx:int32 weight:float"

@@ -18,7 +18,7 @@ from flows.plan import make_plan
 from flows.recommend import recommendation_plan
 from flows.request import make_request
 from pipeline.store.store import map_stages
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 from tests.made_up import write_folder
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())

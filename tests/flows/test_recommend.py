@@ -58,8 +58,8 @@ def test_a_user_gets_the_best_of_what_they_have_not_seen(ok, trained):
 
 
 def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("recmodels.recommend.SCORES_AT_ONCE", 7 * 24)
-    monkeypatch.setattr("recmodels.recommend.ROWS_PER_GROUP", 40)
+    monkeypatch.setattr("recmodels.serving.model.SCORES_AT_ONCE", 7 * 24)
+    monkeypatch.setattr("recmodels.serving.model.ROWS_PER_GROUP", 40)
     arguments = ("recommend", trained.path, "--all", "-k", 3, "--no-prefect")
     assert ok(*arguments, "--out", tmp_path / "top.parquet") == str(tmp_path / "top.parquet")
     rows = pl.read_parquet(tmp_path / "top.parquet")

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from recmodels.attribute.gmcf import Gmcf
-from recmodels.device import beside
-from recmodels.ragged import spread
+from recmodels.models.gmcf.model import Gmcf
+from recmodels.nn.device import to_device
+from recmodels.nn.ragged import gather
 
 
 class PaddedGraphs(nn.Module):
@@ -22,8 +22,8 @@ class PaddedGraphs(nn.Module):
     def forward(self, index, embedding):
         """Padded only as far as the batch's largest graph."""
         width = int(self.sizes[index].max())
-        weights = spread(self.attribute_weight, index)[:, :width, None]
-        present = beside(weights, torch.arange(width) < self.sizes[index, None])
+        weights = gather(self.attribute_weight, index)[:, :width, None]
+        present = to_device(weights, torch.arange(width) < self.sizes[index, None])
         return embedding(self.attribute[index, :width]) * weights, present
 
 

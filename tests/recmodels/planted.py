@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from recmodels.catalog import settings_for
-from recmodels.data import load_dataset
-from recmodels.run import fit
+from recmodels.data.dataset import load_dataset
+from recmodels.registry import settings_for
+from recmodels.training.fit import fit
 
 N_USERS, N_ITEMS, N_GROUPS = 40, 30, 3
 # Small and quick, for a dataset of 1,200 rows.

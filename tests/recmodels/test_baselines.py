@@ -5,9 +5,9 @@ import itertools
 import pytest
 import torch
 
-from recmodels.attribute import afm, l0_sign
-from recmodels.data import load_dataset
-from recmodels.model import build_model
+from recmodels.data.dataset import load_dataset
+from recmodels.models.ctr import afm, l0_sign
+from recmodels.models.neural import build_model
 from tests.recmodels.planted import quick_settings
 
 # Between them: no attributes, an id alone, and several values in a field.

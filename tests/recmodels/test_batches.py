@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from recmodels.batches import Batches
-from recmodels.errors import TrainingError
+from recmodels.data.batches import Batches
+from recmodels.errors import ModelError
 from tests.recmodels.planted import write_planted
 
 
@@ -48,5 +48,5 @@ def test_workers_change_nothing_and_see_the_epoch(planted):
 
 def test_too_few_rows_for_the_processes_are_refused(planted, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "5000")
-    with pytest.raises(TrainingError, match="fewer processes"):
+    with pytest.raises(ModelError, match="fewer processes"):
         Batches(planted["labels"], "test", 8, shuffle=False, seed=0)

@@ -1,7 +1,7 @@
 import pytest
 
-from recmodels.catalog import settings_for
-from recmodels.errors import TrainingError
+from recmodels.errors import ModelError
+from recmodels.registry import settings_for
 
 
 def test_a_preset_lies_between_the_defaults_and_what_the_user_sets():
@@ -22,5 +22,5 @@ def test_a_preset_lies_between_the_defaults_and_what_the_user_sets():
     ],
 )
 def test_settings_that_cannot_work_are_refused(model, values, message):
-    with pytest.raises(TrainingError, match=message):
+    with pytest.raises(ModelError, match=message):
         settings_for(model, values)

@@ -1,5 +1,5 @@
-from recmodels.catalog import settings_for
-from recmodels.data import load_dataset
+from recmodels.data.dataset import load_dataset
+from recmodels.registry import settings_for
 from tests.made_up import prepare_own
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data import Dataset, Features, Rows
-from recmodels.evaluation import over_catalogue, warm_and_cold
-from recmodels.plain.popularity import Popularity
+from recmodels.data.dataset import Dataset, Features, Interactions
+from recmodels.evaluation.catalogue import over_catalogue, warm_and_cold
+from recmodels.models.baselines.popularity import Popularity
 from recmodels.settings import Settings
 
 
@@ -15,7 +15,7 @@ def dataset_of(task, **splits):
 
     def rows(triples):
         user, item, target = torch.tensor(triples).T
-        return Rows(torch.arange(len(user)), user, item, target.float(), torch.ones_like(user), target == 0)
+        return Interactions(torch.arange(len(user)), user, item, target.float(), torch.ones_like(user), target == 0)
 
     features = Features(task, 3, 30, len(splits["train"]), 3.0, 1.0, 5.0)
     return Dataset("", features, {name: rows(triples) for name, triples in splits.items()}, None, None)
@@ -61,7 +61,7 @@ def test_ratings_count_as_liked_above_the_mean_and_are_ranked_unclipped():
     ("most_users", "most_scores", "users"), [(2, 1000, 2), (9, 1000, 3), (9, 60, 2), (0, 1000, None)]
 )
 def test_the_sample_of_users_keeps_to_both_limits(monkeypatch, most_users, most_scores, users):
-    monkeypatch.setattr("recmodels.evaluation.MOST_CATALOGUE_SCORES", most_scores)
+    monkeypatch.setattr("recmodels.evaluation.catalogue.MOST_CATALOGUE_SCORES", most_scores)
     dataset = dataset_of("labels", train=[(0, 0, 1)], valid=[(0, 1, 1)], test=[(user, 2, 1) for user in range(3)])
     found = over_catalogue(scoring(dataset, torch.zeros(30)), dataset, most_users, seed=0)
     assert found.get("catalogue", {}).get("users") == users

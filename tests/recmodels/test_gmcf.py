@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from recmodels.attribute.gmcf import Gmcf
-from recmodels.data import load_dataset
+from recmodels.data.dataset import load_dataset
+from recmodels.models.gmcf.model import Gmcf
 from recmodels.settings import GmcfSettings
 from tests.recmodels.literal_gmcf import LiteralGmcf
 from tests.recmodels.planted import fitted
@@ -21,7 +21,7 @@ STUDIES = [
     ("cpu_slice", "study"), [(1, {}), (1000, {}), *((1 << 20, study) for study in STUDIES)], ids=str
 )
 def test_the_fast_form_has_the_scores_and_gradients_of_the_literal_equations(planted, monkeypatch, cpu_slice, study):
-    monkeypatch.setattr("recmodels.attribute.neighbour_sum.CPU_SLICE", cpu_slice)
+    monkeypatch.setattr("recmodels.models.gmcf.neighbour_sum.CPU_SLICE", cpu_slice)
     torch.manual_seed(0)
     settings = GmcfSettings(dimension=6, hidden=10, **study)
     dataset = load_dataset(planted["labels"], settings)
@@ -40,7 +40,7 @@ def test_the_fast_form_has_the_scores_and_gradients_of_the_literal_equations(pla
     expected = scores_and_gradients(literal)
     assert max(gradient.abs().max() for gradient in expected[1]) > 0.1
     torch.testing.assert_close(scores_and_gradients(fast), expected, rtol=1e-11, atol=1e-11)
-    monkeypatch.setattr("recmodels.ragged.compiles_each_shape", lambda: True)
+    monkeypatch.setattr("recmodels.nn.ragged.compiles_each_shape", lambda: True)
     torch.testing.assert_close(scores_and_gradients(fast), expected, rtol=1e-11, atol=1e-11)
 
 

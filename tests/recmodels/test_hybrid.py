@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.hybrid.linear_algebra import Entries, leading_directions, ridge_by_row
+from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, fitted, write_planted
 
 
@@ -11,12 +11,12 @@ def sparse_and_dense(rows, columns):
     # The first row is empty, and the last nearly full.
     dense = torch.randn(rows, columns) * (torch.rand(rows, columns) < torch.linspace(0, 1, rows)[:, None])
     row, column = dense.nonzero()[torch.randperm(int(dense.count_nonzero()))].T
-    return Entries(row, column, dense[row, column], (rows, columns)), dense
+    return SparseMatrix(row, column, dense[row, column], (rows, columns)), dense
 
 
 @pytest.mark.parametrize("group_numbers", [1, 1 << 22])
 def test_each_rows_ridge_regression_is_the_textbooks(monkeypatch, group_numbers):
-    monkeypatch.setattr("recmodels.hybrid.linear_algebra.GROUP_NUMBERS", group_numbers)
+    monkeypatch.setattr("recmodels.nn.linear_algebra.GROUP_NUMBERS", group_numbers)
     sparse, dense = sparse_and_dense(40, 30)
     design = torch.randn(30, 8)
     for weights, row in zip(ridge_by_row(sparse, design, 2.0), dense, strict=True):
@@ -29,7 +29,7 @@ def test_each_rows_ridge_regression_is_the_textbooks(monkeypatch, group_numbers)
 @pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
 def test_with_rank_to_spare_the_directions_rebuild_the_matrix(shape):
     sparse, dense = sparse_and_dense(*shape)
-    left, values, right = leading_directions(sparse, 64)
+    left, values, right = truncated_svd(sparse, 64)
     torch.testing.assert_close(values, torch.linalg.svdvals(dense), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(left * values @ right.T, dense, atol=1e-4, rtol=1e-4)
 

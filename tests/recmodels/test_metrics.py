@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from recmodels.metrics import auc, ndcg, overall
+from recmodels.evaluation.metrics import auc, ndcg, overall
 
 
 @pytest.mark.parametrize("labels", sorted(set(itertools.permutations([1, 0, 0]))))

@@ -9,14 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from recmodels.catalog import MODELS, settings_for
-from recmodels.checkpoint import load_model
-from recmodels.data import Features, Rows
-from recmodels.device import choose_precision
-from recmodels.errors import TrainingError
-from recmodels.model import build_model
-from recmodels.run import train_model
-from recmodels.training import Optimisation
+from recmodels.data.dataset import Features, Interactions
+from recmodels.data.model_folder import load_model
+from recmodels.errors import ModelError
+from recmodels.models.neural import build_model
+from recmodels.nn.device import choose_precision
+from recmodels.registry import MODELS, settings_for
+from recmodels.training.fit import train_model
+from recmodels.training.trainer import Trainer
 from tests.recmodels.planted import QUICK, fitted, quick_settings, write_planted
 
 CPU = torch.device("cpu")
@@ -48,7 +48,7 @@ def test_it_learns_planted_labels(planted, name):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_bfloat16_learns_what_float32_does(planted, monkeypatch, name):
     # Spare rows use up random numbers, so both runs get them.
-    monkeypatch.setattr("recmodels.ragged.compiles_each_shape", lambda: True)
+    monkeypatch.setattr("recmodels.nn.ragged.compiles_each_shape", lambda: True)
     exact, rounded = (scores_of(planted["ratings"], name, precision=kind) for kind in ("float32", "bfloat16"))
     assert np.abs(exact - rounded).mean() < 0.05
 
@@ -115,12 +115,12 @@ def test_biases_find_a_strict_user_and_a_poor_item(tmp_path):
 def test_shrinkage_pulls_a_weight_to_zero_like_so_many_rows():
     # Two items, 1 above and 1 below the mean, each rated by 30 users.
     user, item = torch.arange(30).repeat(2), torch.arange(2).repeat_interleave(30)
-    rows = Rows(torch.arange(60), user, item, 4.0 - 2 * item, torch.ones_like(user), user < 0)
+    rows = Interactions(torch.arange(60), user, item, 4.0 - 2 * item, torch.ones_like(user), user < 0)
     settings = settings_for("biases", {"shrinkage": 10})
     model = build_model("biases", Features("ratings", 30, 2, 60, 3.0, 2.0, 4.0), settings)
-    optimisation = Optimisation(model, settings, "float32", len(rows))
+    trainer = Trainer(model, settings, "float32", len(rows))
     for _ in range(300):
-        optimisation.step(rows, rows.row_id)
+        trainer.step(rows, rows.row_id)
     assert model.by_item.tolist() == pytest.approx([30 / 40, -30 / 40], abs=1e-3)
 
 
@@ -173,7 +173,7 @@ def test_popularity_ranks_by_training_positives(planted):
 )
 def test_a_dataset_that_cannot_be_evaluated_is_refused(tmp_path, column, value, message):
     folder = write_planted(tmp_path, "labels", lambda tables: tables["interactions.parquet"][column].fill(value))
-    with pytest.raises(TrainingError, match=message):
+    with pytest.raises(ModelError, match=message):
         fitted(folder, "gmcf")
 
 
@@ -182,9 +182,9 @@ def test_newer_formats_are_refused(planted, tmp_path):
     dataset = shutil.copytree(planted["labels"], tmp_path / "dataset")
     for file in (tmp_path / "model.json", dataset / "manifest.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
-    with pytest.raises(TrainingError, match="format version 2"):
+    with pytest.raises(ModelError, match="format version 2"):
         load_model(tmp_path)
-    with pytest.raises(TrainingError, match="format version 2"):
+    with pytest.raises(ModelError, match="format version 2"):
         fitted(dataset, "popularity")
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels import training
 from recmodels.__main__ import main
-from recmodels.catalog import MODELS
-from recmodels.checkpoint import load_model
-from recmodels.data import load_dataset
-from recmodels.run import fit, train_model
+from recmodels.data.dataset import load_dataset
+from recmodels.data.model_folder import load_model
+from recmodels.registry import MODELS
+from recmodels.training import trainer
+from recmodels.training.fit import fit, train_model
 from tests.recmodels.planted import quick_settings, write_planted
 
 
@@ -26,8 +26,8 @@ def epochs(monkeypatch):
         noted.run.append(number)
         return epoch(number, *arguments)
 
-    epoch, noted.run, noted.until = training._epoch, [], None
-    monkeypatch.setattr(training, "_epoch", noted)
+    epoch, noted.run, noted.until = trainer._epoch, [], None
+    monkeypatch.setattr(trainer, "_epoch", noted)
     return noted
 
 

@@ -8,12 +8,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from recmodels.catalog import MODELS
-from recmodels.data import load_dataset
-from recmodels.model import build_model
-from recmodels.ragged import steady
-from recmodels.row_sums import RowSums
-from recmodels.training import Optimisation
+from recmodels.data.dataset import load_dataset
+from recmodels.models.neural import build_model
+from recmodels.nn.ragged import pad_to_bucket
+from recmodels.nn.row_sums import RowSums
+from recmodels.registry import MODELS
+from recmodels.training.trainer import Trainer
 from tests.recmodels.planted import quick_settings
 from tests.recmodels.test_gmcf import STUDIES
 
@@ -49,16 +49,16 @@ def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeyp
     # The meta device has neither autocast nor a fused Adam.
     monkeypatch.setattr("torch.autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr("torch.optim.Adam", lambda weights, *_, **__: torch.optim.SGD(weights))
-    optimisation = Optimisation(model.to("meta"), settings, "float32", len(rows))
+    trainer = Trainer(model.to("meta"), settings, "float32", len(rows))
     with OnlyCopiesThatDoNotWait():
-        assert optimisation.step(rows, torch.arange(100)).is_meta
+        assert trainer.step(rows, torch.arange(100)).is_meta
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_step_on_cuda_never_synchronises(planted, name):
     model, settings, rows = untrained(planted, name)
-    step = functools.partial(Optimisation(model.cuda(), settings, "bfloat16", len(rows)).step, rows, torch.arange(100))
+    step = functools.partial(Trainer(model.cuda(), settings, "bfloat16", len(rows)).step, rows, torch.arange(100))
     step()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -77,14 +77,14 @@ def test_spare_rows_change_no_score_or_gradient(planted, monkeypatch, name):
         return scores, torch.autograd.grad(scores.square().mean(), list(model.parameters()), materialize_grads=True)
 
     plain = scores_and_gradients()
-    monkeypatch.setattr("recmodels.ragged.compiles_each_shape", lambda: True)
+    monkeypatch.setattr("recmodels.nn.ragged.compiles_each_shape", lambda: True)
     torch.testing.assert_close(scores_and_gradients(), plain)
 
 
 def test_in_bfloat16_a_cpu_sees_few_lengths():
     with torch.autocast("cpu", torch.bfloat16):
-        assert {len(steady(torch.arange(length))) for length in range(1025, 2049)} == set(range(1152, 2049, 128))
-    assert len(steady(torch.arange(1025))) == 1025
+        assert {len(pad_to_bucket(torch.arange(length))) for length in range(1025, 2049)} == set(range(1152, 2049, 128))
+    assert len(pad_to_bucket(torch.arange(1025))) == 1025
 
 
 def test_row_sums_equal_the_dense_product_both_ways():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data import load_dataset
-from recmodels.tags.trsdl import latest_tags
+from recmodels.data.dataset import load_dataset
+from recmodels.models.tags.trsdl import latest_tags
 from tests.recmodels.planted import N_ITEMS, N_USERS, fitted, quick_settings, write_planted
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import recmill
 from flows.cli.app import app
-from recmodels.catalog import MODELS
+from recmodels.registry import MODELS
 from tests.file_server import serve
 from tests.made_up import write_folder, write_zip
 from tests.released.surface import surface

@@ -11,7 +11,7 @@ from flows.benchmark.definition import Benchmark, ready_made
 from flows.cli.app import app
 from pipeline.config.recipe import Recipe
 from pipeline.config.recipe_file import built_in_recipes, setting_names
-from recmodels.catalog import MODELS, SETTING_TYPES
+from recmodels.registry import MODELS, SETTING_TYPES
 
 
 def surface():

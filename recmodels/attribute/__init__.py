@@ -1,1 +1,0 @@
-"""Models on user and item attributes."""

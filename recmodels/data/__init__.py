@@ -1,0 +1,1 @@
+"""Dataset folders and model folders, read as tensors and written back."""

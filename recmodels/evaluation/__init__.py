@@ -1,0 +1,1 @@
+"""Metrics, and the evaluation of a fitted recommender on held-out rows."""

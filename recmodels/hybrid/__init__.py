@@ -1,1 +1,0 @@
-"""Our own model: several closed-form predictors, and a small network that combines them."""

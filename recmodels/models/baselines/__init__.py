@@ -1,0 +1,1 @@
+"""Baselines that do not personalise the ranking."""

@@ -1,0 +1,1 @@
+"""Click-through rate models, which learn interactions between user and item attributes."""

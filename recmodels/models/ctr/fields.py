@@ -1,0 +1,69 @@
+"""Attributes as the factorization machines and their descendants take them."""
+
+import torch
+from torch import Tensor, nn
+
+from recmodels.data.dataset import Features
+from recmodels.nn.attribute_nodes import Nodes
+from recmodels.nn.layers import embedding
+from recmodels.nn.ragged import concat_ranges, gather, offsets_of, segment_sum
+from recmodels.nn.row_sums import RowSums
+from recmodels.settings import AttributeSettings
+
+
+class Fields(nn.Module):
+    """A vector and a first-order weight for each attribute. A row's fields are its user's, then its item's."""
+
+    def __init__(self, features: Features, settings: AttributeSettings) -> None:
+        super().__init__()
+        nodes = Nodes.of(features, settings.attributes)
+        self.n_users = features.n_users
+        by_owner = (nodes.owner * (nodes.field.max() + 1) + nodes.field).argsort(stable=True)
+        owner = nodes.owner[by_owner]
+        fields, field = (nodes.field[by_owner] + (owner >= self.n_users) * len(owner)).unique(return_inverse=True)
+        self.count = len(fields)
+        _, cell, cell_sizes = (owner * self.count + field).unique(return_inverse=True, return_counts=True)
+
+        self.sizes = nn.Buffer(torch.bincount(owner, minlength=self.n_users + features.n_items), persistent=False)
+        self.starts = nn.Buffer(offsets_of(self.sizes), persistent=False)
+        self.attribute = nn.Buffer(nodes.attribute[by_owner], persistent=False)
+        self.value = nn.Buffer(nodes.value[by_owner], persistent=False)
+        self.field = nn.Buffer(field, persistent=False)
+        self.weight_in_field = nn.Buffer(self.value / cell_sizes[cell], persistent=False)
+
+        self.vectors = embedding(nodes.n_attributes, settings.dimension, scale=0.03)
+        self.weights = nn.Parameter(torch.zeros(nodes.n_attributes))
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def linear(self, user: Tensor, item: Tensor) -> Tensor:
+        """The bias, and the sum of the attributes' weights."""
+        node, row = self._nodes(user, item)
+        weights = gather(self.weights, self.attribute.index_select(0, node))
+        return self.bias + segment_sum(weights * gather(self.value, node), row, len(user))
+
+    def bi_interaction(self, user: Tensor, item: Tensor) -> Tensor:
+        """The sum of the element-wise products of all pairs of a row's attributes."""
+        node, row = self._nodes(user, item)
+        vectors = self.vectors(self.attribute.index_select(0, node)) * gather(self.value, node)[:, None]
+        return (segment_sum(vectors, row, len(user)).square() - segment_sum(vectors.square(), row, len(user))) / 2
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        """By row and field, the mean of the field's vectors, or zeros where it has none."""
+        node, row = self._nodes(user, item)
+        sizes = torch.bincount(row * self.count + self.field.index_select(0, node), minlength=len(user) * self.count)
+        return self.means(node, sizes).view(len(user), self.count, -1)
+
+    def means(self, node: Tensor, sizes: Tensor) -> Tensor:
+        """The mean vector of each run of `node`. A run is all that one owner has in one field."""
+        sums = RowSums(self.attribute.index_select(0, node), sizes, gather(self.weight_in_field, node))
+        return sums(self.vectors.weight)
+
+    def owners(self, user: Tensor, item: Tensor) -> Tensor:
+        """Each row's user and then its item, with the items numbered after the users."""
+        return torch.stack([user, item + self.n_users], dim=1).flatten()
+
+    def _nodes(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        """In the order of their rows and fields."""
+        owners = self.owners(user, item)
+        node, slot = concat_ranges(self.starts.index_select(0, owners), self.sizes.index_select(0, owners))
+        return node, slot >> 1

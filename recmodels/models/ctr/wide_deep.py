@@ -1,0 +1,36 @@
+"""Wide & Deep: Cheng and others, "Wide & Deep Learning for Recommender Systems", DLRS 2016."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from recmodels.data.dataset import Features
+from recmodels.models.ctr.field_values import BatchValues, FieldValues
+from recmodels.models.ctr.fields import Fields
+from recmodels.models.neural import NeuralRecommender
+from recmodels.nn.layers import mlp
+from recmodels.settings import DeepSettings
+
+
+class WideDeep(NeuralRecommender):
+    def __init__(self, features: Features, settings: DeepSettings) -> None:
+        super().__init__(features)
+        self.fields = Fields(features, settings)
+        self.values = FieldValues(self.fields)
+        self.deep = mlp(self.fields.count * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        values = self.values(self.fields, user, item)
+        return self.with_offset(self.fields.linear(user, item) + self._interactions(values))
+
+    def _interactions(self, values: BatchValues) -> Tensor:
+        """The first layer is a sum over the fields, so each distinct value passes through it once."""
+        first, *later = self.deep
+        assert isinstance(first, nn.Linear)
+        parts = zip(values.vectors.split(values.per_field), first.weight.chunk(self.fields.count, dim=1), strict=True)
+        # In bfloat16 a CPU would compile a kernel for each of these ever-changing shapes.
+        with torch.autocast("cpu", enabled=False):
+            state = values.sum_by_row(torch.cat([linear(*part) for part in parts])).add_(first.bias)
+        for layer in later:
+            state = layer(state)
+        return state.flatten()

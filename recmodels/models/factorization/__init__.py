@@ -1,0 +1,1 @@
+"""Latent factor models, which learn from user and item ids alone."""

@@ -1,0 +1,20 @@
+"""The MLP of He and others, "Neural Collaborative Filtering", WWW 2017."""
+
+import torch
+from torch import Tensor
+
+from recmodels.data.dataset import Features
+from recmodels.models.neural import NeuralRecommender
+from recmodels.nn.layers import embedding, mlp
+from recmodels.settings import NcfSettings
+
+
+class NcfMlp(NeuralRecommender):
+    def __init__(self, features: Features, settings: NcfSettings) -> None:
+        super().__init__(features)
+        self.user = embedding(features.n_users, settings.dimension, scale=0.03)
+        self.item = embedding(features.n_items, settings.dimension, scale=0.03)
+        self.mlp = mlp(2 * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        return self.with_offset(self.mlp(torch.cat([self.user(user), self.item(item)], dim=1)))

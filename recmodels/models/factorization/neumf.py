@@ -1,0 +1,24 @@
+"""NeuMF (GMF-MLP): He and others, "Neural Collaborative Filtering", WWW 2017."""
+
+import torch
+from torch import Tensor, nn
+
+from recmodels.data.dataset import Features
+from recmodels.models.factorization.ncf_mlp import NcfMlp
+from recmodels.nn.layers import embedding
+from recmodels.settings import NcfSettings
+
+
+class NeuMf(NcfMlp):
+    """The output layer on the two parts side by side is a sum of one term for each."""
+
+    def __init__(self, features: Features, settings: NcfSettings) -> None:
+        super().__init__(features, settings)
+        self.gmf_user = embedding(features.n_users, settings.dimension, scale=0.03)
+        self.gmf_item = embedding(features.n_items, settings.dimension, scale=0.03)
+        # It starts as plain matrix factorization.
+        self.gmf_output = nn.Parameter(torch.ones(settings.dimension))
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        gmf: Tensor = (self.gmf_user(user) * self.gmf_item(item) * self.gmf_output).sum(dim=1)
+        return super().forward(user, item) + gmf

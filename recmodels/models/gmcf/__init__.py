@@ -1,0 +1,1 @@
+"""GMCF, which matches a user's attribute graph with an item's."""

@@ -1,0 +1,1 @@
+"""recmill's own model: closed-form predictors, stacked by a small network."""

@@ -1,0 +1,1 @@
+"""The networks on tag embeddings, and the baselines of their paper that read tags or a graph."""

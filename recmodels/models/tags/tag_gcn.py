@@ -1,0 +1,28 @@
+"""The tag-aware graph model of Boudiba and Dkaki (CIRCLE 2022), with the convolutional aggregator."""
+
+from torch import Tensor, nn
+
+from recmodels.data.dataset import Features
+from recmodels.models.tags.sampled_graph import SampledGraphModel
+from recmodels.nn.tag_profiles import Profiles
+from recmodels.settings import TagGraphSettings
+
+
+class TagGcn(SampledGraphModel):
+    def __init__(self, features: Features, settings: TagGraphSettings) -> None:
+        profiles = Profiles(features, settings.embedding, settings.dimension)
+        super().__init__(features, settings, profiles, lambda: ConvolutionalAggregator(settings))
+
+
+class ConvolutionalAggregator(nn.Module):
+    """Equations 10 and 11: a node counts as one more of its sampled neighbours."""
+
+    def __init__(self, settings: TagGraphSettings) -> None:
+        super().__init__()
+        self.sample_size = settings.neighbours
+        self.linear = nn.Linear(settings.dimension, settings.dimension)
+
+    def forward(self, own: Tensor, neighbours: Tensor, has_neighbours: Tensor, is_user: Tensor) -> Tensor:
+        count = self.sample_size * has_neighbours
+        mixed: Tensor = self.linear((own + count * neighbours) / (count + 1))
+        return mixed.tanh()

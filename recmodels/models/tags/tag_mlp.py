@@ -1,0 +1,21 @@
+"""The tag-aware MLP of Boudiba and Dkaki (CIRCLE 2022), equation 8."""
+
+import torch
+from torch import Tensor
+
+from recmodels.data.dataset import Features
+from recmodels.models.neural import NeuralRecommender
+from recmodels.nn.layers import mlp
+from recmodels.nn.tag_profiles import Profiles
+from recmodels.settings import TagMlpSettings
+
+
+class TagMlp(NeuralRecommender):
+    def __init__(self, features: Features, settings: TagMlpSettings) -> None:
+        super().__init__(features)
+        self.profiles = Profiles(features, settings.embedding, settings.dimension)
+        self.regressor = mlp(3 * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
+
+    def forward(self, user: Tensor, item: Tensor) -> Tensor:
+        users, items = self.profiles.user(user), self.profiles.item(item)
+        return self.with_offset(self.regressor(torch.cat([users, items, users * items], dim=1)))

@@ -1,1 +1,0 @@
-"""The simple baselines, which know only who gave what to which item."""

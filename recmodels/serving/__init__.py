@@ -1,0 +1,1 @@
+"""Ranking the catalogue, and recommending by the source's own ids."""

@@ -1,1 +1,0 @@
-"""Models on tag embeddings."""

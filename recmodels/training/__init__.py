@@ -1,0 +1,1 @@
+"""Fitting a recommender, and the training loop of the neural ones."""
