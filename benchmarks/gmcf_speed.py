@@ -13,9 +13,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import ROUNDS, medians
-from recmodels.data.dataset import Interactions, load_dataset
+from recmodels.data.dataset import Interactions
+from recmodels.data.dataset import load_dataset
 from recmodels.models.gmcf.model import Gmcf
-from recmodels.nn.device import choose_device, choose_precision
+from recmodels.nn.device import choose_device
+from recmodels.nn.device import choose_precision
 from recmodels.settings import GmcfSettings
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf

@@ -14,11 +14,15 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
 from benchmarks.measure import medians, seconds_of
-from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS, Tokens, batches_by_length
+from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS
+from pipeline.stages.embeddings.bert_encoder import Tokens
+from pipeline.stages.embeddings.bert_encoder import batches_by_length
 from pipeline.stages.embeddings.packed_bert import PackedBert
-from recmodels.data.dataset import Features, Interactions
+from recmodels.data.dataset import Features
+from recmodels.data.dataset import Interactions
 from recmodels.models.gmcf.model import Gmcf
-from recmodels.nn.device import choose_device, choose_precision
+from recmodels.nn.device import choose_device
+from recmodels.nn.device import choose_precision
 from recmodels.settings import GmcfSettings
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf

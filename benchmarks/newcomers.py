@@ -16,8 +16,10 @@ import polars as pl
 import torch
 
 import recmill
-from flows.reference import find
-from pipeline.inspection.similarity import MIN_SIMILAR_USERS, similar_users, tagged_items
+from flows.runtime.references import find
+from pipeline.inspection.similarity import MIN_SIMILAR_USERS
+from pipeline.inspection.similarity import similar_users
+from pipeline.inspection.similarity import tagged_items
 from recmodels.evaluation import metrics
 from recmodels.serving.model import Recommender
 

@@ -15,7 +15,9 @@ import polars as pl
 import torch
 
 from benchmarks.measure import PEERS, RECMILL, ROUNDS, Cost, cost_of, medians, seconds_of
-from recmodels.data.dataset import SIDES, SPLITS, load_dataset
+from recmodels.data.dataset import SIDES
+from recmodels.data.dataset import SPLITS
+from recmodels.data.dataset import load_dataset
 from recmodels.models.ctr.deepfm import DeepFm
 from recmodels.nn.device import choose_precision
 from recmodels.settings import DeepSettings

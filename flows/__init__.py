@@ -1,1 +1,1 @@
-"""Joins the pipeline to the models. The only package that knows Prefect."""
+"""Joins the pipeline to the models. Each module at this level is one Prefect flow."""

@@ -1,47 +1,38 @@
-"""The work of recmill embed."""
+"""The flow `recmill.embed_flow`."""
 
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
-from flows.plan import Plan, store_for
-from flows.request import RAW, Request
-from flows.result import Prepared, stage_results, stages_summary
-from flows.work import Runner, Work
-from pipeline.config.recipe_file import load_recipe
-from pipeline.errors import RecmillError
-from pipeline.sources.catalog import CUSTOM
-from pipeline.sources.tables.archive import Archive
-from pipeline.stages.plan import EMBEDDINGS, embedding_stages
+from prefect import flow
 
-EMBED = "embed"
-_SECTIONS = ("seed", "source", "columns", "download", "word2vec", "bert")
+from flows.jobs.embed import EmbedJob
+from flows.runtime.errors import public
+from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.request import StrPath, make_request
+from flows.runtime.results import Prepared
 
 
-def embedding(request: Request) -> Work[Prepared]:
-    plan = embedding_plan(request)
+@flow(name="recmill-embed", validate_parameters=False, persist_result=False)
+@public
+def embed(
+    file: StrPath,
+    *,
+    out: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    dask: str | None = None,
+    refresh: bool = True,
+) -> Prepared:
+    """Embed a file of tags with Word2vec and BERT.
 
-    def steps(runner: Runner) -> Prepared:
-        outcomes = runner.execute(plan)
-        return Prepared(path=outcomes[EMBEDDINGS].artifact.path, stages=stage_results(outcomes))
-
-    return Work(EMBED, Path(request.recipe).stem, [plan], steps, stages_summary)
-
-
-def embedding_plan(request: Request) -> Plan:
-    """The request's recipe is the file of tags."""
-    file = Path(request.recipe).expanduser()
-    if not (file.is_file() and Archive(file).is_one_table):
-        raise RecmillError(
-            f"{file} is not a .csv, .tsv, .txt or .parquet file.\n"
-            "Give a table with a column tag, and if you have them item_id and user_id."
-        )
-    settings = {"word2vec.enabled": True, "bert.enabled": True, **request.overrides, "source.path": file}
-    recipe = load_recipe(CUSTOM, settings)
-    for key in request.overrides:
-        if key.partition(".")[0] not in _SECTIONS or key in ("source.name", "source.path"):
-            raise RecmillError(f"{key} does not change how tags are embedded.\nLeave it out.")
-    if not (recipe.word2vec.enabled or recipe.bert.enabled):
-        raise RecmillError("With Word2vec and BERT both off, there is nothing to do.\nLeave one of them on.")
-    store = store_for(request)
-    stages = embedding_stages(recipe, request.data_dir / RAW, request.device)
-    return Plan(replace(store, provenance={**store.provenance, "command": EMBED}), stages)
+    The arguments are those of `recmill.embed`. With `refresh=False`, no host is asked for changes.
+    """
+    job = EmbedJob(make_request(file, settings=settings, data_dir=data_dir, device=device), out)
+    with prefect_runner(job, dask) as runner:
+        if refresh:
+            job.refresh_sources()
+        embedded = job.embed_tags(runner)
+    copied = job.copy_to_out(embedded)
+    publish_summary(job, copied)
+    return copied

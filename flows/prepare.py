@@ -1,66 +1,40 @@
-"""The work of prepare and train: each recipe's dataset, then its model, and the move of their names."""
+"""The flow `recmill.prepare_flow`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from flows.plan import TRAIN, Plan, make_plan
-from flows.recommend import recommend_to_all
-from flows.request import Request
-from flows.result import Prepared, Trained, result_of, summary
-from flows.run import carry_out, file_errors
-from flows.work import Execute, Runner, Work
-from pipeline.errors import RecmillError
-from pipeline.stages.plan import DATASET
-from recmodels.registry import warn_of_unused
+from prefect import flow
+
+from flows.jobs.prepare import PrepareJob, prepare_dataset
+from flows.runtime.errors import public
+from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.request import StrPath, make_request
+from flows.runtime.results import Prepared
 
 
-def run(request: Request, with_prefect: bool, dask: str | None = None) -> Prepared | Trained:
-    [result] = carry_out(preparing([request]), request.data_dir, with_prefect, dask)
-    return result
+@flow(name="recmill-prepare", validate_parameters=False, persist_result=False)
+@public
+def prepare(
+    recipe: StrPath | Sequence[StrPath],
+    *,
+    source: StrPath | None = None,
+    imdb: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    dask: str | None = None,
+    refresh: bool = True,
+) -> Prepared | list[Prepared]:
+    """Build a recipe's dataset and make it the latest, or do so for each of several recipes.
 
-
-def preparing(requests: Sequence[Request]) -> Work[list[Prepared | Trained]]:
-    """The requests differ only in their recipe."""
-    with file_errors():
-        plans = [make_plan(request) for request in requests]
-    if model := requests[0].model:
-        warn_of_unused(model, plans[0].chosen)
-    return Work(
-        command="train" if model else "prepare",
-        subject=" ".join([*(Path(request.recipe).stem for request in requests), model or ""]),
-        plans=plans,
-        steps=lambda runner: list(runner.map(lambda plan: _build(plan, runner.execute), plans)),
-        summary=lambda results: "\n\n".join(summary(result, model) for result in results),
-    )
-
-
-def scheduled_work(request: Request, recommend: Path | None, top: int) -> tuple[str, Work[list[Prepared | Trained]]]:
-    """With the recipe's name. Only a model that has become latest makes the recommendations."""
-    work = preparing([request])
-    [plan] = work.plans
-    if plan.promotion is None:
-        raise RecmillError(f"{request.recipe} is a finished dataset, which never changes.\nSchedule its recipe.")
-    if recommend and (not request.model or recommend.is_dir()):
-        raise RecmillError("--recommend needs a model and a file.\nGive --model too, and the name of a Parquet file.")
-
-    def steps(runner: Runner) -> list[Prepared | Trained]:
-        [result] = work.steps(runner)
-        if recommend:
-            done = recommend_to_all(runner.execute, plan.store.root, result.path, top, request.device, recommend)
-            result = replace(result, stages=[*result.stages, *done.stages])
-        return [result]
-
-    return plan.promotion.name.recipe, replace(work, steps=steps)
-
-
-def _build(plan: Plan, execute: Execute) -> Prepared | Trained:
-    if plan.promotion is None:
-        return result_of(plan, execute(plan))
-    # The dataset's name moves at once, whatever becomes of the model.
-    outcomes = execute(replace(plan, stages=[stage for stage in plan.stages if stage.name != TRAIN]))
-    plan.promotion.dataset(outcomes[DATASET].artifact)
-    if plan.stages[-1].name == TRAIN:
-        outcomes = {**outcomes, TRAIN: execute(plan)[TRAIN]}
-        plan.promotion.model(outcomes[TRAIN].artifact)
-    return result_of(plan, outcomes)
+    The arguments are those of `recmill.prepare`. With `refresh=False`, no host is asked for changes.
+    """
+    recipes = [recipe] if isinstance(recipe, str | os.PathLike) else recipe
+    job = PrepareJob(recipes, make_request("", None, source, imdb, settings, data_dir, device))
+    with prefect_runner(job, dask) as runner:
+        if refresh:
+            job.refresh_sources()
+        datasets = runner.map(lambda plan: prepare_dataset(plan, runner), job.plans)
+    publish_summary(job, datasets)
+    return datasets[0] if isinstance(recipe, str | os.PathLike) else datasets

@@ -1,50 +1,33 @@
-"""Recommendations: everyone's as a stage, and one user's with the reasons."""
+"""The flow `recmill.recommend_flow`."""
 
-import shutil
-from pathlib import Path
+from prefect import flow
 
-from flows.plan import Plan, training_errors
-from flows.result import Prepared, stage_results, stages_summary
-from flows.work import Execute, Work
-from pipeline.store.atomic import atomic_replace
-from pipeline.store.local_inputs import LocalFolder
-from pipeline.store.stage import BuildContext, Stage, StageReport
-from pipeline.store.store import Store
-
-RECOMMEND, FILE = "recommend", "recommendations.parquet"
+from flows.jobs.recommend import RecommendJob
+from flows.runtime.errors import public
+from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.request import StrPath, make_request
+from flows.runtime.results import Prepared
 
 
-def recommending(root: Path, model: Path, top: int, device: str, out: Path | None) -> Work[Prepared]:
-    return Work(
-        RECOMMEND,
-        model.name,
-        [recommendation_plan(root, model, top, device)],
-        lambda runner: recommend_to_all(runner.execute, root, model, top, device, out),
-        stages_summary,
-    )
+@flow(name="recmill-recommend", validate_parameters=False, persist_result=False)
+@public
+def recommend(
+    model: StrPath,
+    *,
+    top: int = 10,
+    out: StrPath | None = None,
+    trust_code: bool = False,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    dask: str | None = None,
+) -> Prepared:
+    """Write the top items of every user that a model knows.
 
-
-def recommendation_plan(root: Path, model: Path, top: int, device: str) -> Plan:
-    files = sorted(file for pattern in ("*.npz", "*.parquet", "model.json") for file in model.glob(pattern))
-    stage = Stage(
-        RECOMMEND, 1, f"{__name__}:build", {"model": LocalFolder(model, files)}, {"top": top}, {"device": device}
-    )
-    return Plan(Store(root, {"command": RECOMMEND, "folder": str(model), "top": top}), [stage])
-
-
-def recommend_to_all(execute: Execute, root: Path, model: Path, top: int, device: str, out: Path | None) -> Prepared:
-    """`path` is the Parquet file. A job that is reading `out` goes on with the old one."""
-    outcomes = execute(recommendation_plan(root, model, top, device))
-    file = outcomes[RECOMMEND].artifact.path / FILE
-    if out:
-        with atomic_replace(out) as draft:
-            shutil.copyfile(file, draft)
-    return Prepared(path=out or file, stages=stage_results(outcomes))
-
-
-def build(context: BuildContext, top: int, device: str) -> StageReport:
-    from recmodels.serving.model import Recommender
-
-    with training_errors():
-        context.rows[FILE] = Recommender(context.inputs["model"], device).write_all(context.out / FILE, top)
-    return {}
+    The arguments are those of `recmill.recommend_all`.
+    """
+    job = RecommendJob(make_request(model, data_dir=data_dir, device=device), top, out, trust_code)
+    with prefect_runner(job, dask) as runner:
+        lists = job.rank_for_all_users(runner)
+    copied = job.copy_to_out(lists)
+    publish_summary(job, copied)
+    return copied

@@ -1,25 +1,43 @@
-"""The train and trial stages: the one place where the store meets a model."""
+"""The flow `recmill.train_flow`."""
 
-from flows.plan import training_errors
-from pipeline.store.stage import BuildContext, StageReport
-from recmodels.data.dataset_folder import read_manifest
-from recmodels.errors import DivergenceError
-from recmodels.settings import INTERACTIONS, Settings
-from recmodels.training.fit import FIGURES, train_model, validate
+from collections.abc import Mapping
+from typing import Any
 
+from prefect import flow
 
-def build(context: BuildContext, model: str, settings: Settings, seed: int, device: str) -> StageReport:
-    folder = context.inputs[INTERACTIONS].parent
-    with training_errors():
-        results = train_model(folder, context.out, model, settings, seed, device, context.work)
-    return {"dataset_key": read_manifest(folder, settings)["key"], **{name: results[name] for name in FIGURES}}
+from flows.jobs.prepare import prepare_dataset
+from flows.jobs.train import TrainJob, train_and_evaluate
+from flows.runtime.errors import public
+from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.request import ModelName, StrPath, make_request
+from flows.runtime.results import Trained
 
 
-def build_trial(context: BuildContext, model: str, settings: Settings, seed: int, device: str) -> StageReport:
-    """Only the validation metrics are kept. A trial that diverges is a result too, and has none."""
-    with training_errors():
-        try:
-            valid = validate(context.inputs[INTERACTIONS].parent, model, settings, seed, device, context.work)
-        except DivergenceError:
-            return {"valid": None}
-    return {"valid": valid}
+@flow(name="recmill-train", validate_parameters=False, persist_result=False)
+@public
+def train(
+    recipe: StrPath,
+    *,
+    model: ModelName,
+    source: StrPath | None = None,
+    imdb: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    dask: str | None = None,
+    refresh: bool = True,
+) -> Trained:
+    """Prepare a dataset, train and evaluate a model on it, and make both the recipe's latest.
+
+    The arguments are those of `recmill.train`. With `refresh=False`, no host is asked for changes.
+    """
+    job = TrainJob(make_request(recipe, model, source, imdb, settings, data_dir, device))
+    with prefect_runner(job, dask) as runner:
+        if refresh:
+            job.refresh_sources()
+        # The dataset's name moves at once, whatever becomes of the model.
+        prepared = prepare_dataset(job.plan, runner)
+        trained = train_and_evaluate(job.plan, runner, prepared)
+        job.promote(trained)
+    publish_summary(job, trained)
+    return trained

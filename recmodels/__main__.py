@@ -6,60 +6,96 @@ import json
 import logging
 import shutil
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-from recmodels.data.dataset_folder import read_manifest
+from recmodels.data.dataset_folder import check_tables, read_manifest
+from recmodels.data.model_folder import REPORTED, assemble_model_folder
 from recmodels.errors import ModelError
-from recmodels.registry import MODELS, settings_for, warn_of_unused
+from recmodels.progress import log, reporting_progress
+from recmodels.registry import MODELS, settings_for
+from recmodels.spec import describe_model
+
+SECONDS_BETWEEN_LINES = 10.0
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     parser = argparse.ArgumentParser("python -m recmodels", description="Train a model on a recmill dataset folder.")
     parser.add_argument("dataset", type=Path, metavar="DATASET_FOLDER")
-    parser.add_argument("--model", required=True, metavar="NAME", help=", ".join(MODELS))
+    parser.add_argument("--model", required=True, metavar="NAME", help=f"{', '.join(MODELS)}, or package.module:Class")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="seed or a train.* setting; may be repeated"
     )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    arguments = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     try:
-        print(json.dumps(_train(parser.parse_args(argv))))
+        with reporting_progress(_log_progress):
+            result = _train(
+                arguments.dataset, arguments.model, arguments.out.resolve(), arguments.set, arguments.device
+            )
     except (ModelError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
+    print(json.dumps(result))
     return 0
 
 
-def _train(arguments: argparse.Namespace) -> dict[str, object]:
-    out: Path = arguments.out.resolve()
+def _train(dataset: Path, model: str, out: Path, assignments: list[str], device: str) -> dict[str, object]:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ModelError(f"{out} exists and is not an empty folder.\nChoose another --out.")
-    assignments = (text.partition("=") for text in arguments.set)
-    values = {key.strip().removeprefix("train."): value.strip() for key, _, value in assignments}
-    seed = values.pop("seed", None)
-    settings = settings_for(arguments.model, values)
-    warn_of_unused(arguments.model, values)
-    manifest = read_manifest(arguments.dataset, settings)
-    if seed is not None and not (seed.isdecimal() and int(seed) < 2**63):
-        raise ModelError(f"seed cannot be {seed!r}.\nGive a whole number from 0.")
+    pairs = (text.partition("=") for text in assignments)
+    values = {key.strip().removeprefix("train."): value.strip() for key, _, value in pairs}
+    manifest = read_manifest(dataset)
+    seed = _parse_seed(values.pop("seed", str(manifest["recipe"]["seed"])))
+    spec = describe_model(model, values, manifest["files"])
+    spec.warn_of_unused_settings()
+    check_tables(dataset, manifest, spec.tables)
 
-    from recmodels.training.fit import FIGURES, train_model
+    from recmodels.evaluation.evaluate import evaluate_folder
+    from recmodels.training.fit import train_model
 
-    chosen_seed = int(seed or manifest["recipe"]["seed"])
     # The same command finds the epochs that a killed one left, and no other command does.
-    run = json.dumps([manifest["files"], arguments.model, MODELS[arguments.model].version, repr(settings), chosen_seed])
-    work = out.with_name(f".{out.name}-{hashlib.sha256(run.encode()).hexdigest()[:12]}")
-    draft = work / "model"
-    draft.mkdir(parents=True, exist_ok=True)
+    identity = json.dumps([manifest["files"], model, spec.version, spec.source_hashes, spec.settings, seed])
+    scratch = out.with_name(f".{out.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}")
+    trained, evaluated, assembled = folders = [scratch / name for name in ("train", "evaluate", "model")]
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+    settings = settings_for(model, spec.settings)
     try:
-        results = train_model(arguments.dataset, draft, arguments.model, settings, chosen_seed, arguments.device, work)
+        train_model(dataset, trained, model, settings, seed, device, scratch)
+        evaluation = evaluate_folder(trained, dataset, settings.catalogue_users, device, trust_code=True)
     except ModelError:
-        shutil.rmtree(work)
+        shutil.rmtree(scratch)
         raise
-    draft.replace(out)
-    shutil.rmtree(work)
-    return {"path": str(out), **{name: results[name] for name in FIGURES}}
+    evaluation.save(evaluated)
+    assemble_model_folder(trained, evaluated, assembled, manifest["key"], settings.catalogue_users)
+    assembled.replace(out)
+    shutil.rmtree(scratch)
+    return {"path": str(out), **{name: evaluation.results[name] for name in REPORTED}}
+
+
+def _parse_seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**63):
+        raise ModelError(f"seed cannot be {text!r}.\nGive a whole number from 0.")
+    return int(text)
+
+
+def _log_progress(label: str, total: int, unit: str) -> Callable[[int], None]:
+    done, last_line = 0, time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        done += amount
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log.info("%s: %d of %d %s", label, done, total, unit)
+
+    return advance
 
 
 if __name__ == "__main__":

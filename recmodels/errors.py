@@ -1,10 +1,10 @@
-"""The error that a user can mend."""
+"""The errors that a user can correct."""
 
 from pathlib import Path
 
 
 class ModelError(Exception):
-    """A mistake in the dataset folder, the settings or the environment. The message gives the remedy."""
+    """A mistake in a dataset folder, a model, its settings or the environment. The message gives the remedy."""
 
 
 class DivergenceError(ModelError):
@@ -12,6 +12,7 @@ class DivergenceError(ModelError):
 
 
 def check_format_version(folder: Path, version: int, newest_known: int) -> None:
+    """Refuse a folder that a later release wrote in a newer format."""
     if version > newest_known:
         raise ModelError(
             f"{folder} has format version {version}, and this recmill reads up to {newest_known}.\nUpgrade recmill."

@@ -1,24 +1,35 @@
-"""Progress of long work, told as pipeline.progress tells it."""
+"""The log, and progress reports. This package draws nothing: it reports to the callback that its caller installs."""
 
 import logging
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 log = logging.getLogger("recmill")
-bars = logging.getLogger("recmill-bars")
 
-SECONDS_BETWEEN_LINES = 10.0
+# It receives a label, a total and a unit, and returns the function to call with each amount of finished work.
+ProgressCallback = Callable[[str, int, str], Callable[[int], None]]
+Step = TypeVar("Step")
 
-Part = TypeVar("Part")
+_callback: ContextVar[ProgressCallback | None] = ContextVar("progress_callback", default=None)
 
 
-def track(parts: Sequence[Part], label: str) -> Iterator[Part]:
-    last_line = time.monotonic()
-    for done, part in enumerate(parts):
-        if not bars.handlers and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            log.info("%s: %d%%", label, 100 * done // len(parts))
-        yield part
-        if bars.handlers:
-            bars.debug("%s: %d of %d", label, done + 1, len(parts))
+@contextmanager
+def reporting_progress(callback: ProgressCallback) -> Iterator[None]:
+    """Send the progress of all work inside the block to `callback`."""
+    token = _callback.set(callback)
+    try:
+        yield
+    finally:
+        _callback.reset(token)
+
+
+def track(steps: Sequence[Step], label: str, unit: str = "steps") -> Iterator[Step]:
+    """Yield each step, and report it once the caller has finished it."""
+    callback = _callback.get()
+    advance = callback(label, len(steps), unit) if callback else None
+    for step in steps:
+        yield step
+        if advance:
+            advance(1)

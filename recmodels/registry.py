@@ -1,97 +1,63 @@
-"""The models by name, and their settings from what a user typed. Imports no torch."""
+"""Finding a model's class by name, and building its settings. Only `find_class` imports a model, and so torch."""
 
 import difflib
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args
+import importlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
 
-from recmodels import settings
 from recmodels.errors import ModelError
-from recmodels.progress import log
+from recmodels.recommender import Recommender
+from recmodels.settings import DeclaredSetting, Settings, Value, declared_settings
+
+ENTRY_POINT_GROUP = "recmill.models"
+# This variable names the folder that is searched for a user's module in place of the working directory.
+MODEL_PATH = "RECMILL_MODEL_PATH"
+IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
 @dataclass(frozen=True)
-class ModelEntry:
-    settings: type[settings.Settings]
-    # "module:class" within recmodels, which is imported only to train or load.
-    network: str
+class BuiltIn:
+    """A built-in model: its "module:Class" below recmodels.models, and the line that `recmill models` prints."""
+
+    path: str
     summary: str
-    # Raise it whenever the same dataset and settings come to give another model.
-    version: int = 1
 
 
 MODELS = {
-    "hybrid": ModelEntry(
-        settings.HybridSettings,
-        "models.hybrid.model:Hybrid",
-        "Our own: closed-form predictors on ratings, attributes and tags, weighed by a small network",
-    ),
-    "gmcf": ModelEntry(
-        settings.GmcfSettings,
-        "models.gmcf.model:Gmcf",
-        "Neural graph matching of user and item attributes (Su and others, 2021)",
-        version=2,
-    ),
-    "fm": ModelEntry(settings.FmSettings, "models.ctr.fm:Fm", "Factorization machine"),
-    "afm": ModelEntry(settings.AfmSettings, "models.ctr.afm:Afm", "Attentional factorization machine"),
-    "nfm": ModelEntry(settings.DeepSettings, "models.ctr.nfm:Nfm", "Neural factorization machine"),
-    "wide-deep": ModelEntry(settings.DeepSettings, "models.ctr.wide_deep:WideDeep", "Wide & Deep"),
-    "deepfm": ModelEntry(
-        settings.DeepSettings, "models.ctr.deepfm:DeepFm", "A factorization machine beside a deep network"
-    ),
-    "autoint": ModelEntry(settings.AttentionSettings, "models.ctr.autoint:AutoInt", "Self-attention among the fields"),
-    "fignn": ModelEntry(settings.AttentionSettings, "models.ctr.fignn:FiGnn", "A graph network on the fields"),
-    "l0-sign": ModelEntry(
-        settings.L0SignSettings, "models.ctr.l0_sign:L0Sign", "A graph network that learns which attributes interact"
-    ),
-    "tag-mlp": ModelEntry(
-        settings.TagMlpSettings,
-        "models.tags.tag_mlp:TagMlp",
-        "An MLP on tag embeddings (Boudiba and Dkaki, 2022)",
-        version=2,
-    ),
-    "tag-autoencoder": ModelEntry(
-        settings.TagAutoencoderSettings,
-        "models.tags.tag_autoencoder:TagAutoencoder",
-        "An autoencoder on ratings and tag embeddings (the same)",
-    ),
-    "tag-gnn": ModelEntry(
-        settings.TagGraphSettings,
-        "models.tags.tag_gnn:TagGnn",
-        "Tag embeddings on the rating graph, with a mean aggregator (the same)",
-    ),
-    "tag-gcn": ModelEntry(
-        settings.TagGraphSettings,
-        "models.tags.tag_gcn:TagGcn",
-        "Tag embeddings on the rating graph, with a convolution (the same)",
-    ),
-    "neumf": ModelEntry(settings.NcfSettings, "models.factorization.neumf:NeuMf", "Neural matrix factorization"),
-    "ncf-mlp": ModelEntry(settings.NcfSettings, "models.factorization.ncf_mlp:NcfMlp", "An MLP on id embeddings"),
-    "autorec": ModelEntry(
-        settings.AutoRecSettings, "models.factorization.autorec:AutoRec", "An autoencoder on ratings"
-    ),
-    "hinsage": ModelEntry(
-        settings.HinSageSettings, "models.tags.hinsage:HinSage", "GraphSAGE on the rating graph, with attributes"
-    ),
-    "trsdl": ModelEntry(
-        settings.TrsdlSettings, "models.tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"
-    ),
-    "mf": ModelEntry(
-        settings.MfSettings, "models.factorization.mf:MatrixFactorization", "Matrix factorization with biases"
-    ),
-    "biases": ModelEntry(
-        settings.BiasesSettings, "models.baselines.biases:Biases", "The mean, and a bias for each user and item"
-    ),
-    "popularity": ModelEntry(
-        settings.Settings, "models.baselines.popularity:Popularity", "The same ranking for everyone", version=2
-    ),
+    "hybrid": BuiltIn("hybrid.model:Hybrid", "Our own: closed-form predictors, stacked by a small network"),
+    "gmcf": BuiltIn("gmcf.model:Gmcf", "Neural graph matching of user and item attributes (Su and others, 2021)"),
+    "fm": BuiltIn("ctr.fm:Fm", "Factorization machine"),
+    "afm": BuiltIn("ctr.afm:Afm", "Attentional factorization machine"),
+    "nfm": BuiltIn("ctr.nfm:Nfm", "Neural factorization machine"),
+    "wide-deep": BuiltIn("ctr.wide_deep:WideDeep", "Wide & Deep"),
+    "deepfm": BuiltIn("ctr.deepfm:DeepFm", "A factorization machine beside a deep network"),
+    "autoint": BuiltIn("ctr.autoint:AutoInt", "Self-attention among the fields"),
+    "fignn": BuiltIn("ctr.fignn:FiGnn", "A graph network on the fields"),
+    "l0-sign": BuiltIn("ctr.l0_sign:L0Sign", "A graph network that learns which attributes interact"),
+    "tag-mlp": BuiltIn("tags.tag_mlp:TagMlp", "An MLP on tag embeddings (Boudiba and Dkaki, 2022)"),
+    "tag-autoencoder": BuiltIn("tags.tag_autoencoder:TagAutoencoder", "An autoencoder on ratings and tag embeddings"),
+    "tag-gnn": BuiltIn("tags.tag_gnn:TagGnn", "Tag embeddings on the rating graph, with a mean aggregator"),
+    "tag-gcn": BuiltIn("tags.tag_gcn:TagGcn", "Tag embeddings on the rating graph, with a convolution"),
+    "neumf": BuiltIn("factorization.neumf:NeuMf", "Neural matrix factorization"),
+    "ncf-mlp": BuiltIn("factorization.ncf_mlp:NcfMlp", "An MLP on id embeddings"),
+    "autorec": BuiltIn("factorization.autorec:AutoRec", "An autoencoder on ratings"),
+    "hinsage": BuiltIn("tags.hinsage:HinSage", "GraphSAGE on the rating graph, with attributes"),
+    "trsdl": BuiltIn("tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"),
+    "mf": BuiltIn("factorization.mf:MatrixFactorization", "Matrix factorization with biases"),
+    "biases": BuiltIn("baselines.biases:Biases", "The mean, and a bias for each user and item"),
+    "popularity": BuiltIn("baselines.popularity:Popularity", "The same ranking for everyone"),
 }
 
-PRESET = "preset"
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, Value]] = {
     "none": {},
-    # Section 5.1.3 of that paper, which uses them for its baselines too.
+    # These are from section 5.1.3 of GMCF's paper, which uses them for its baselines too.
     "gmcf-paper": {
         "dimension": 64,
         "hidden": 256,
@@ -102,83 +68,102 @@ PRESETS: dict[str, dict[str, Any]] = {
         "averaging": 0.0,
     },
 }
-
-SETTING_TYPES: dict[str, Any] = {
-    PRESET: Literal[*PRESETS],
-    **{field.name: field.type for entry in MODELS.values() for field in fields(entry.settings)},
-}
-
-# The closed range of each number. Most upper ends only turn a typo into a quick refusal.
-_RANGES = {
-    "catalogue_users": (0, 100_000_000),
-    "epochs": (1, 100_000),
-    "patience": (1, 100_000),
-    "batch_size": (1, 100_000_000),
-    "learning_rate": (1e-12, 10),
-    "weight_decay": (0, 10),
-    "shrinkage": (0, 1_000_000),
-    "averaging": (0, 100),
-    "dimension": (1, 8192),
-    "hidden": (1, 32_768),
-    "layers": (0, 16),
-    "dropout": (0, 0.99),
-    "heads": (1, 64),
-    "rounds": (1, 16),
-    "edge_penalty": (0, 100),
-    "interaction_penalty": (0, 100),
-    "neighbours": (1, 1000),
-    "folds": (2, 100),
-    "history": (1, 1000),
-    "default_rating": (-1_000_000, 1_000_000),
-}
+PRESET = DeclaredSetting("preset", Literal[*PRESETS], "none")
 
 
-def settings_for(model: str, values: Mapping[str, Any]) -> settings.Settings:
-    """The model's defaults under a preset under `values`, which may be text, and may hold other models' settings."""
-    own = settings_of(model)
-    parsed = parse_values(values)
-    chosen = PRESETS[parsed.pop(PRESET, "none")] | parsed
-    return MODELS[model].settings(**{name: value for name, value in chosen.items() if name in own})
+def installed_models() -> dict[str, str]:
+    """Return the "package.module:Class" of each model that an installed package offers as an entry point."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP) if point.name not in MODELS}
 
 
-def settings_of(model: str) -> list[str]:
+def import_path_of(model: str) -> str:
+    """Return the "package.module:Class" of a built-in name, an entry point's name or such a path itself."""
+    if model in MODELS:
+        return f"recmodels.models.{MODELS[model].path}"
+    if IMPORT_PATH.fullmatch(model):
+        return model
+    installed = installed_models()
+    if model in installed:
+        return installed[model]
+    names = [*MODELS, *installed]
+    raise ModelError(
+        f'Unknown model "{model}".\n'
+        f"Did you mean {_nearest(model, names)}? Give package.module:Class, or one of {', '.join(names)}."
+    )
+
+
+def extend_import_path() -> None:
+    """Let Python find a user's module in the working directory. It comes last, so it hides no installed package."""
+    folder = os.environ.get(MODEL_PATH) or str(Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def find_class(model: str) -> type[Recommender]:
+    """Import a model's class."""
+    module_name, _, class_name = import_path_of(model).partition(":")
     if model not in MODELS:
-        raise ModelError(
-            f'Unknown model "{model}".\nDid you mean {_nearest(model, MODELS)}? Models: {", ".join(MODELS)}.'
-        )
-    return [field.name for field in fields(MODELS[model].settings)]
-
-
-def warn_of_unused(model: str, names: Iterable[str]) -> None:
-    if unused := sorted(set(names) - {PRESET, *settings_of(model)}):
-        log.warning("%s does not use %s.", model, ", ".join(f"train.{name}" for name in unused))
-
-
-def parse_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _parse(name, value) for name, value in values.items()}
-
-
-def _parse(name: str, value: Any) -> Any:
-    if name not in SETTING_TYPES:
-        raise ModelError(f'Unknown setting "train.{name}".\nDid you mean train.{_nearest(name, SETTING_TYPES)}?')
-    kind = SETTING_TYPES[name]
-    if choices := get_args(kind):
-        if value not in choices:
-            raise ModelError(f"train.{name} cannot be {value!r}.\nChoose one of {', '.join(choices)}.")
-        return value
-    if kind is bool:
-        if str(value).lower() not in ("true", "false"):
-            raise ModelError(f"train.{name} cannot be {value!r}.\nGive true or false.")
-        return str(value).lower() == "true"
+        extend_import_path()
     try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    low, high = _RANGES[name]
-    if not low <= number <= high or (kind is int and not number.is_integer()):
-        whole = "whole " if kind is int else ""
-        raise ModelError(f"train.{name} cannot be {value!r}.\nGive a {whole}number from {low} to {high}.")
-    return int(number) if kind is int else number
+        found: Any = importlib.import_module(module_name)
+        for name in class_name.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise ModelError(
+            f"The model {model} cannot be imported ({error}).\n"
+            "Check its name, and install its package or run recmill in the folder that holds it."
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, Recommender)):
+        raise ModelError(
+            f"{model} is not a subclass of recmill.Recommender.\n"
+            "Derive it from that class, or train a plain torch module with recmill.fit."
+        )
+    if inspect.isabstract(found):
+        raise ModelError(f"{model} is incomplete.\nImplement {', '.join(sorted(found.__abstractmethods__))}.")
+    return found
+
+
+@cache
+def built_in_settings() -> Mapping[str, DeclaredSetting]:
+    """Describe every setting that some built-in model has."""
+    known = {PRESET.name: PRESET}
+    for model in MODELS:
+        known |= declared_settings(find_class(model).settings_class)
+    return known
+
+
+def parse_values(values: Mapping[str, Any], own: Mapping[str, DeclaredSetting] | None = None) -> dict[str, Value]:
+    """Check and convert the values of settings.
+
+    One recipe may serve several models, so a setting of any built-in model is accepted beside those in `own`.
+    """
+    known = {PRESET.name: PRESET, **(own or {})}
+    if not values.keys() <= known.keys():
+        known = {**built_in_settings(), **known}
+    for name in values:
+        if name not in known:
+            raise ModelError(f'Unknown setting "train.{name}".\nDid you mean train.{_nearest(name, known)}?')
+    return {name: known[name].parse(value) for name, value in values.items()}
+
+
+def settings_for(model: str, values: Mapping[str, Any], tables: Collection[str] = ()) -> Settings:
+    """Build a model's settings. The given values override a preset, which overrides the defaults.
+
+    Args:
+        model: The model's name.
+        values: Values by the name of the setting. They may be text, and may include other models' settings.
+        tables: The files of the dataset, on which some defaults depend.
+    """
+    settings_class = find_class(model).settings_class
+    own = declared_settings(settings_class)
+    parsed = parse_values(values, own)
+    preset = PRESETS[str(parsed.pop(PRESET.name, PRESET.default))]
+    chosen = settings_class.defaults_for(tables) | preset | parsed
+    # The defaults are parsed too, so that `rate: float = 1` is a float like any value that a user gives.
+    fields: dict[str, Any] = {name: setting.parse(chosen.get(name, setting.default)) for name, setting in own.items()}
+    return settings_class(**fields)
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:

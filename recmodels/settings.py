@@ -1,227 +1,159 @@
-"""Every model's settings. Imports no torch, so that a run can be planned and looked up without it."""
+"""How a model declares its settings and search space, and how typed values are checked against them."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_origin, get_type_hints
 
+from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS
 from recmodels.errors import ModelError
 
-INTERACTIONS, USERS, ITEMS = "interactions.parquet", "users.parquet", "items.parquet"
-USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
-PROFILE_TAGS, TAGS, SEEN = "profile_tags.parquet", "tags.parquet", "seen.parquet"
-
-Embedding = Literal["bert", "word2vec", "none"]
-# Whose attributes are used. Ids always are.
-Attributes = Literal["both", "user", "item", "none"]
-
-
-def vector_files(embedding: Embedding, *tables: str) -> tuple[str, ...]:
-    return () if embedding == "none" else tuple(f"embeddings/{embedding}/{table}" for table in tables)
+Value = int | float | str | bool
 
 
 @dataclass(frozen=True)
+class Bounds:
+    """The closed range that a numeric setting must lie in."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class LogUniform:
+    """A range that tuning samples uniformly on a logarithmic scale."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The values that tuning chooses among."""
+
+    values: Sequence[Value]
+
+
+SearchRange = LogUniform | Choice
+
+# Most upper bounds only turn a typing mistake into a quick refusal.
+Dimension = Annotated[int, Bounds(1, 8192), Choice([16, 32, 64, 100, 128, 200, 256])]
+Dropout = Annotated[float, Bounds(0, 0.99), Choice([0.0, 0.1, 0.2, 0.3, 0.5])]
+HiddenSize = Annotated[int, Bounds(1, 32_768)]
+LayerCount = Annotated[int, Bounds(0, 16)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    # How many users have the whole catalogue ranked for them after training.
-    catalogue_users: int = 1000
-    # After it has been measured, the model is fitted again on all rows.
+    """The base class of every model's settings. Each subclass becomes a frozen dataclass.
+
+    A field is set as `train.NAME`. It needs a default, and its type is bool, int, float, str or a Literal. Annotate it
+    with `Bounds` to limit it, and with `LogUniform` or `Choice` to have it tuned. A subclass that only changes a
+    default keeps these annotations.
+
+    Example:
+        >>> class KnnSettings(Settings):
+        ...     neighbours: Annotated[int, Bounds(1, 1000), Choice([10, 50])] = 20
+        >>> KnnSettings().search_space()
+        {'neighbours': Choice(values=[10, 50])}
+    """
+
+    # For how many users evaluation ranks the whole catalogue.
+    catalogue_users: Annotated[int, Bounds(0, 100_000_000)] = 1000
+    # Whether the model is fitted a second time, on all rows.
     refit: bool = False
 
-    def tables(self) -> tuple[str, ...]:
-        """The files of a dataset folder that the model needs."""
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+    @classmethod
+    def defaults_for(cls, tables: Collection[str]) -> dict[str, Value]:
+        """Return the defaults that differ for a dataset with these files."""
+        return {}
+
+    def required_tables(self) -> tuple[str, ...]:
+        """Return the files of a dataset folder that the model needs."""
         return (INTERACTIONS, USERS, ITEMS)
 
     def optional_tables(self) -> tuple[str, ...]:
-        """Those that it reads if the dataset has them."""
+        """Return the files that the model reads if the dataset has them."""
         return (SEEN,)
 
+    def search_space(self) -> dict[str, SearchRange]:
+        """Return the range of each setting that tuning searches."""
+        return {name: found.search for name, found in declared_settings(type(self)).items() if found.search}
 
-@dataclass(frozen=True)
-class GradientSettings(Settings):
-    epochs: int = 100
-    # Epochs without a better validation loss before training stops.
-    patience: int = 2
-    batch_size: int = 2048
-    learning_rate: float = 5e-3
-    # Two measures of one L2 penalty, which add up: beside the mean loss, as papers state it, and as a number of
-    # further rows that pull each weight to zero, which suits a dataset of any size.
-    weight_decay: float = 0.0
-    shrinkage: float = 28.0
-    # The weights that are validated and saved are a moving average over about this many epochs.
-    averaging: float = 0.5
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    def search_grid(self) -> dict[str, Choice]:
+        """Return the values of each setting in a grid search."""
+        return {name: values for name, values in self.search_space().items() if isinstance(values, Choice)}
 
 
 @dataclass(frozen=True)
-class BiasesSettings(GradientSettings):
-    learning_rate: float = 0.02
-    shrinkage: float = 3.0
+class DeclaredSetting:
+    """The type, default, bounds and search range of one setting."""
+
+    name: str
+    type: Any
+    default: Value
+    bounds: Bounds | None = None
+    search: SearchRange | None = None
+
+    @property
+    def choices(self) -> tuple[Value, ...]:
+        """The allowed values of a Literal, and nothing for any other type."""
+        return get_args(self.type) if get_origin(self.type) is Literal else ()
+
+    def parse(self, value: object) -> Value:
+        """Convert a value, which may be text from the command line, to the setting's type."""
+        if self.choices:
+            by_text = {str(choice): choice for choice in self.choices}
+            if str(value) not in by_text:
+                raise self._invalid(value, f"Choose one of {', '.join(by_text)}.")
+            return by_text[str(value)]
+        if self.type is bool:
+            if str(value).lower() not in ("true", "false"):
+                raise self._invalid(value, "Give true or false.")
+            return str(value).lower() == "true"
+        return str(value) if self.type is str else self._parse_number(value)
+
+    def _parse_number(self, value: object) -> int | float:
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        is_in_bounds = self.bounds.low <= number <= self.bounds.high if self.bounds else math.isfinite(number)
+        if not is_in_bounds or (self.type is int and not number.is_integer()):
+            kind = "whole number" if self.type is int else "number"
+            limits = f" from {self.bounds.low} to {self.bounds.high}" if self.bounds else ""
+            raise self._invalid(value, f"Give a {kind}{limits}.")
+        return int(number) if self.type is int else number
+
+    def _invalid(self, value: object, remedy: str) -> ModelError:
+        return ModelError(f"train.{self.name} cannot be {value!r}.\n{remedy}")
 
 
-@dataclass(frozen=True)
-class MfSettings(GradientSettings):
-    learning_rate: float = 0.01
-    shrinkage: float = 11.0
-    dimension: int = 64
-
-
-@dataclass(frozen=True)
-class AttributeSettings(GradientSettings):
-    dimension: int = 64
-    attributes: Attributes = "both"
-
-    def tables(self) -> tuple[str, ...]:
-        return (*super().tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
-
-
-@dataclass(frozen=True)
-class FmSettings(AttributeSettings):
-    pass
-
-
-@dataclass(frozen=True)
-class AfmSettings(AttributeSettings):
-    hidden: int = 64
-    dropout: float = 0.0
-
-
-@dataclass(frozen=True)
-class DeepSettings(AttributeSettings):
-    hidden: int = 256
-    layers: int = 1
-    dropout: float = 0.0
-
-
-@dataclass(frozen=True)
-class AttentionSettings(AttributeSettings):
-    learning_rate: float = 2e-3
-    heads: int = 2
-    rounds: int = 2
-
-    def __post_init__(self) -> None:
-        if self.dimension % self.heads:
+@cache
+def declared_settings(settings_class: type[Settings]) -> Mapping[str, DeclaredSetting]:
+    """Describe each field of a settings class, by its name."""
+    # From the base class down, so that a subclass's annotation wins.
+    annotations = [get_type_hints(base, include_extras=True) for base in reversed(settings_class.__mro__)]
+    types = get_type_hints(settings_class)
+    declared = {}
+    for field in fields(settings_class):
+        bounds = search = None
+        for hints in annotations:
+            for marker in getattr(hints.get(field.name), "__metadata__", ()):
+                if isinstance(marker, Bounds):
+                    bounds = marker
+                elif isinstance(marker, SearchRange):
+                    search = marker
+        has_known_type = get_origin(types[field.name]) is Literal or types[field.name] in (bool, int, float, str)
+        if not has_known_type or not isinstance(field.default, Value):
             raise ModelError(
-                f"train.dimension ({self.dimension}) cannot be shared evenly by {self.heads} heads.\n"
-                "Make it a multiple of train.heads."
+                f"{settings_class.__name__}.{field.name} cannot be a setting.\n"
+                "Declare it as a bool, int, float, str or Literal, with a default."
             )
-
-
-@dataclass(frozen=True)
-class L0SignSettings(AttributeSettings):
-    hidden: int = 256
-    edge_penalty: float = 1e-3
-    interaction_penalty: float = 1e-3
-
-
-@dataclass(frozen=True)
-class GmcfSettings(AttributeSettings):
-    hidden: int = 256
-    layers: int = 1
-    inner: Literal["mlp", "bi", "none"] = "mlp"
-    cross: Literal["bi", "mlp", "shared-mlp", "none"] = "bi"
-    fusing: Literal["gru", "sum", "mlp"] = "gru"
-    variant: Literal["equations", "authors-code"] = "equations"
-    embedding: Embedding = "none"
-
-    def __post_init__(self) -> None:
-        if self.cross == "shared-mlp" and self.inner != "mlp":
-            raise ModelError(
-                f"With train.inner={self.inner} there is no MLP to share.\nSet train.cross=mlp, or train.inner=mlp."
-            )
-
-    def tables(self) -> tuple[str, ...]:
-        return (*super().tables(), *vector_files(self.embedding, USERS, ITEMS))
-
-
-@dataclass(frozen=True)
-class NcfSettings(GradientSettings):
-    batch_size: int = 1024
-    learning_rate: float = 2e-3
-    shrinkage: float = 10.0
-    dimension: int = 100
-    hidden: int = 128
-    layers: int = 2
-    dropout: float = 0.2
-
-
-@dataclass(frozen=True)
-class AutoRecSettings(GradientSettings):
-    learning_rate: float = 2e-3
-    shrinkage: float = 40.0
-    dimension: int = 200
-    default_rating: float = 3.0
-
-
-@dataclass(frozen=True)
-class HinSageSettings(AttributeSettings):
-    batch_size: int = 1024
-    shrinkage: float = 5.0
-    neighbours: int = 8
-    layers: int = 1
-    dropout: float = 0.1
-
-
-@dataclass(frozen=True)
-class TagSettings(GradientSettings):
-    batch_size: int = 1024
-    learning_rate: float = 2e-3
-    shrinkage: float = 5.0
-    embedding: Embedding = "bert"
-    dimension: int = 100
-    dropout: float = 0.1
-
-    def tables(self) -> tuple[str, ...]:
-        return (*super().tables(), *vector_files(self.embedding, USERS, ITEMS))
-
-
-@dataclass(frozen=True)
-class TagMlpSettings(TagSettings):
-    learning_rate: float = 5e-3
-    hidden: int = 256
-    layers: int = 2
-
-
-@dataclass(frozen=True)
-class TagAutoencoderSettings(TagSettings):
-    default_rating: float = 2.5
-
-
-@dataclass(frozen=True)
-class TagGraphSettings(TagSettings):
-    learning_rate: float = 6e-3
-    shrinkage: float = 1.0
-    dropout: float = 0.0
-    neighbours: int = 2
-    layers: int = 1
-
-
-@dataclass(frozen=True)
-class TrsdlSettings(TagSettings):
-    batch_size: int = 2048
-    learning_rate: float = 4e-3
-    embedding: Embedding = "word2vec"
-    layers: int = 2
-    history: int = 20
-
-    def __post_init__(self) -> None:
-        if self.embedding == "none":
-            raise ModelError("trsdl has nothing to go on without tags.\nSet train.embedding to word2vec or bert.")
-
-    def tables(self) -> tuple[str, ...]:
-        return (INTERACTIONS, USERS, ITEMS, *vector_files(self.embedding, ITEMS, TAGS), PROFILE_TAGS)
-
-
-@dataclass(frozen=True)
-class HybridSettings(GradientSettings):
-    batch_size: int = 512
-    learning_rate: float = 2e-3
-    shrinkage: float = 40.0
-    averaging: float = 1.0
-    dimension: int = 256
-    hidden: int = 64
-    layers: int = 2
-    folds: int = 5
-
-    def tables(self) -> tuple[str, ...]:
-        return (*super().tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
-
-    def optional_tables(self) -> tuple[str, ...]:
-        return (*super().optional_tables(), PROFILE_TAGS)
+        declared[field.name] = DeclaredSetting(field.name, types[field.name], field.default, bounds, search)
+    return declared

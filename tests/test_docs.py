@@ -7,10 +7,15 @@ from pathlib import Path
 import polars as pl
 
 import recmill
-from flows.benchmark.definition import ready_made
-from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
+from flows.jobs.benchmark.definition import built_in_benchmarks
+from pipeline.config.recipe_file import built_in_recipes
+from pipeline.config.recipe_file import load_recipe
+from pipeline.config.recipe_file import setting_names
 from pipeline.sources.tables import limits
-from recmodels.registry import MODELS, SETTING_TYPES, parse_values, settings_for
+from recmodels.registry import MODELS
+from recmodels.registry import SETTING_TYPES
+from recmodels.registry import parse_values
+from recmodels.registry import settings_for
 from tests.made_up import shop_csv, write_folder, write_zip
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -47,7 +52,7 @@ def test_the_models_defaults_are_as_documented():
 
 def test_every_model_and_benchmark_is_documented():
     text = (DOCS / "models.md").read_text() + (DOCS / "evaluation.md").read_text()
-    assert [name for name in (*MODELS, *ready_made()) if f"`{name}`" not in text] == []
+    assert [name for name in (*MODELS, *built_in_benchmarks()) if f"`{name}`" not in text] == []
 
 
 def test_the_example_benchmark_runs(cli, tmp_path):

@@ -10,9 +10,11 @@ from flows.cli.audit import audit
 from flows.cli.benchmark import benchmark
 from flows.cli.catalog import models, recipes
 from flows.cli.embed import embed, similar
+from flows.cli.evaluate import evaluate
 from flows.cli.export import export
 from flows.cli.init import init
-from flows.cli.looking import diff, ls, path, show
+from flows.cli.inspect import diff, ls, path, show
+from flows.cli.maintenance import gc, pin, verify
 from flows.cli.prepare import prepare
 from flows.cli.recommend import recommend
 from flows.cli.report import report
@@ -20,9 +22,8 @@ from flows.cli.schedule import schedule
 from flows.cli.sharing import pull, push
 from flows.cli.train import train
 from flows.cli.tune import tune
-from flows.cli.upkeep import gc, pin, verify
-from flows.run import file_errors
-from flows.terminal import as_plain_lines, logging_to_stderr
+from flows.runtime.errors import user_errors
+from flows.runtime.terminal import escape_lines, logging_to_stderr
 from pipeline.errors import RecmillError
 
 USER_MISTAKE, INTERRUPTED = 2, 130
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Build": [recipes, models, init, prepare, audit, train, tune, benchmark, embed, schedule],
+    "Build": [recipes, models, init, prepare, audit, train, evaluate, tune, benchmark, embed, schedule],
     "Use the results": [path, recommend, similar, export, report],
     "The store": [ls, show, diff, verify, pin, gc, push, pull],
 }
@@ -45,18 +46,19 @@ for panel, commands in COMMANDS.items():
 
 
 def main() -> None:
+    """Run the command, and turn a user's mistake into a short message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         # A title that the terminal cannot show must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with logging_to_stderr(), file_errors():
+        with logging_to_stderr(), user_errors():
             app(prog_name="recmill")
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             print("Interrupted. What was finished is kept, and the same command carries on.", file=sys.stderr)
         raise
     except RecmillError as error:
-        print(f"Error: {as_plain_lines(str(error))}", file=sys.stderr)
+        print(f"Error: {escape_lines(str(error))}", file=sys.stderr)
         sys.exit(USER_MISTAKE)
 
 

@@ -1,13 +1,12 @@
 """recmill audit"""
 
-import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from flows.api import dataset as api
 from flows.cli import options
-from pipeline.config.recipe_file import parse_audit_bounds
+from flows.cli.output import print_json
 
 AUDIT_FAILED = 1
 
@@ -21,15 +20,12 @@ def audit(
 
     Example: recmill audit FOLDER --set audit.max_cold_items=0.05
     """
-    from pipeline.stages.audit.verdict import audit_folder
-
-    bounds = parse_audit_bounds(options.parse_assignments(assignments))
-    verdict = audit_folder(Path(dataset).expanduser().absolute(), bounds)
+    result = api.audit(dataset, settings=options.parse_assignments(assignments))
     if as_json:
-        print(json.dumps(verdict))
+        print_json(result)
     else:
-        for name, faults in verdict["checks"].items():
-            print(f"{'FAILED' if faults else 'ok':8}{name}", *(f"{'':10}{fault}" for fault in faults), sep="\n")
-        print("", *(f"{name:22}{round(figure, 4):,}" for name, figure in verdict["figures"].items()), sep="\n")
-    if not verdict["passed"]:
+        for name, problems in result["checks"].items():
+            print(f"{'FAILED' if problems else 'ok':8}{name}", *(f"{'':10}{line}" for line in problems), sep="\n")
+        print("", *(f"{name:22}{round(value, 4):,}" for name, value in result["figures"].items()), sep="\n")
+    if not result["passed"]:
         raise typer.Exit(AUDIT_FAILED)

@@ -1,25 +1,28 @@
 """recmill benchmark"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flows.benchmark.cells import MARKDOWN, benchmarking
-from flows.benchmark.definition import load_benchmark, ready_made
+from flows.api import building
 from flows.cli import options
 from flows.cli.output import print_json
-from flows.request import make_request
-from flows.run import carry_out
+from flows.jobs.benchmark.definition import built_in_benchmarks
+from flows.jobs.benchmark.job import MARKDOWN
 
 
 def benchmark(
-    name: Annotated[str, typer.Argument(metavar="BENCHMARK", help=f"A TOML file, or {', '.join(ready_made())}.")],
+    name: Annotated[
+        str, typer.Argument(metavar="BENCHMARK", help=f"A TOML file, or {', '.join(built_in_benchmarks())}.")
+    ],
     recipes: Annotated[
         list[str] | None, typer.Option("--recipe", metavar="RECIPE", help="In place of its own. May be repeated.")
     ] = None,
     rows: Annotated[
         list[str] | None, typer.Option("--row", metavar="LABEL|MODEL", help="Only these rows. May be repeated.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, typer.Option("--model", metavar="NAME", help="Add a row for this model. May be repeated.")
     ] = None,
     seeds: Annotated[
         list[int] | None, typer.Option("--seed", metavar="N", help="In place of its own. May be repeated.")
@@ -40,16 +43,27 @@ def benchmark(
     offline: options.Offline = False,
     dask: options.Dask = None,
 ) -> None:
-    """Compare models over datasets and seeds or folds. Run it again to carry on where it stopped.
+    """Compare models over datasets and seeds or folds. Run it again to resume where it stopped.
 
     Example: recmill benchmark gmcf-table-2 --recipe ml-100k --seed 0 --seed 1
     """
-    changes = {"recipes": recipes or None, "seeds": seeds or None, "folds": folds, "trials": trials}
     settings = options.parse_assignments(assignments, offline)
-    shared = make_request(Path(name).stem, None, source, imdb, settings, data_dir, device)
-    given = {key: value for key, value in changes.items() if value is not None}
-    work = benchmarking(load_benchmark(name, given, rows or []), shared)
-    result = carry_out(work, shared.data_dir, not no_prefect, dask)
+    result = building.benchmark(
+        name,
+        recipes=recipes or (),
+        rows=rows or (),
+        models=models or (),
+        seeds=seeds or (),
+        folds=folds,
+        trials=trials,
+        source=source,
+        imdb=imdb,
+        settings=settings,
+        data_dir=data_dir,
+        device=device,
+        prefect=not no_prefect,
+        dask=dask,
+    )
     if as_json:
         print_json(result)
     else:

@@ -1,8 +1,7 @@
 """recmill recipes and models"""
 
+from flows.api import recipes as api
 from flows.cli.output import print_rows
-from pipeline.config.recipe_file import built_in_recipes, recipe_description
-from recmodels.registry import MODELS
 
 
 def recipes() -> None:
@@ -10,12 +9,12 @@ def recipes() -> None:
 
     Example: recmill recipes
     """
-    print_rows([["recipe", "what it is"], *([name, recipe_description(name)] for name in built_in_recipes())])
+    print_rows([["recipe", "what it is"], *api.recipes().items()])
 
 
 def models() -> None:
-    """List the models. Each takes labels or ratings.
+    """List the built-in and the installed models.
 
     Example: recmill models
     """
-    print_rows([["model", "what it is"], *([name, entry.summary] for name, entry in MODELS.items())])
+    print_rows([["model", "what it is"], *api.models().items()])

@@ -1,21 +1,13 @@
 """recmill embed and similar"""
 
-import json
-import shutil
-from contextlib import nullcontext
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
+from flows.api import building
+from flows.api import dataset as api
 from flows.cli import options
-from flows.cli.output import new_folder, print_json, print_records
-from flows.embed import embedding
-from flows.reference import find
-from flows.request import data_directory, make_request
-from flows.run import carry_out
-from pipeline.errors import RecmillError
-from pipeline.stages.plan import DATASET, EMBEDDINGS
+from flows.cli.output import print_json, print_records
 
 
 def embed(
@@ -37,13 +29,10 @@ def embed(
 
     Example: recmill embed tags.csv --set word2vec.vectors=train --out vectors
     """
-    request = make_request(file, None, None, None, options.parse_assignments(assignments, offline), data_dir, device)
-    work = embedding(request)
-    with new_folder(out) if out else nullcontext((None, None)) as (draft, folder):
-        result = carry_out(work, request.data_dir, not no_prefect, dask)
-        if draft and folder:
-            shutil.copytree(result.path, draft, dirs_exist_ok=True)
-            result = replace(result, path=folder)
+    settings = options.parse_assignments(assignments, offline)
+    result = building.embed(
+        file, out=out, settings=settings, data_dir=data_dir, device=device, prefect=not no_prefect, dask=dask
+    )
     if as_json:
         print_json(result)
     else:
@@ -67,15 +56,8 @@ def similar(
 
     Example: recmill similar ml-latest-small --tag "dark comedy"
     """
-    from pipeline.inspection.similarity import similar_items, similar_tags
-
-    if (tag is None) == (item is None):
-        raise RecmillError("Whose neighbours?\nGive --tag or --item, and not both.")
-    folder = find(reference, data_directory(data_dir), DATASET, EMBEDDINGS)
-    found = (
-        similar_tags(folder, tag, encoder, top) if tag is not None else similar_items(folder, item or "", encoder, top)
-    )
+    neighbours = api.similar(reference, tag=tag, item=item, encoder=encoder, top=top, data_dir=data_dir).to_dicts()
     if as_json:
-        print(json.dumps({"neighbours": found.to_dicts()}))
+        print_json({"neighbours": neighbours})
     else:
-        print_records(found.to_dicts())
+        print_records(neighbours)

@@ -10,7 +10,9 @@ from recmodels.registry import MODELS
 RecipeOrDataset = Annotated[
     str, typer.Argument(metavar="RECIPE|DATASET_FOLDER", help="A built-in recipe, a TOML file or a dataset.")
 ]
-Model = Annotated[str, typer.Option("--model", metavar="NAME", help=f"One of {', '.join(MODELS)}.")]
+Model = Annotated[
+    str, typer.Option("--model", metavar="NAME", help=f"package.module:Class, or one of {', '.join(MODELS)}.")
+]
 Source = Annotated[
     str | None, typer.Option("--source", metavar="PATH", help="A release or your own tables: a zip, folder or URL.")
 ]
@@ -44,6 +46,13 @@ Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_0
 DatasetOfModel = Annotated[
     str | None, typer.Option("--dataset", metavar="FOLDER", help="The model's dataset, if it is not in the store.")
 ]
+ModelReference = Annotated[
+    str, typer.Argument(metavar="MODEL", help="RECIPE:MODEL for the latest, a key, or a folder.")
+]
+TrustCode = Annotated[
+    bool,
+    typer.Option("--trust-code", metavar="", help="Import the class, or unpickle the module, that the model names."),
+]
 Reference = Annotated[
     str,
     typer.Argument(metavar="RECIPE[:MODEL]|KEY|FOLDER", help="A recipe's latest, a key from recmill ls, or a folder."),
@@ -51,10 +60,12 @@ Reference = Annotated[
 
 
 def with_model(reference: str, model: str | None) -> str:
+    """Join a recipe's name and the option --model into RECIPE:MODEL."""
     return f"{reference}:{model}" if model else reference
 
 
 def parse_assignments(assignments: list[str] | None, offline: bool = False) -> dict[str, str]:
+    """Turn the options --set and --offline into settings by dotted key."""
     settings = {"download.offline": "true"} if offline else {}
     for assignment in assignments or []:
         key, equals, value = (part.strip() for part in assignment.partition("="))

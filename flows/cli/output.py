@@ -1,46 +1,47 @@
-"""Results, on standard output."""
+"""Printing results on standard output."""
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from flows.benchmark.cells import Benchmarked
-from flows.dry_run import foresee
-from flows.markup import Rows, terminal_text
-from flows.request import Request
-from flows.result import Prepared, Trained, metric_tables
-from pipeline.errors import RecmillError
-from pipeline.store.atomic import atomic_replace
+from flows.report.markup import Rows, terminal_text
+from flows.report.summary import metric_tables
+from flows.runtime.dry_run import DryRun
+from flows.runtime.results import Evaluated, Trained
+from pipeline.store.artifact import MANIFEST
+from recmodels.data.model_folder import read_description, read_json
 
 
-def print_json(result: Prepared | Trained | Benchmarked) -> None:
-    print(json.dumps(asdict(result), default=str))
+def print_json(result: Any) -> None:
+    """Print a dataclass or a dict as one line of JSON."""
+    print(json.dumps(result if isinstance(result, dict) else asdict(result), default=str))
 
 
-def print_trained(result: Trained, model: str) -> None:
-    if json.loads((result.dataset / "manifest.json").read_bytes())["synthetic"]:
+def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
+    """Print a model's metrics beside popularity's, and its folders."""
+    if read_json(result.dataset / MANIFEST)["synthetic"]:
         print("On synthetic data")
-    for rows in metric_tables(vars(result), model):
+    for rows in metric_tables(vars(result), read_description(model_folder)["model"]):
         print_rows(rows)
-    print(f"Model:   {result.path}\nDataset: {result.dataset}")
+    print(f"Model:   {model_folder}\nDataset: {result.dataset}")
 
 
-def print_dry_run(request: Request, as_json: bool) -> None:
-    foreseen = foresee(request)
+def print_dry_run(result: DryRun, as_json: bool) -> None:
+    """Print what a run would build, and why."""
     if as_json:
-        print(json.dumps(asdict(foreseen), default=str))
+        print_json(result)
         return
-    print_rows([["stage", "status", "why"], *([s.name, s.status, "; ".join(s.causes)] for s in foreseen.stages)])
-    if foreseen.due:
-        print(f"A run would first ask whether these have changed: {', '.join(foreseen.due)}")
+    stages = ([stage.name, stage.status, "; ".join(stage.causes)] for stage in result.stages)
+    print_rows([["stage", "status", "why"], *stages])
+    if result.due:
+        print(f"A run would first ask whether these have changed: {', '.join(result.due)}")
 
 
 def print_records(records: Sequence[Mapping[str, Any]]) -> None:
-    """Without the columns that are empty throughout."""
+    """Print dicts as a table, without the columns that are empty throughout."""
     if not records:
         print("There are none.")
         return
@@ -52,24 +53,15 @@ def print_records(records: Sequence[Mapping[str, Any]]) -> None:
     print_rows([names, *([text(record[name]) for name in names] for record in records)])
 
 
-@contextmanager
-def new_folder(out: str) -> Iterator[tuple[Path, Path]]:
-    """A draft, and the folder that it becomes if all goes well."""
-    folder = Path(out).expanduser().resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise RecmillError(f"{folder} exists and is not an empty folder.\nChoose another --out.")
-    with atomic_replace(folder) as draft:
-        draft.mkdir()
-        yield draft, folder
-
-
-def size_text(size: int) -> str:
+def format_size(size: int) -> str:
+    """Write a number of bytes in a readable unit."""
     from rich.filesize import decimal
 
     return decimal(size)
 
 
 def print_rows(rows: Rows) -> None:
+    """Print a table whose header is the first row."""
     from rich.box import SIMPLE_HEAD
     from rich.console import Console
     from rich.table import Column, Table

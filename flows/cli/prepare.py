@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
+from flows.api import building
 from flows.cli import options
 from flows.cli.output import print_dry_run, print_json
-from flows.prepare import preparing
-from flows.request import make_request
-from flows.run import carry_out
 
 
 def prepare(
@@ -29,12 +27,23 @@ def prepare(
     Example: recmill prepare ml-1m-gmcf --set seed=1
     """
     settings = options.parse_assignments(assignments, offline)
-    requests = [make_request(recipe, None, source, imdb, settings, data_dir, device) for recipe in recipes]
     if dry_run:
-        for request in requests:
-            print_dry_run(request, as_json)
+        for recipe in recipes:
+            print_dry_run(
+                building.dry_run(recipe, source=source, imdb=imdb, settings=settings, data_dir=data_dir, device=device),
+                as_json,
+            )
         return
-    for result in carry_out(preparing(requests), requests[0].data_dir, not no_prefect, dask):
+    for result in building.prepare_all(
+        recipes,
+        source=source,
+        imdb=imdb,
+        settings=settings,
+        data_dir=data_dir,
+        device=device,
+        prefect=not no_prefect,
+        dask=dask,
+    ):
         if as_json:
             print_json(result)
         else:

@@ -1,24 +1,19 @@
 """recmill recommend"""
 
-import json
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from flows.api import building
+from flows.api.model import load_model
 from flows.cli import options
 from flows.cli.output import print_json, print_records
-from flows.plan import training_errors
-from flows.recommend import recommending
-from flows.reference import dataset_of, find_model
-from flows.request import STORE, checked_device, data_directory
-from flows.run import carry_out
 from pipeline.errors import RecmillError
-from pipeline.progress import log
 
 
 def recommend(
-    reference: Annotated[str, typer.Argument(metavar="MODEL", help="RECIPE:MODEL for the latest, a key, or a folder.")],
+    reference: options.ModelReference,
+    model: options.LatestModel = None,
     user: Annotated[str | None, typer.Option("--user", metavar="ID", help="The source's own id.")] = None,
     everyone: Annotated[bool, typer.Option("--all", metavar="", help="Write every user's to Parquet.")] = False,
     attributes: Annotated[
@@ -33,6 +28,7 @@ def recommend(
     ] = False,
     out: Annotated[str | None, typer.Option("--out", metavar="FILE", help="With --all, put a copy there.")] = None,
     dataset: options.DatasetOfModel = None,
+    trust_code: options.TrustCode = False,
     data_dir: options.DataDir = None,
     device: options.Device = "auto",
     as_json: options.AsJson = False,
@@ -44,55 +40,46 @@ def recommend(
 
     Example: recmill recommend ml-1m-gmcf:hybrid --attribute age=18-24 --attribute gender=F
     """
-    if (user is not None) + everyone + bool(attributes or tags) != 1:
-        raise RecmillError("For whom?\nGive one of --user, --all, and a new user's --attribute or --tag.")
+    if sum([user is not None, everyone, bool(attributes or tags)]) != 1:
+        raise RecmillError(
+            "It is not clear whom to recommend to.\nGive one of --user, --all, and a new user's --attribute or --tag."
+        )
     if (out and not everyone) or (explain and user is None and not attributes):
         raise RecmillError(
             "These options do not go together.\nGive --out with --all, --explain with --user or --attribute."
         )
-    directory, device = data_directory(data_dir), checked_device(device)
-    folder = find_model(reference, directory)
+    reference = options.with_model(reference, model)
     if everyone:
-        target = Path(out).expanduser().absolute() if out else None
-        result = carry_out(recommending(directory / STORE, folder, top, device, target), directory, not no_prefect)
+        result = building.recommend_all(
+            reference, top=top, out=out, trust_code=trust_code, data_dir=data_dir, device=device, prefect=not no_prefect
+        )
         if as_json:
             print_json(result)
         else:
             print(result.path)
         return
 
-    import torch
-
-    from flows.explain import Explainer
-    from pipeline.inspection.similarity import similar_users, tagged_items
-    from recmodels.serving.model import Recommender
-
-    given = [_attribute(text) for text in attributes or []]
-    with training_errors():
-        recommender = Recommender(folder, device)
-        if user is not None:
-            best = recommender.for_user(user, top)
-        else:
-            known = dataset_of(folder, directory, dataset)
-            alike, first = similar_users(known, given, tags or []), tagged_items(known, tags or [])
-            log.info("From the scores of the %d users who are most alike", len(alike))
-            best = recommender.for_newcomer(torch.from_numpy(alike), torch.from_numpy(first), top)
-        records: list[dict[str, Any]] = best.to_pylist()
-        if explain:
-            explainer = Explainer(recommender.model, dataset_of(folder, directory, dataset))
-            nodes = explainer.new_user(given) if user is None else explainer.known_user(user)
-            for record in records:
-                record["matches"] = explainer.matches(nodes, record["item_id"])
+    given = _parse_attributes(attributes or [])
+    loaded = load_model(reference, data_dir=data_dir, device=device, dataset=dataset, trust_code=trust_code)
+    if user is not None:
+        items = loaded.recommend(user, top=top, explain=explain)
+    else:
+        items = loaded.recommend_new_user(attributes=given, tags=tags or (), top=top, explain=explain)
+    records = items.to_dicts()
     if as_json:
-        print(json.dumps({"recommendations": records}))
+        print_json({"recommendations": records})
         return
-    for record in records if explain else []:
-        record["matches"] = "; ".join("{user} & {item} ({match:.2f})".format(**pair) for pair in record["matches"])
+    if explain:
+        for record in records:
+            record["matches"] = "; ".join("{user} & {item} ({match:.2f})".format(**pair) for pair in record["matches"])
     print_records(records)
 
 
-def _attribute(text: str) -> tuple[str, str]:
-    field, equals, value = text.partition("=")
-    if not equals:
-        raise RecmillError(f"--attribute {text} has no value.\nWrite it as FIELD=VALUE, as in age=18-24.")
-    return field, value
+def _parse_attributes(texts: list[str]) -> dict[str, list[str]]:
+    attributes: dict[str, list[str]] = {}
+    for text in texts:
+        field, equals, value = text.partition("=")
+        if not equals:
+            raise RecmillError(f"--attribute {text} has no value.\nWrite it as FIELD=VALUE, as in age=18-24.")
+        attributes.setdefault(field, []).append(value)
+    return attributes

@@ -1,14 +1,11 @@
 """recmill report"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from flows.api import report as api
 from flows.cli import options
-from flows.request import data_directory
-from pipeline.errors import RecmillError
-from pipeline.store.atomic import write_atomically
 
 
 def report(
@@ -22,10 +19,4 @@ def report(
 
     Example: recmill report ml-1m-gmcf:gmcf --out gmcf.html
     """
-    from flows.report.page import is_report, report_on
-
-    file = Path(out).expanduser().absolute()
-    if file.exists() and not is_report(file):
-        raise RecmillError(f"{file} exists, and is not a report of recmill's.\nChoose another --out.")
-    write_atomically(file, report_on(options.with_model(reference, model), data_directory(data_dir), dataset))
-    print(file)
+    print(api.report(options.with_model(reference, model), out=out, dataset=dataset, data_dir=data_dir))

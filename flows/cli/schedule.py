@@ -1,16 +1,11 @@
 """recmill schedule"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from flows.api import building
 from flows.cli import options
-from flows.orchestration.environment import configure_prefect
-from flows.prepare import scheduled_work
-from flows.request import make_request
-from pipeline.errors import RecmillError
-from pipeline.sources.catalog import has_secrets
 
 
 def schedule(
@@ -38,15 +33,18 @@ def schedule(
     Example: recmill schedule ml-latest-small --cron "0 3 * * *" --model gmcf
     """
     settings = options.parse_assignments(assignments, offline)
-    request = make_request(recipe, model, source, imdb, settings, data_dir, device)
-    file = Path(recommend).expanduser().absolute() if recommend else None
-    # A mistake shows now, and not at three in the morning.
-    name, _ = scheduled_work(request, file, top)
-    for key in (key for key, value in request.overrides.items() if has_secrets(value)):
-        raise RecmillError(f"{key} has a password or a query, which Prefect's UI would show.\nPut it in a recipe file.")
-    configure_prefect(request.data_dir)
-    from flows.schedule import serve_schedule
-
-    parameters = {**request.from_anywhere(), "data_dir": str(request.data_dir), "dask": dask}
-    parameters |= {"recommend": str(file) if file else None, "top": top}
-    serve_schedule(f"{name}-{model}" if model else name, parameters, cron, timezone, port)
+    building.schedule(
+        recipe,
+        cron=cron,
+        model=model,
+        timezone=timezone,
+        port=port,
+        recommend=recommend,
+        top=top,
+        source=source,
+        imdb=imdb,
+        settings=settings,
+        data_dir=data_dir,
+        device=device,
+        dask=dask,
+    )

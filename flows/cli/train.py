@@ -1,10 +1,8 @@
 """recmill train"""
 
+from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_dry_run, print_json, print_trained
-from flows.prepare import run
-from flows.request import make_request
-from flows.result import Trained
+from flows.cli.output import print_dry_run, print_json, print_metrics
 
 
 def train(
@@ -26,13 +24,26 @@ def train(
     Example: recmill train ml-20m-tags --model tag-mlp --set train.embedding=word2vec
     """
     settings = options.parse_assignments(assignments, offline)
-    request = make_request(recipe, model, source, imdb, settings, data_dir, device)
     if dry_run:
-        print_dry_run(request, as_json)
+        print_dry_run(
+            building.dry_run(
+                recipe, model=model, source=source, imdb=imdb, settings=settings, data_dir=data_dir, device=device
+            ),
+            as_json,
+        )
         return
-    result = run(request, not no_prefect, dask)
-    assert isinstance(result, Trained)
+    result = building.train(
+        recipe,
+        model=model,
+        source=source,
+        imdb=imdb,
+        settings=settings,
+        data_dir=data_dir,
+        device=device,
+        prefect=not no_prefect,
+        dask=dask,
+    )
     if as_json:
         print_json(result)
     else:
-        print_trained(result, model)
+        print_metrics(result, result.path)

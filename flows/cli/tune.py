@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
+from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_json, print_rows, print_trained
-from flows.request import make_request
-from flows.run import carry_out
-from flows.tune import DEFAULT_TRIALS, assignments, trial_rows, tuning
-from pipeline.errors import RecmillError
+from flows.cli.output import print_json, print_metrics, print_rows
+from flows.jobs.tune import DEFAULT_TRIALS, as_options
+from flows.report.summary import trial_table
 
 
 def tune(
@@ -26,7 +25,7 @@ def tune(
     ] = False,
     source: options.Source = None,
     imdb: options.Imdb = None,
-    fixed: options.Assignments = None,
+    assignments: options.Assignments = None,
     data_dir: options.DataDir = None,
     device: options.Device = "auto",
     as_json: options.AsJson = False,
@@ -37,14 +36,22 @@ def tune(
 
     Example: recmill tune ml-100k --model mf --trials 10
     """
-    if grid and trials:
-        raise RecmillError("The grid has its own number of trials.\nGive --grid or --trials, not both.")
-    request = make_request(recipe, model, source, imdb, options.parse_assignments(fixed, offline), data_dir, device)
-    work = tuning(request, None if grid else trials or DEFAULT_TRIALS)
-    tuned = carry_out(work, request.data_dir, with_prefect=not no_prefect)
+    settings = options.parse_assignments(assignments, offline)
+    tuned = building.tune(
+        recipe,
+        model=model,
+        trials=trials,
+        grid=grid,
+        source=source,
+        imdb=imdb,
+        settings=settings,
+        data_dir=data_dir,
+        device=device,
+        prefect=not no_prefect,
+    )
     if as_json:
         print_json(tuned)
     else:
-        print_rows(trial_rows(tuned))
-        print(f"Chosen: {assignments(tuned.settings)}")
-        print_trained(tuned, model)
+        print_rows(trial_table(tuned))
+        print(f"Chosen: {as_options(tuned.settings)}")
+        print_metrics(tuned, tuned.path)

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from flows.card import data_card
-from flows.report.parts import Section, Table, label
+from flows.report.data_card import data_card
+from flows.report.sections import Section, Table, axis_label
 from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
 from pipeline.inspection.tables import encoders_of, read_table, vector_matrix
 from pipeline.store.artifact import Artifact
@@ -17,6 +17,7 @@ ENCODER_NAMES = {"bert": "BERT", "word2vec": "Word2vec"}
 
 
 def dataset_sections(dataset: Artifact) -> Iterator[Section]:
+    """Yield the data card, the distributions of the rows, and a map of the tag vectors."""
     yield Section("Data card", [Table(title, rows) for title, rows in data_card(dataset.manifest).items()])
     yield _distributions(dataset)
     if encoders_of(dataset):
@@ -67,15 +68,15 @@ def _tag_maps(dataset: Artifact) -> Section:
             counts = tags["count"].to_numpy()
             axes.scatter(points[:, 0], points[:, 1], s=4 + 90 * counts / counts.max(), alpha=0.4, linewidths=0)
             axes.set(xticks=[], yticks=[])
-            _name_points(axes, points, tags[TAG].to_list())
+            _label_points(axes, points, tags[TAG].to_list())
     return section
 
 
-def _name_points(axes: Axes, points: np.ndarray, names: list[str]) -> None:
-    """The first that have room."""
+def _label_points(axes: Axes, points: np.ndarray, names: list[str]) -> None:
+    """Label the points in order, skipping those whose label would overlap an earlier one."""
     places = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
     taken: list[tuple[float, float, float]] = []
-    for (x, y), point, name in zip(places, points, map(label, names), strict=True):
+    for (x, y), point, name in zip(places, points, map(axis_label, names), strict=True):
         half = 0.004 * len(name)
         if len(taken) < NAMES_ON_MAP and all(abs(x - u) > half + w or abs(y - v) > 0.035 for u, v, w in taken):
             taken.append((x, y, half))

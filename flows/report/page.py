@@ -1,4 +1,4 @@
-"""From what the user named to the page's HTML."""
+"""Rendering a report's sections as one HTML page."""
 
 import json
 from importlib.metadata import version
@@ -6,37 +6,36 @@ from pathlib import Path
 
 import jinja2
 
-from flows.benchmark.cells import BENCHMARK, JSON
-from flows.markup import terminal_text
-from flows.plan import TRAIN, training_errors
-from flows.reference import dataset_of, find, find_model, is_model
+from flows.jobs.benchmark.job import JSON
 from flows.report.benchmark import benchmark_sections
 from flows.report.dataset import dataset_sections
+from flows.report.markup import terminal_text
 from flows.report.model import model_sections
-from flows.request import STORE
+from flows.runtime.model_stages import MODEL
+from flows.runtime.references import BENCHMARK, find_artifact, find_dataset_of, find_model, is_model
+from flows.runtime.request import STORE
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET
 
-_START = '<!DOCTYPE html>\n<html lang="en" data-generator="recmill">'
+_PAGE_START = '<!DOCTYPE html>\n<html lang="en" data-generator="recmill">'
 
 
-def report_on(reference: str, data_dir: Path, given_dataset: str | None) -> str:
+def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> str:
+    """Return the HTML of the report on a dataset, a model or a benchmark."""
     dataset = None
     if is_model(reference, data_dir):
-        folder = find_model(reference, data_dir)
+        model = find_model(reference, data_dir)
         try:
-            dataset = dataset_of(folder, data_dir, given_dataset)
+            dataset = find_dataset_of(model, data_dir, given_dataset)
         except RecmillError as error:
             if given_dataset:
                 raise
             log.warning("The page has no data card. %s", error)
-        with training_errors():
-            sections = list(model_sections(folder, dataset))
-        names = [json.loads((folder / "model.json").read_bytes())["model"]]
-    elif (found := find(reference, data_dir, DATASET, TRAIN, BENCHMARK)).manifest["stage"] == BENCHMARK:
+        folder, sections, names = model.path, list(model_sections(model.path, dataset)), [model.name]
+    elif (found := find_artifact(reference, data_dir, DATASET, MODEL, BENCHMARK)).manifest["stage"] == BENCHMARK:
         folder = found.path
-        sections = list(benchmark_sections(folder, data_dir / STORE / TRAIN))
+        sections = list(benchmark_sections(folder, data_dir / STORE))
         names = [json.loads((folder / JSON).read_bytes())["title"]]
     else:
         dataset, folder, sections, names = found, found.path, [], []
@@ -54,11 +53,12 @@ def report_on(reference: str, data_dir: Path, given_dataset: str | None) -> str:
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html")
-    return _START + page.render(
+    return _PAGE_START + page.render(
         title=" on ".join(names), key=folder.name, version=version("recmill"), sections=sections
     )
 
 
 def is_report(file: Path) -> bool:
+    """Tell whether a file is a report that recmill wrote."""
     with file.open("rb") as stream:
-        return stream.read(len(_START)) == _START.encode()
+        return stream.read(len(_PAGE_START)) == _PAGE_START.encode()

@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.errors import RecmillError
 from pipeline.store.hashing import hash_file
+from pipeline.store.hashing import hash_value
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -21,6 +22,11 @@ class Artifact:
     @property
     def key(self) -> str:
         return str(self.manifest["key"])
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the key and the files, since a rebuild under the same key may differ by rounding."""
+        return hash_value([self.key, self.manifest["files"]])
 
     def hash_of(self, file: str) -> str:
         return str(self.manifest["files"][file]["sha256"])

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.store.hashing import FileHashes, hash_value
+from pipeline.store.hashing import FileHashes
+from pipeline.store.hashing import hash_value
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class LocalFolder:
     files: Sequence[Path]
 
     def fingerprint(self, hashes: FileHashes) -> str:
-        return hash_value({file.name.lower(): hashes.of(file) for file in self.files})
+        return hash_value({file.relative_to(self.path).as_posix().lower(): hashes.of(file) for file in self.files})
 
     def fetch(self, hashes: FileHashes) -> Path:
         return self.path

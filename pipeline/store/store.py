@@ -14,11 +14,19 @@ from pydantic_core import to_jsonable_python
 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.store.artifact import Artifact, open_artifact, write_manifest
-from pipeline.store.hashing import FileHashes, hash_value
-from pipeline.store.location import CACHE, ArtifactLocation, mark_used
+from pipeline.store.artifact import Artifact
+from pipeline.store.artifact import open_artifact
+from pipeline.store.artifact import write_manifest
+from pipeline.store.hashing import FileHashes
+from pipeline.store.hashing import hash_value
+from pipeline.store.location import CACHE
+from pipeline.store.location import ArtifactLocation
+from pipeline.store.location import mark_used
 from pipeline.store.locks import locked
-from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput
+from pipeline.store.stage import BuildContext
+from pipeline.store.stage import RawInput
+from pipeline.store.stage import Stage
+from pipeline.store.stage import StageOutput
 
 KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")
@@ -104,7 +112,7 @@ class Store:
                 return source.fingerprint(self.hashes)
             if source.stage not in earlier:
                 return None
-            return earlier[source.stage].hash_of(source.file) if source.file else earlier[source.stage].key
+            return earlier[source.stage].hash_of(source.file) if source.file else earlier[source.stage].fingerprint
 
         return {name: of(source) for name, source in stage.inputs.items()}
 

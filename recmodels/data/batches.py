@@ -12,8 +12,8 @@ from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from recmodels.data.dataset import SPLITS
+from recmodels.data.dataset_folder import INTERACTIONS
 from recmodels.errors import ModelError
-from recmodels.settings import INTERACTIONS
 
 COLUMNS = {"row_id": np.int64, "user_idx": np.int64, "item_idx": np.int64, "label": np.float32, "rating": np.float32}
 

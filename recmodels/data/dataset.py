@@ -1,168 +1,197 @@
 """A dataset folder as tensors."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from recmodels.data.dataset_folder import read_manifest, tables_read
+from recmodels.data.dataset_folder import (
+    INTERACTIONS,
+    ITEMS,
+    PROFILE_TAGS,
+    SEEN,
+    TAGS,
+    USERS,
+    check_tables,
+    read_manifest,
+    tables_to_read,
+)
+from recmodels.data.histories import Histories
+from recmodels.data.tables import column_tensor, index_in, read_table, vector_tensor
 from recmodels.errors import ModelError
-from recmodels.settings import INTERACTIONS, ITEMS, PROFILE_TAGS, SEEN, TAGS, USERS, Settings
+from recmodels.settings import Settings
+from recmodels.tasks import Task, find_task
 
-Task = Literal["labels", "ratings"]
-TARGET_COLUMN = {"labels": "label", "ratings": "rating"}
 SPLITS = ("train", "valid", "test")
 SIDES = ("user", "item")
 # Among each side's fields, this one is number 0.
 ID_FIELD = "id"
+# A row without a time counts as the oldest.
+NO_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
 class Interactions:
+    """The rows of one split. Every field is a (rows,) tensor."""
+
     row_id: Tensor
     user: Tensor
     item: Tensor
+    # The label or the rating, as float32.
     target: Tensor
-    # How often a row counts in training.
+    # How often the row counts in training.
     repeat: Tensor
-    # A drawn negative, as against an observed row.
+    # Whether the row is a sampled negative, and not an observed one.
     sampled: Tensor
+    # Unix seconds, if the dataset has times.
+    timestamp: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.row_id)
 
+    @classmethod
+    def concat(cls, parts: Iterable[Self]) -> Self:
+        """Join rows end to end. They keep their times only if every part has them."""
+        columns = [part._columns() for part in parts]
+        shared = [name for name in columns[0] if all(name in part for part in columns)]
+        return cls(**{name: torch.cat([part[name] for part in columns]) for name in shared})
+
+    def select(self, index: Tensor) -> Self:
+        """Return the rows that a mask or a tensor of positions picks."""
+        return type(self)(**{name: column[index] for name, column in self._columns().items()})
+
     def to(self, device: torch.device) -> Self:
-        return type(self)(**{name: column.to(device) for name, column in vars(self).items()})
+        """Return the same rows on a device."""
+        return type(self)(**{name: column.to(device) for name, column in self._columns().items()})
+
+    def _columns(self) -> dict[str, Tensor]:
+        return {name: column for name, column in vars(self).items() if column is not None}
 
 
 @dataclass(frozen=True)
 class Features:
-    """All that a model is built from. It is saved with the model, which then needs no dataset to load."""
+    """All that a model is built from. It is saved with the model, which then needs no dataset to load.
+
+    `tensors` holds the side information that the model's settings ask for. With "user" or "item" for SIDE, it may have:
+
+    - SIDE_attribute_owner, SIDE_attribute, SIDE_attribute_weight and SIDE_attribute_field, each (attribute pairs,).
+    - SIDE_vectors (users or items, dimension) and SIDE_n_tags (users or items,).
+    - tagging_user, tagging_item and tagging_tag, each (taggings,) and oldest first. A user or item that the dataset
+      lacks is -1, and a tag is a row of tag_vectors (tags, dimension).
+    """
 
     task: Task
     n_users: int
     n_items: int
-    # Of the training rows.
+    # These four describe the training rows.
     n_train: int
     target_mean: float
     target_min: float
     target_max: float
-    # For "user" and "item": {side}_attribute_owner, {side}_attribute, {side}_attribute_weight and
-    # {side}_attribute_field (one entry for each pair), and {side}_vectors, {side}_n_tags (one row for each index).
-    # For each tag in a profile, from the oldest: tagging_user and tagging_item (-1 if not in the dataset), and
-    # tagging_tag, which is a row of tag_vectors.
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    key: str
+    """The splits of a dataset, and the features that models are built from."""
+
     features: Features
-    splits: dict[str, Interactions]
-    users: pa.Table
-    items: pa.Table
+    splits: Mapping[str, Interactions]
 
     def with_all_rows_in_training(self) -> Self:
-        columns = zip(*(vars(rows).values() for rows in self.splits.values()), strict=True)
-        rows = Interactions(*map(torch.cat, columns))
-        return replace(self, features=replace(self.features, **_statistics(rows)), splits={"train": rows})
+        """Return the dataset for a refit, which has only a training split."""
+        rows = Interactions.concat(self.splits.values())
+        return replace(self, features=replace(self.features, **_target_statistics(rows)), splits={"train": rows})
+
+    def histories(self, splits: Iterable[str]) -> Histories:
+        """Return the items that each user interacted with in these splits, oldest first."""
+        rows = Interactions.concat(self.splits[name] for name in splits)
+        rows = rows.select(self.features.task.is_interaction(rows.target))
+        if rows.timestamp is not None:
+            rows = rows.select(rows.timestamp.argsort(stable=True))
+        return Histories.from_pairs(rows.user, rows.item, self.features.n_users)
 
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
-    """The tables that the model with these settings reads."""
-    manifest = read_manifest(folder, settings)
-    tables = {name: read_table(folder / name) for name in tables_read(settings, manifest["files"]) if name != SEEN}
+    """Read the tables that a model with these settings uses."""
+    manifest = read_manifest(folder)
+    names = tables_to_read(settings.required_tables(), settings.optional_tables(), manifest["files"])
+    check_tables(folder, manifest, names)
+    tables = {name: read_table(folder / name) for name in names if name != SEEN}
     interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
-    task: Task = "labels" if "label" in interactions.column_names else "ratings"
-    splits = {name: _rows(interactions, name, task) for name in SPLITS}
+    task = find_task(manifest["task"])
+    splits = {name: _read_split(interactions, name, task) for name in SPLITS}
 
     tensors: dict[str, Tensor] = {}
     if PROFILE_TAGS in tables:
-        vocabulary = next((tables.pop(name) for name in list(tables) if name.endswith(f"/{TAGS}")), None)
-        tensors |= _taggings(tables.pop(PROFILE_TAGS), users, items, vocabulary)
+        vocabulary = next((tables.pop(name) for name in names if name.endswith(f"/{TAGS}")), None)
+        tensors |= _tagging_tensors(tables.pop(PROFILE_TAGS), users, items, vocabulary)
     for name, table in tables.items():
         side = "user" if "user_idx" in table.column_names else "item"
         if name.startswith("embeddings/"):
-            tensors[f"{side}_vectors"] = vectors_of(table)
-            tensors[f"{side}_n_tags"] = _tensor(table, "n_tags", np.int64)
+            tensors |= {f"{side}_vectors": vector_tensor(table), f"{side}_n_tags": column_tensor(table, "n_tags")}
         else:
-            tensors[f"{side}_attribute_owner"] = _tensor(table, f"{side}_idx", np.int64)
-            tensors[f"{side}_attribute"] = _tensor(table, "attribute_idx", np.int64)
-            tensors[f"{side}_attribute_weight"] = _scaled_weights(table)
-            fields = sorted(
-                {ID_FIELD, *pc.unique(table["field"]).to_pylist()}, key=lambda name: (name != ID_FIELD, name)
-            )
-            tensors[f"{side}_attribute_field"] = positions(table["field"], pa.array(fields))
-    features = Features(task, len(users), len(items), **_statistics(splits["train"]), tensors=tensors)
-    return Dataset(manifest["key"], features, splits, users, items)
+            tensors |= _attribute_tensors(table, side)
+    features = Features(task, len(users), len(items), **_target_statistics(splits["train"]), tensors=tensors)
+    return Dataset(features, splits)
 
 
-def _statistics(train: Interactions) -> dict[str, Any]:
-    targets = train.target.numpy().astype(np.float64)
-    figures = {"target_mean": targets.mean(), "target_min": targets.min(), "target_max": targets.max()}
-    return {"n_train": len(targets), **{name: float(figure) for name, figure in figures.items()}}
-
-
-def read_table(path: Path) -> pa.Table:
-    try:
-        with pq.ParquetFile(path) as file:
-            return file.read()
-    except (pa.ArrowException, OSError) as error:
-        raise ModelError(f"{path} cannot be read ({error}).\nCopy it again, or run recmill verify --repair.") from None
-
-
-def _rows(interactions: pa.Table, split: str, task: Task) -> Interactions:
+def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
     table = interactions.filter(pc.equal(interactions["split"], split))
     if not len(table):
         raise ModelError(
             f"The dataset has no {split} rows.\nPrepare it with more data, or a larger split.valid and split.test. "
             "If its source has only training and test rows, set split.kind=given-test."
         )
-    target = _tensor(table, TARGET_COLUMN[task], np.float32)
-    if task == "labels" and target.min() == target.max():
-        raise ModelError(
-            f"The dataset's {split} rows all have label {int(target[0])}.\n"
-            "Prepare it with a larger negatives.per_positive, or with more items to draw from."
-        )
-    row_id, user, item, repeat = (
-        _tensor(table, name, np.int64) for name in ("row_id", "user_idx", "item_idx", "repeat")
-    )
-    sampled = _tensor(table, "sampled", np.bool_) if task == "labels" else torch.zeros(len(table), dtype=torch.bool)
-    return Interactions(row_id, user, item, target, repeat, sampled)
+    target = column_tensor(table, task.target_column, np.float32)
+    task.check_targets(target, split)
+    row_id, user, item, repeat = (column_tensor(table, name) for name in ("row_id", "user_idx", "item_idx", "repeat"))
+    sampled, timestamp = torch.zeros(len(table), dtype=torch.bool), None
+    if "sampled" in table.column_names:
+        sampled = column_tensor(table, "sampled", np.bool_)
+    if "timestamp" in table.column_names:
+        timestamp = torch.tensor(table["timestamp"].fill_null(NO_TIME).to_numpy())
+    return Interactions(row_id, user, item, target, repeat, sampled, timestamp)
 
 
-def _taggings(tags: pa.Table, users: pa.Table, items: pa.Table, vocabulary: pa.Table | None) -> dict[str, Tensor]:
-    # A tag without a time counts as the oldest. The sort is stable.
-    tags = tags.take(pc.sort_indices(tags["timestamp"].fill_null(np.iinfo(np.int64).min)))
+def _target_statistics(train: Interactions) -> dict[str, Any]:
+    targets = train.target.numpy().astype(np.float64)
     return {
-        "tagging_user": positions(tags["user_id"], users["user_id"]),
-        "tagging_item": positions(tags["item_id"], items["item_id"]),
-        "tagging_tag": positions(tags["tag"], pc.unique(tags["tag"]) if vocabulary is None else vocabulary["tag"]),
-        **({} if vocabulary is None else {"tag_vectors": vectors_of(vocabulary)}),
+        "n_train": len(targets),
+        "target_mean": float(targets.mean()),
+        "target_min": float(targets.min()),
+        "target_max": float(targets.max()),
     }
 
 
-def positions(texts: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Tensor:
-    found = pc.index_in(texts.cast(pa.large_string()), among.cast(pa.large_string()))
-    return torch.from_numpy(found.fill_null(-1).to_numpy().astype(np.int64))
-
-
-def vectors_of(table: pa.Table) -> Tensor:
-    return torch.tensor(table["vector"].combine_chunks().flatten().to_numpy()).view(len(table), -1)
-
-
-def _scaled_weights(attributes: pa.Table) -> Tensor:
-    """Each attribute's largest weight becomes 1, or a price of 500 would drown every other node."""
-    attribute, weight = _tensor(attributes, "attribute_idx", np.int64), _tensor(attributes, "weight", np.float32)
+def _attribute_tensors(attributes: pa.Table, side: str) -> dict[str, Tensor]:
+    attribute, weight = column_tensor(attributes, "attribute_idx"), column_tensor(attributes, "weight", np.float32)
+    # Each attribute's largest weight becomes 1, or a price of 500 would outweigh every other attribute.
     largest = weight.new_zeros(int(attribute.max()) + 1).scatter_reduce(0, attribute, weight.abs(), "amax")
-    return weight / largest.where(largest > 0, 1)[attribute]
+    other_fields = sorted(set(pc.unique(attributes["field"]).to_pylist()) - {ID_FIELD})
+    return {
+        f"{side}_attribute_owner": column_tensor(attributes, f"{side}_idx"),
+        f"{side}_attribute": attribute,
+        f"{side}_attribute_weight": weight / largest.where(largest > 0, 1)[attribute],
+        f"{side}_attribute_field": index_in(attributes["field"], pa.array([ID_FIELD, *other_fields])),
+    }
 
 
-def _tensor(table: pa.Table, column: str, dtype: type[np.generic]) -> Tensor:
-    return torch.from_numpy(table[column].to_numpy().astype(dtype))
+def _tagging_tensors(
+    tags: pa.Table, users: pa.Table, items: pa.Table, vocabulary: pa.Table | None
+) -> dict[str, Tensor]:
+    tags = tags.take(pc.sort_indices(tags["timestamp"].fill_null(NO_TIME)))
+    tensors = {
+        "tagging_user": index_in(tags["user_id"], users["user_id"]),
+        "tagging_item": index_in(tags["item_id"], items["item_id"]),
+        "tagging_tag": index_in(tags["tag"], pc.unique(tags["tag"]) if vocabulary is None else vocabulary["tag"]),
+    }
+    if vocabulary is not None:
+        tensors["tag_vectors"] = vector_tensor(vocabulary)
+    return tensors

@@ -1,47 +1,56 @@
-"""Checking a dataset folder before anything heavy is imported."""
+"""The files of a dataset folder, and the checks on it that need no heavy library."""
 
 import json
-from collections.abc import Container
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from recmodels.errors import ModelError, check_format_version
-from recmodels.settings import Settings
 
-MANIFEST = "manifest.json"
 DATASET_FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INTERACTIONS, USERS, ITEMS, SEEN = "interactions.parquet", "users.parquet", "items.parquet", "seen.parquet"
+USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
+PROFILE_TAGS, TAGS = "profile_tags.parquet", "tags.parquet"
 
 
-def read_manifest(folder: Path, settings: Settings) -> dict[str, Any]:
-    """The manifest, if the folder is in a format that we know and the model's tables are whole."""
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return the manifest of a dataset folder, and refuse any other folder or a newer format."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         check_format_version(folder, manifest["format_version"], DATASET_FORMAT_VERSION)
-        sizes = {name: file["bytes"] for name, file in manifest["files"].items()}
-        is_dataset = manifest["stage"] == "dataset"
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        is_dataset = manifest["stage"] == "dataset" and all("bytes" in file for file in manifest["files"].values())
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         is_dataset = False
     if not is_dataset:
         raise ModelError(
             f"{folder} is not a dataset folder: it has no dataset's {MANIFEST}.\n"
             "Give the path that recmill prepare prints."
         )
-    for name in tables_read(settings, sizes):
-        if name not in sizes:
-            raise missing_table(name, str(folder))
-        if not (folder / name).is_file() or (folder / name).stat().st_size != sizes[name]:
-            raise ModelError(
-                f"{folder / name} is missing or has the wrong size.\nCopy the dataset again, or prepare it again."
-            )
     return manifest
 
 
-def tables_read(settings: Settings, present: Container[str]) -> tuple[str, ...]:
-    return (*settings.tables(), *(name for name in settings.optional_tables() if name in present))
+def tables_to_read(required: Iterable[str], optional: Iterable[str], present: Collection[str]) -> list[str]:
+    """Return the required files, and those of the optional ones that are present."""
+    return [*required, *(name for name in optional if name in present)]
 
 
-def missing_table(name: str, dataset: str) -> ModelError:
-    remedy = "Prepare it again."
-    if name.startswith("embeddings/"):
-        remedy = f"Prepare it with {name.split('/')[1]}.enabled=true, or choose another train.embedding."
-    return ModelError(f"{dataset} has no {name}.\n{remedy}")
+def require_tables(tables: Iterable[str], present: Collection[str], dataset: str) -> None:
+    """Refuse a dataset that lacks one of the tables. `dataset` is what the message calls it."""
+    for name in tables:
+        if name in present:
+            continue
+        remedy = "Prepare it again."
+        if name.startswith("embeddings/"):
+            remedy = f"Prepare it with {name.split('/')[1]}.enabled=true, or choose another train.embedding."
+        raise ModelError(f"{dataset} has no {name}.\n{remedy}")
+
+
+def check_tables(folder: Path, manifest: dict[str, Any], tables: Collection[str]) -> None:
+    """Refuse a dataset folder in which one of the tables is missing or has the wrong size."""
+    require_tables(tables, manifest["files"], str(folder))
+    for name in tables:
+        if not (folder / name).is_file() or (folder / name).stat().st_size != manifest["files"][name]["bytes"]:
+            raise ModelError(
+                f"{folder / name} is missing or has the wrong size.\nCopy the dataset again, or prepare it again."
+            )

@@ -1,65 +1,96 @@
-"""The model folder. Nothing in it is pickled, so loading one runs no code from it."""
+"""The files of a model folder, and how the output of training and of evaluation is joined into one.
+
+Importing this module does not import torch.
+"""
 
 import json
-import zipfile
+import os
+import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from recmodels.data.dataset import Features
 from recmodels.errors import ModelError, check_format_version
-from recmodels.models.neural import NeuralRecommender, build_model
-from recmodels.registry import settings_for
-from recmodels.settings import Settings
+from recmodels.registry import IMPORT_PATH
 
 MODEL_FORMAT_VERSION = 1
-DESCRIPTION, WEIGHTS, FEATURES = "model.json", "weights.npz", "features.npz"
+DESCRIPTION, FEATURES, HISTORIES = "model.json", "features.npz", "histories.parquet"
+METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "training.json"
+# After a refit, this subfolder holds the first model, which is the one that evaluation measures.
+BEFORE_REFIT = "before_refit"
+# The parts of metrics.json that a command reports.
+REPORTED = ("metrics", "breakdown", "popularity", "popularity_breakdown")
+# What model.json calls a torch module that was trained by recmill.fit.
+USER_MODULE = "module"
 
 
-def save_model(
-    folder: Path, model: NeuralRecommender, name: str, settings: Settings, provenance: Mapping[str, Any]
-) -> None:
-    features = dict(vars(model.features))
-    _save_tensors(folder / FEATURES, features.pop("tensors"))
-    _save_tensors(folder / WEIGHTS, model.state_dict())
-    description = {
-        "format_version": MODEL_FORMAT_VERSION,
-        "model": name,
-        "settings": asdict(settings),
-        "features": features,
-        **provenance,
-    }
-    write_json(folder / DESCRIPTION, description)
-
-
-def load_model(folder: Path) -> NeuralRecommender:
-    """On the CPU, ready to score."""
+def read_description(folder: Path) -> dict[str, Any]:
+    """Return what model.json says, and refuse a newer format."""
     try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
+        description: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
         check_format_version(folder, description["format_version"], MODEL_FORMAT_VERSION)
-        features = Features(**description["features"], tensors=_load_tensors(folder / FEATURES))
-        weights = _load_tensors(folder / WEIGHTS)
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise ModelError(f"{folder} is not a whole model folder ({error}).\nCopy or train it again.") from None
-    name = description["model"]
-    model = build_model(name, features, settings_for(name, description["settings"]))
-    model.load_state_dict(weights)
-    return model.eval()
+        if missing := {"model", "settings", "seed", "features"} - description.keys():
+            raise KeyError(min(missing))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise incomplete_folder(folder, error) from None
+    return description
+
+
+def has_learned_every_split(folder: Path) -> bool:
+    """Tell whether a folder holds only a refitted model, as those of release 0.1.0 do."""
+    return bool(read_description(folder)["settings"]["refit"]) and not (folder / BEFORE_REFIT).is_dir()
+
+
+def incomplete_folder(folder: Path, cause: Exception) -> ModelError:
+    """Return the error for a model folder that cannot be read."""
+    return ModelError(f"{folder} is not a whole model folder ({cause}).\nCopy or train it again.")
+
+
+def require_trust(folder: Path, model: str, trust_code: bool) -> None:
+    """Refuse to import code that a model folder names, unless the caller trusts the folder."""
+    if (model == USER_MODULE or IMPORT_PATH.fullmatch(model)) and not trust_code:
+        code = "a pickled torch module" if model == USER_MODULE else model
+        raise ModelError(
+            f"Loading {folder} would import and run {code}.\n"
+            "If you trust the folder, add --trust-code, or trust_code=True in Python."
+        )
+
+
+def assemble_model_folder(trained: Path, evaluation: Path, out: Path, dataset_key: str, catalogue_users: int) -> None:
+    """Join the output of training and of evaluation into a model folder.
+
+    Args:
+        trained: The folder that training wrote.
+        evaluation: The folder that evaluation wrote.
+        out: An empty folder.
+        dataset_key: The dataset that the model belongs to. Training itself depends only on the tables that it reads.
+        catalogue_users: The setting that evaluation ran with.
+    """
+    rewritten = {trained / name for name in (DESCRIPTION, TRAINING_LOG, "manifest.json")}
+    for file in trained.rglob("*"):
+        if file.is_file() and file not in rewritten:
+            _link_or_copy(file, out / file.relative_to(trained))
+    _link_or_copy(evaluation / PREDICTIONS, out / PREDICTIONS)
+    description = read_description(trained)
+    description["settings"]["catalogue_users"] = catalogue_users
+    write_json(out / DESCRIPTION, description | {"dataset_key": dataset_key})
+    write_json(out / METRICS, read_json(evaluation / METRICS) | read_json(trained / TRAINING_LOG))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object."""
+    return dict(json.loads(path.read_bytes()))
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON object."""
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    np.savez(path, allow_pickle=False, **{name: tensor.cpu().numpy() for name, tensor in tensors.items()})
-
-
-def _load_tensors(path: Path) -> dict[str, Tensor]:
-    with np.load(path, allow_pickle=False) as arrays:
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        # Some network and FAT file systems have no hard links.
+        shutil.copyfile(source, target)

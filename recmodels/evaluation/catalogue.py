@@ -1,70 +1,71 @@
-"""A closer look at the test rows: warm and cold ones apart, and against the whole catalogue."""
+"""Recall and NDCG of the lists that a model makes from the whole catalogue."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from recmodels.data.dataset import Dataset, Interactions
+from recmodels.data.dataset import Dataset
+from recmodels.data.histories import Histories
 from recmodels.evaluation import metrics
-from recmodels.models.neural import NeuralRecommender
-from recmodels.progress import track
+from recmodels.evaluation.metrics import Array
+from recmodels.recommender import Recommender
+from recmodels.serving.ranking import Ranking, rank_catalogue
 
 CUTOFFS = (10, 20)
 # A large catalogue is ranked for fewer users, or that would take far longer than training.
-MOST_CATALOGUE_SCORES = 20_000_000
-
-Figures = dict[str, float]
+MAX_CATALOGUE_SCORES = 20_000_000
 
 
-def warm_and_cold(dataset: Dataset, scores: NDArray[np.float64]) -> dict[str, Figures]:
-    """A test row is cold if its user or its item has no observed training row. Undefined figures are left out."""
-    train, test = dataset.splits["train"], dataset.splits["test"]
-    observed = ~train.sampled
-    warm = (torch.isin(test.user, train.user[observed]) & torch.isin(test.item, train.item[observed])).numpy()
+class CatalogueEvaluator:
+    """Measures how well models rank the relevant items of one split for a sample of users.
 
-    def figures(part: NDArray[np.bool_]) -> Figures:
-        found = metrics.overall(dataset.features.task, test.user.numpy()[part], test.target.numpy()[part], scores[part])
-        return {"rows": int(part.sum()), **{name: value for name, value in found.items() if not math.isnan(value)}}
+    Args:
+        dataset: The dataset.
+        split: The split whose relevant items are looked for.
+        earlier_splits: The splits that make up the histories. Their items are left out of the lists.
+        max_users: The largest number of users in the sample.
+        seed: The seed of the sample.
+    """
 
-    return {name: figures(part) for name, part in (("warm", warm), ("cold", ~warm)) if part.any()}
+    def __init__(self, dataset: Dataset, split: str, earlier_splits: Sequence[str], max_users: int, seed: int) -> None:
+        features, rows = dataset.features, dataset.splits[split]
+        self._n_items = n_items = features.n_items
+        self._histories = histories = dataset.histories(earlier_splits)
+        known = histories.users.repeat_interleave(histories.lengths) * n_items + histories.items
+        relevant = (rows.user * n_items + rows.item)[features.task.is_relevant(rows.target, features)].unique()
+        relevant = relevant[~torch.isin(relevant, known)]
+        self._relevant = Histories.from_pairs(relevant // n_items, relevant % n_items, features.n_users)
 
+        candidates = self._relevant.lengths.nonzero().flatten().numpy()
+        count = min(max_users, len(candidates), max(1, MAX_CATALOGUE_SCORES // n_items))
+        self._users = torch.tensor(np.random.default_rng(seed).choice(candidates, count, replace=False))
 
-def over_catalogue(model: NeuralRecommender, dataset: Dataset, most_users: int, seed: int) -> dict[str, Figures]:
-    """Recall and NDCG of a sample of users' liked test items among all items, if there is anyone to ask."""
-    n_items, splits = dataset.features.n_items, dataset.splits
-    is_labels = dataset.features.task == "labels"
+    def measure(self, recommender: Recommender) -> dict[str, float]:
+        """Return the number of users and each metric's mean over them, or nothing if the sample is empty."""
+        if not len(self._users):
+            return {}
+        label, values = "ranking the catalogue", dict[str, list[Array]]()
+        # Tied items share their ranks in the metrics, so all that tie with a list's last item are needed.
+        for users, ranking in rank_catalogue(
+            recommender, self._histories, self._histories, self._users, max(CUTOFFS), label, with_ties=True
+        ):
+            columns = self._judged_lists(users, ranking)
+            for name, metric in (("recall", metrics.recall), ("ndcg", metrics.ndcg)):
+                for k in CUTOFFS:
+                    values.setdefault(f"{name}@{k}", []).append(metric(*columns, k).values)
+        means = {name: float(np.concatenate(blocks).mean()) for name, blocks in values.items()}
+        return {"users": len(self._users), **means}
 
-    def pairs(rows: Interactions, above: float) -> Tensor:
-        distinct: Tensor = (rows.user * n_items + rows.item)[rows.target > above].unique()
-        return distinct
-
-    known = torch.cat([pairs(splits[name], 0 if is_labels else -math.inf) for name in ("train", "valid")]).unique()
-    liked = pairs(splits["test"], 0 if is_labels else dataset.features.target_mean)
-    liked = liked[~torch.isin(liked, known)]
-    candidates = (liked // n_items).unique().numpy()
-    count = min(most_users, len(candidates), max(1, MOST_CATALOGUE_SCORES // n_items))
-    if not count:
-        return {}
-
-    def mask(sorted_pairs: Tensor, user: int) -> Tensor:
-        start, end = torch.searchsorted(sorted_pairs, torch.tensor([user, user + 1]) * n_items)
-        return torch.zeros(n_items, dtype=torch.bool).index_fill_(0, sorted_pairs[start:end] % n_items, True)
-
-    parts = []
-    sample = np.random.default_rng(seed).choice(candidates, count, replace=False)
-    for users in track(torch.tensor(sample).split(16), "ranking the catalogue"):
-        for user, scores in zip(users.tolist(), model.over_all_items(users), strict=True):
-            unknown = ~mask(known, user)
-            scores, gains = scores[unknown], mask(liked, user)[unknown]
-            # The other items cannot change any figure.
-            counts = gains | (scores >= scores.topk(min(max(CUTOFFS), len(scores))).values[-1])
-            parts.append((np.full(int(counts.sum()), user), gains[counts].numpy(), scores[counts].numpy()))
-    who, is_liked, scored = (np.concatenate(column) for column in zip(*parts, strict=True))
-    measures = {"recall": metrics.recall, "ndcg": metrics.ndcg}
-    figures = {
-        f"{name}@{k}": measure(who, is_liked, scored, k).mean for name, measure in measures.items() for k in CUTOFFS
-    }
-    return {"catalogue": {"users": count, **figures}}
+    def _judged_lists(self, users: Tensor, ranking: Ranking) -> tuple[Array, Array, Array]:
+        """Return the row, relevance and score of each listed item, and then of each relevant item that was missed."""
+        is_relevant = self._relevant.select(users).to_dense(self._n_items)
+        is_hit = is_relevant[ranking.row, ranking.item]
+        is_relevant[ranking.row, ranking.item] = False
+        missed = is_relevant.nonzero()[:, 0]
+        return (
+            torch.cat([ranking.row, missed]).numpy(),
+            torch.cat([is_hit, torch.ones_like(missed, dtype=torch.bool)]).numpy(),
+            torch.cat([ranking.score, torch.full((len(missed),), -torch.inf)]).numpy(),
+        )

@@ -1,8 +1,10 @@
-"""The papers' metrics, in float64. Tied scores share their ranks, so the order of the rows never matters."""
+"""Metrics for each user, from (rows,) arrays and in float64.
+
+Tied scores share their ranks, so the order of the rows never matters.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
-# What early stopping and tuning make small.
-LOSS = {"labels": "logloss", "ratings": "rmse"}
-LOWER_IS_BETTER = ("logloss", "rmse", "mae")
-
 
 @dataclass(frozen=True)
 class PerUser:
-    """A metric for each distinct user, in order, and NaN for those for whom it is not defined."""
+    """A metric's value for each distinct user, in order of their indexes. It is NaN where it is not defined."""
 
     values: Array
 
@@ -34,64 +32,68 @@ class PerUser:
         return float(np.nanmean(self.values)) if self.users else float("nan")
 
 
-def overall(task: str, users: Array, targets: Array, scores: Array) -> dict[str, float]:
-    """NDCG is a mean over users. The others take all rows as one user's."""
-    pooled = np.zeros(len(users), np.int64)
-    return {
-        name: measure(users if name.startswith("ndcg") else pooled, targets, scores).mean
-        for name, measure in MEASURES[task].items()
-    }
+@dataclass(frozen=True)
+class Metric:
+    """A metric of held-out rows."""
+
+    # It takes the (rows,) users, targets and predictions.
+    per_user: Callable[[Array, Array, Array], PerUser]
+    higher_is_better: bool
+    # Otherwise it is computed over all rows at once.
+    is_mean_over_users: bool = False
+
+    def overall(self, users: Array, targets: Array, predictions: Array) -> float:
+        """Compute the one value that is reported for these rows."""
+        groups = users if self.is_mean_over_users else np.zeros(len(users), np.int64)
+        return self.per_user(groups, targets, predictions).mean
 
 
 def logloss(users: ArrayLike, labels: ArrayLike, probabilities: ArrayLike) -> PerUser:
+    """Compute the mean negative log-likelihood of the labels."""
     tiny = np.finfo(np.float64).eps
     clipped = np.clip(np.asarray(probabilities, np.float64), tiny, 1 - tiny)
     return PerUser(_mean_by_user(users, -np.log(np.where(labels, clipped, 1 - clipped))))
 
 
 def rmse(users: ArrayLike, ratings: ArrayLike, predictions: ArrayLike) -> PerUser:
+    """Compute the root mean squared error."""
     return PerUser(np.sqrt(_mean_by_user(users, np.subtract(predictions, ratings, dtype=np.float64) ** 2)))
 
 
 def mae(users: ArrayLike, ratings: ArrayLike, predictions: ArrayLike) -> PerUser:
+    """Compute the mean absolute error."""
     return PerUser(_mean_by_user(users, np.abs(np.subtract(predictions, ratings, dtype=np.float64))))
 
 
 def auc(users: ArrayLike, labels: ArrayLike, scores: ArrayLike) -> PerUser:
-    """A user with only one class is skipped."""
+    """Compute the area under the ROC curve. A user with only one class is skipped."""
     ranking = _Ranking(users, labels, scores)
     positives = ranking.sum_by_user(ranking.gains)
     negatives = ranking.sum_by_user(1 - ranking.gains)
-    rows_above = ranking.sum_by_user(ranking.shared_among_ties(ranking.gains) * ranking.positions)
+    rows_above = ranking.sum_by_user(ranking.mean_over_ties(ranking.gains) * ranking.positions)
     negatives_above = rows_above - positives * (positives - 1) / 2
     return _ratio(positives * negatives - negatives_above, positives * negatives)
 
 
 def ndcg(users: ArrayLike, gains: ArrayLike, scores: ArrayLike, k: int) -> PerUser:
-    """Over each user's own rows, with the label or rating as the gain. A user with no gain is skipped."""
+    """Compute NDCG at k over each user's own rows. A user without any gain is skipped."""
 
     def dcg(ranking: _Ranking) -> Array:
         discounts = (ranking.positions < k) / np.log2(ranking.positions + 2)
-        return ranking.sum_by_user(ranking.shared_among_ties(ranking.gains) * discounts)
+        return ranking.sum_by_user(ranking.mean_over_ties(ranking.gains) * discounts)
 
     return _ratio(dcg(_Ranking(users, gains, scores)), dcg(_Ranking(users, gains, gains)))
 
 
 def recall(users: ArrayLike, labels: ArrayLike, scores: ArrayLike, k: int) -> PerUser:
-    """The share of a user's positives that are among the first k."""
+    """Compute the share of a user's positives that are among the first k."""
     ranking = _Ranking(users, labels, scores)
-    found = ranking.shared_among_ties(ranking.gains) * (ranking.positions < k)
+    found = ranking.mean_over_ties(ranking.gains) * (ranking.positions < k)
     return _ratio(ranking.sum_by_user(found), ranking.sum_by_user(ranking.gains))
 
 
-MEASURES: dict[str, dict[str, Callable[[Array, Array, Array], PerUser]]] = {
-    "labels": {"auc": auc, "logloss": logloss, "ndcg@5": partial(ndcg, k=5), "ndcg@10": partial(ndcg, k=10)},
-    "ratings": {"rmse": rmse, "mae": mae, "ndcg@10": partial(ndcg, k=10)},
-}
-
-
 class _Ranking:
-    """The rows by user, and within a user from the highest score down."""
+    """The rows sorted by user, and within a user from the highest score down."""
 
     def __init__(self, users: ArrayLike, gains: ArrayLike, scores: ArrayLike) -> None:
         users, scores = np.asarray(users), np.asarray(scores, np.float64)
@@ -106,7 +108,7 @@ class _Ranking:
     def sum_by_user(self, values: Array) -> Array:
         return np.bincount(self._user, values)
 
-    def shared_among_ties(self, values: Array) -> Array:
+    def mean_over_ties(self, values: Array) -> Array:
         means = np.bincount(self._tie, values) / np.bincount(self._tie)
         return np.asarray(means[self._tie])
 

@@ -1,86 +1,91 @@
-"""What the training loop and a saved model ask of a network."""
+"""The base class of the models that are torch modules and learn by gradient descent."""
 
-import pkgutil
-from collections.abc import Callable
-from typing import Self
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features, Interactions
-from recmodels.evaluation import metrics
+from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.nn.device import choose_precision
 from recmodels.nn.ragged import to_float32
-from recmodels.registry import MODELS
+from recmodels.progress import log
+from recmodels.recommender import FitContext, Recommender
 from recmodels.settings import Settings
+from recmodels.training.trainer import Trainer, TrainerSettings
 
-SCORING_BATCH = 4096
+WEIGHTS = "weights.npz"
+SCORING_BATCH_SIZE = 4096
 
 
-class NeuralRecommender(nn.Module):
-    """`forward(user, item)` gives one number for each pair of indexes: a logit for labels, else a rating.
+class NeuralRecommender(Recommender, nn.Module):
+    """A subclass implements `forward(user, item)`, which maps two (pairs,) tensors of indexes to (pairs,) scores.
 
-    Only floats go to a GPU. Rows and indexes stay on the host, which works out each batch's shapes by itself and
-    so never waits for an answer from the device. `spread`, `sum_by` and `beside` send an index where it is used.
+    Only floats go to a GPU. Indexes stay on the host, which works out each batch's shapes by itself and so never waits
+    for the device. `gather`, `segment_sum` and `to_device` send an index to where it is used.
     """
 
-    def __init__(self, features: Features) -> None:
-        super().__init__()
-        self.features = features
-        # A network starts near zero, which is even odds for a label but far from any rating.
-        self.offset = features.target_mean if features.task == "ratings" else 0.0
+    settings_class: ClassVar[type[Settings]] = TrainerSettings
+    uses_histories = False
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def on_floats(tensor: Tensor) -> Tensor:
-            return fn(tensor) if tensor.is_floating_point() else tensor
+    def __init__(self, features: Features, settings: Any) -> None:
+        super().__init__(features, settings)
+        self.offset = self.task.score_offset(features)
 
-        super()._apply(on_floats, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def fit(self, rows: Interactions) -> None:
-        """Whatever is computed from the training rows directly, before any gradient step."""
+    def precompute(self, train: Interactions) -> None:
+        """Fill the buffers that are computed directly from the training rows, before any gradient step."""
 
     def running_buffers(self) -> list[Tensor]:
-        """Those that a training step changes, such as a batch norm's."""
+        """Return the buffers that a training step changes, such as a batch norm's statistics."""
         return []
 
-    def training_output(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
-        """The outputs for these positions among the rows that `fit` saw, and a penalty to add to their mean loss."""
+    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Return the scores of the training rows in the (batch,) positions, and a penalty to add to their loss."""
         return self(rows.user[batch], rows.item[batch]), 0.0
 
-    def with_offset(self, output: Tensor) -> Tensor:
+    def to_scores(self, output: Tensor) -> Tensor:
+        """Turn the network's (pairs,) or (pairs, 1) output, which starts near zero, into (pairs,) scores."""
         # bfloat16 resolves a rating near 4 only to a thirty-second.
         return to_float32(output).flatten() + self.offset
 
+    def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> dict[str, Any]:
+        self.to(context.device)
+        self.precompute(train)
+        precision = choose_precision(self.settings.precision, context.device)
+        log.info("training on %s rows, on %s in %s", f"{len(train):,}", context.device.type, precision)
+        # A refit has no rows left to stop on, so it takes the number of epochs that did best.
+        epochs = context.first_fit["best_epoch"] if context.first_fit else self.settings.epochs
+        trainer = Trainer(self, precision, int(train.repeat.sum()))
+        history = trainer.train(train, valid, epochs, context.checkpoint_dir and context.checkpoint_dir / "epoch.pt")
+        return {"precision": precision, "best_epoch": trainer.best_epoch(history), "epochs": [*map(asdict, history)]}
+
     @torch.no_grad()
-    def outputs(self, user: Tensor, item: Tensor) -> Tensor:
-        """For any number of pairs, on the CPU. Never computed in reduced precision."""
-        self.eval()
-        batches = zip(user.cpu().split(SCORING_BATCH), item.cpu().split(SCORING_BATCH), strict=True)
-        return torch.cat([self(users, items) for users, items in batches]).double().cpu()
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        if self.training:
+            self.eval()
+        batches = zip(users.split(SCORING_BATCH_SIZE), items.split(SCORING_BATCH_SIZE), strict=True)
+        return torch.cat([self(user, item) for user, item in batches]).cpu()
 
-    def score(self, user: Tensor, item: Tensor) -> NDArray[np.float64]:
-        return self.as_scores(self.outputs(user, item))
+    def save(self, folder: Path) -> None:
+        save_tensors(folder / WEIGHTS, self.state_dict())
 
-    def over_all_items(self, users: Tensor) -> Tensor:
-        """A row of outputs for each user. Item by item, because the graph models share an item's work among them."""
-        n_items = self.features.n_items
-        return (
-            self.outputs(users.repeat(n_items), torch.arange(n_items).repeat_interleave(len(users))).view(n_items, -1).T
-        )
+    def load(self, folder: Path, device: torch.device) -> None:
+        self.load_state_dict(load_tensors(folder / WEIGHTS))
+        self.to(device).eval()
 
-    def as_scores(self, outputs: Tensor) -> NDArray[np.float64]:
-        """Probabilities, or ratings within the range seen in training."""
-        if self.features.task == "labels":
-            return outputs.sigmoid().numpy()
-        return outputs.clamp(self.features.target_min, self.features.target_max).numpy()
-
-    def measure(self, rows: Interactions) -> dict[str, float]:
-        scores = self.score(rows.user, rows.item)
-        return metrics.overall(self.features.task, rows.user.numpy(), rows.target.numpy(), scores)
-
-
-def build_model(name: str, features: Features, settings: Settings) -> NeuralRecommender:
-    model: NeuralRecommender = pkgutil.resolve_name(f"recmodels.{MODELS[name].network}")(features, settings)
-    return model
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move the floating-point tensors as `nn.Module.to` does, and leave the indexes on the host."""
+        indexes = [
+            (module, name, buffer)
+            for module in self.modules()
+            for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False)
+            if not buffer.is_floating_point()
+        ]
+        for module, name, _ in indexes:
+            setattr(module, name, None)
+        super().to(*args, **kwargs)
+        for module, name, buffer in indexes:
+            setattr(module, name, buffer)
+        return self

@@ -1,33 +1,34 @@
-"""A user's own nn.Module, trained and evaluated like the built-in models."""
+"""A user's own torch module as a recommender, which `recmill.fit` trains like the built-in networks."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
+import pickle
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
-from recmodels.data.dataset import Features, load_dataset
+from recmodels.data.dataset import Features
 from recmodels.errors import ModelError
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.device import choose_device, to_device
-from recmodels.registry import parse_values
-from recmodels.settings import GradientSettings
-from recmodels.training.fit import evaluate, fit
+from recmodels.nn.device import to_device
+from recmodels.progress import log
+from recmodels.registry import extend_import_path, parse_values
+from recmodels.settings import declared_settings
+from recmodels.training.trainer import TrainerSettings
 
-# A refit would need a second, untrained module.
-SETTINGS = [field.name for field in fields(GradientSettings) if field.name != "refit"]
+STATE_DICT, PICKLED_MODULE = "state_dict.pt", "module.pt"
 
 
-class OwnModel(NeuralRecommender):
-    """Unlike a built-in model, the module has all its tensors and its arguments on the device."""
+class UserModule(NeuralRecommender):
+    """Unlike a built-in model, the wrapped module has all its tensors and its arguments on the device."""
 
-    def __init__(self, features: Features, module: nn.Module) -> None:
-        super().__init__(features)
+    def __init__(self, features: Features, settings: Any, module: nn.Module) -> None:
+        super().__init__(features, settings)
         self.module = module
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        nn.Module._apply(self, fn, recurse)
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        self.module.to(*args, **kwargs)
         return self
 
     def running_buffers(self) -> list[Tensor]:
@@ -44,15 +45,51 @@ class OwnModel(NeuralRecommender):
             )
         return output.flatten()
 
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        # The user still holds the module, and may have put it back into training mode.
+        self.module.eval()
+        return super().score_pairs(users, items)
 
-def fit_module(module: nn.Module, folder: Path, values: Mapping[str, Any], seed: int, device: str) -> dict[str, Any]:
-    """The module is left with its best weights. Returns what a model's metrics.json would hold."""
-    for name in parse_values(values).keys() - SETTINGS:
-        raise ModelError(f"train.{name} does not apply to your own module.\nThese do: {', '.join(SETTINGS)}.")
+    def save(self, folder: Path) -> None:
+        torch.save(self.module.state_dict(), folder / STATE_DICT)
+        try:
+            torch.save(self.module, folder / PICKLED_MODULE)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            (folder / PICKLED_MODULE).unlink(missing_ok=True)
+            log.warning("The module cannot be pickled (%s), so load_model will need the argument module.", error)
+
+    def load(self, folder: Path, device: torch.device) -> None:
+        try:
+            self.module.load_state_dict(torch.load(folder / STATE_DICT, map_location="cpu", weights_only=True))
+        except (RuntimeError, pickle.UnpicklingError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise ModelError(
+                f"The weights in {folder} cannot be loaded into the module ({reason}).\n"
+                "Build the module as it was built for recmill.fit."
+            ) from None
+        self.to(device).eval()
+
+
+def unpickle_module(folder: Path) -> nn.Module:
+    """Rebuild the module that a model folder holds. This runs code that the folder names."""
+    extend_import_path()
+    try:
+        module: nn.Module = torch.load(folder / PICKLED_MODULE, map_location="cpu", weights_only=False)
+    except (OSError, ImportError, AttributeError, RuntimeError, pickle.UnpicklingError) as error:
+        raise ModelError(
+            f"The module in {folder} cannot be rebuilt ({error}).\n"
+            "Build one yourself, and give it to load_model as the argument module."
+        ) from None
+    return module
+
+
+def module_settings(module: nn.Module, values: Mapping[str, Any]) -> TrainerSettings:
+    """Check that a module can be trained, and build the trainer's settings from the given values."""
+    # A refit would need a second, untrained module.
+    allowed = {name: setting for name, setting in declared_settings(TrainerSettings).items() if name != "refit"}
+    parsed: dict[str, Any] = parse_values(values, allowed)
+    for name in parsed.keys() - allowed.keys():
+        raise ModelError(f"train.{name} does not apply to your own module.\nThese do: {', '.join(allowed)}.")
     if not any(weight.requires_grad for weight in module.parameters()):
         raise ModelError("The module has no parameters to train.\nGive it some, or unfreeze them.")
-    settings = GradientSettings(**parse_values(values))
-    dataset = load_dataset(folder, settings)
-    own = OwnModel(dataset.features, module)
-    model, training = fit(dataset, type(module).__name__, settings, seed, choose_device(device), model=own)
-    return {**evaluate(dataset, model, settings, seed)[0], "training": training}
+    return TrainerSettings(**parsed)

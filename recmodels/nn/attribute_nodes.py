@@ -1,13 +1,28 @@
 """Users' and items' attribute-value pairs as one list. Owners are the users, then the items."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
 from recmodels.data.dataset import SIDES, Features
-from recmodels.settings import Attributes
+from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, USER_ATTRIBUTES
+from recmodels.settings import Dimension
+from recmodels.training.trainer import TrainerSettings
+
+# Whose attributes are used. Ids always are.
+Attributes = Literal["both", "user", "item", "none"]
+
+
+class AttributeSettings(TrainerSettings):
+    """The settings that every model on attributes has."""
+
+    dimension: Dimension = 64
+    attributes: Attributes = "both"
+
+    def required_tables(self) -> tuple[str, ...]:
+        return (*super().required_tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
 
 
 @dataclass(frozen=True)

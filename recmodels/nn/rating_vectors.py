@@ -1,5 +1,7 @@
 """The two ends of an autoencoder on rating vectors, without ever forming one."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,10 @@ from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
 from recmodels.nn.row_sums import RowSums
+from recmodels.settings import Bounds
+
+# The prediction for a user or an item without training rows.
+DefaultRating = Annotated[float, Bounds(-1_000_000, 1_000_000)]
 
 
 class RatingVectors(nn.Module):

@@ -1,16 +1,42 @@
 """Equations 6 and 7 of the tag paper: users and items as projections of their tag vectors."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
+from recmodels.data.dataset_folder import ITEMS, USERS
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import gather, unique_padded
-from recmodels.settings import Embedding
+from recmodels.settings import Dimension, Dropout
+from recmodels.training.trainer import TrainerSettings
 
 # Of a typical vector, in any dimension. Adam moves all weights of a projection at once, so that with longer
 # vectors a few steps saturate a tanh.
 LENGTH = 4.0
+
+
+Embedding = Literal["bert", "word2vec", "none"]
+
+
+def vector_files(embedding: Embedding, *tables: str) -> tuple[str, ...]:
+    """Return the dataset's files that hold an encoder's vectors for these tables."""
+    return () if embedding == "none" else tuple(f"embeddings/{embedding}/{table}" for table in tables)
+
+
+class TagSettings(TrainerSettings):
+    """The settings that every model on tag embeddings has."""
+
+    batch_size: int = 1024
+    learning_rate: float = 2e-3
+    shrinkage: float = 5.0
+    embedding: Embedding = "bert"
+    dimension: Dimension = 100
+    dropout: Dropout = 0.1
+
+    def required_tables(self) -> tuple[str, ...]:
+        return (*super().required_tables(), *vector_files(self.embedding, USERS, ITEMS))
 
 
 def standardised(vectors: Tensor, present: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
-"""Scores and recommendations from a model folder, by the source's own ids."""
+"""A fitted recommender with its id maps, which scores and recommends by the source's own ids."""
 
-import json
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,29 +11,36 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recmodels.data.dataset import positions, read_table
-from recmodels.data.model_folder import DESCRIPTION, load_model
+from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
+from recmodels.data.histories import Histories
+from recmodels.data.model_folder import HISTORIES
+from recmodels.data.tables import column_tensor, index_in, read_table
 from recmodels.errors import ModelError
-from recmodels.nn.device import choose_device
-from recmodels.progress import track
-from recmodels.settings import ITEMS, SEEN, USERS
+from recmodels.recommender import Recommender
+from recmodels.serving.ranking import Ranking, predict_pairs, rank_catalogue, score_blocks, to_predictions, top_k
 
-# These bound the memory: the scores that are held at once, and the rows that wait to be written.
-SCORES_AT_ONCE, ROWS_PER_GROUP = 1 << 18, 1 << 16
-SCHEMA = pa.schema({"rank": pa.int32(), "item_id": pa.string(), "title": pa.string(), "score": pa.float32()})
+ROWS_PER_GROUP = 1 << 16
+LIST_SCHEMA = pa.schema({"rank": pa.int32(), "item_id": pa.string(), "title": pa.string(), "score": pa.float32()})
+ALL_LISTS_SCHEMA = LIST_SCHEMA.insert(0, pa.field("user_id", pa.string()))
 
 
-class Recommender:
-    def __init__(self, folder: Path, device: str = "cpu") -> None:
-        self.model = load_model(folder).to(choose_device(device))
-        self.description = json.loads((folder / DESCRIPTION).read_bytes())
-        self._folder = folder
-        self._tables = {"user": read_table(folder / USERS), "item": read_table(folder / ITEMS)}
+class ServingModel:
+    """A recommender that is ready to answer requests.
+
+    Args:
+        recommender: The fitted model.
+        tables: The folder with its users, items and seen pairs, which is its model folder or its dataset.
+    """
+
+    def __init__(self, recommender: Recommender, tables: Path) -> None:
+        self.recommender, self._tables = recommender, tables
+        self._users, self._items = read_table(tables / USERS), read_table(tables / ITEMS)
 
     def indexes(self, side: str, ids: Iterable[object]) -> Tensor:
+        """Return the indexes of ids, where `side` is "user" or "item". An unknown id is an error."""
         texts = pa.chunked_array([[str(one) for one in ids]], pa.string())
-        known = self._tables[side][f"{side}_id"]
-        found = positions(texts, known)
+        known = self._users["user_id"] if side == "user" else self._items["item_id"]
+        found = index_in(texts, known)
         if (found < 0).any():
             raise ModelError(
                 f"The model has no {side} {texts[int(found.argmin())].as_py()!r}.\nIts {side}s have ids such as "
@@ -42,65 +48,59 @@ class Recommender:
             )
         return found
 
-    def score(self, users: Iterable[object], items: Iterable[object]) -> NDArray[np.float64]:
-        user, item = self.indexes("user", users), self.indexes("item", items)
-        if len(user) != len(item):
-            raise ModelError(f"There are {len(user)} users and {len(item)} items.\nGive one of each for every pair.")
-        return self.model.score(user, item) if len(user) else np.zeros(0)
+    def predict(self, user_ids: Iterable[object], item_ids: Iterable[object]) -> NDArray[np.float64]:
+        """Return the probability or rating of each pair."""
+        users, items = self.indexes("user", user_ids), self.indexes("item", item_ids)
+        if len(users) != len(items):
+            raise ModelError(f"There are {len(users)} users and {len(items)} items.\nGive one of each for every pair.")
+        return predict_pairs(self.recommender, users, items) if len(users) else np.zeros(0)
 
-    def for_user(self, user_id: object, top: int) -> pa.Table:
-        [(user, outputs)] = self._outputs(self.indexes("user", [user_id]))
-        return self._table(outputs, _best(outputs, self._seen_by(user), top))
+    def recommend(self, user_id: object, top: int) -> pa.Table:
+        """Return the best items that a known user has not seen."""
+        [(_, ranking)] = self._rank(self.indexes("user", [user_id]), top)
+        return self._to_table(ranking.rank, ranking.item, ranking.score)
 
-    def for_newcomer(self, stand_ins: Tensor, first: Tensor, top: int) -> pa.Table:
-        """By the mean of these users' outputs, with the items in `first` ahead of all others."""
-        outputs = sum(outputs for _, outputs in self._outputs(stand_ins)) / len(stand_ins)
-        assert isinstance(outputs, Tensor)
-        others = torch.ones(len(outputs)).index_fill(0, first, 0).nonzero().flatten()
-        return self._table(outputs, torch.cat([_best(outputs, others, top), _best(outputs, first, top)])[:top])
+    def recommend_for_new_user(self, similar_users: Tensor, preferred_items: Tensor, top: int) -> pa.Table:
+        """Rank by the mean score of similar known users, with the preferred items ahead of all others."""
+        blocks = score_blocks(self.recommender, self._histories, similar_users, "recommending")
+        total = torch.stack([scores.double().sum(dim=0) for _, scores in blocks]).sum(dim=0, keepdim=True)
+        scores = total / len(similar_users)
+        is_preferred = torch.zeros(scores.shape[1], dtype=torch.bool).index_fill(0, preferred_items, True)
+        items = torch.cat([top_k(scores, top, ~is_preferred).item, top_k(scores, top, is_preferred).item])[:top]
+        return self._to_table(torch.arange(len(items)), items, scores[0, items])
 
     def write_all(self, path: Path, top: int) -> int:
-        """Every user's, with `user_id` first. Returns the number of rows."""
-        ids, written = self._tables["user"]["user_id"], 0
-        with pq.ParquetWriter(path, SCHEMA.insert(0, pa.field("user_id", pa.string())), compression="zstd") as writer:
-            waiting: list[pa.Table] = []
-            for user, outputs in self._outputs(torch.arange(len(ids))):
-                best = self._table(outputs, _best(outputs, self._seen_by(user), top))
-                waiting.append(best.add_column(0, "user_id", pa.repeat(ids[user], len(best))))
-                written += len(best)
-                if len(waiting) * top >= ROWS_PER_GROUP or user == len(ids) - 1:
-                    writer.write_table(pa.concat_tables(waiting).combine_chunks())
-                    waiting = []
+        """Write every user's list to a Parquet file, and return the number of rows."""
+        written = 0
+        pending: list[pa.Table] = []
+        with pq.ParquetWriter(path, ALL_LISTS_SCHEMA, compression="zstd") as writer:
+            for users, ranking in self._rank(torch.arange(len(self._users)), top):
+                ids = self._users["user_id"].take(users[ranking.row].numpy()).cast(pa.string())
+                pending.append(self._to_table(ranking.rank, ranking.item, ranking.score).add_column(0, "user_id", ids))
+                written += len(ids)
+                if len(pending) * len(users) * top >= ROWS_PER_GROUP or users[-1] == len(self._users) - 1:
+                    writer.write_table(pa.concat_tables(pending).combine_chunks())
+                    pending = []
         return written
 
-    def _outputs(self, users: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Each user's, for all items."""
-        for some in track(users.split(max(1, SCORES_AT_ONCE // self.model.features.n_items)), "recommending"):
-            yield from zip(some.tolist(), self.model.over_all_items(some), strict=True)
+    def _rank(self, users: Tensor, top: int) -> Iterator[tuple[Tensor, Ranking]]:
+        return rank_catalogue(self.recommender, self._histories, self._seen, users, top, "recommending")
 
-    def _table(self, outputs: Tensor, items: Tensor) -> pa.Table:
-        best = outputs[items]
-        rows = self._tables["item"].take(items.numpy())
-        ranks = np.arange(1, len(rows) + 1)
-        return pa.table([ranks, rows["item_id"], rows["title"], self.model.as_scores(best)], SCHEMA.names).cast(SCHEMA)
-
-    def _seen_by(self, user: int) -> Tensor:
-        starts, items = self._seen
-        return torch.from_numpy(items[starts[user] : starts[user + 1]].astype(np.int64))
+    def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
+        rows = self._items.take(items.numpy())
+        columns = [ranks.numpy() + 1, rows["item_id"], rows["title"], to_predictions(self.recommender, scores)]
+        return pa.table(columns, LIST_SCHEMA.names).cast(LIST_SCHEMA)
 
     @cached_property
-    def _seen(self) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-        """Where each user's items start, and the items. A dataset has them sorted by user."""
-        seen = read_table(self._folder / SEEN)
-        users = np.arange(self.model.features.n_users + 1, dtype=np.int32)
-        return np.searchsorted(seen["user_idx"].to_numpy(), users), seen["item_idx"].to_numpy()
+    def _seen(self) -> Histories:
+        return self._read_pairs(SEEN)
 
+    @cached_property
+    def _histories(self) -> Histories:
+        # A model that reads only the users of the histories can be given any lists of items.
+        return self._read_pairs(HISTORIES) if self.recommender.uses_histories else self._seen
 
-def _best(outputs: Tensor, left_out: Tensor, top: int) -> Tensor:
-    if top < 1:
-        raise ModelError(f"The top {top} cannot be had.\nAsk for at least one item.")
-    # Ranked before they are clamped or squeezed, which would tie the best.
-    outputs, count = outputs.index_fill(0, left_out, -torch.inf), min(top, len(outputs) - len(left_out))
-    # topk alone would order ties differently from one machine to the next.
-    near = (outputs >= outputs.topk(max(count, 1)).values[-1]).nonzero().flatten()
-    return near[outputs[near].argsort(descending=True, stable=True)[:count]]
+    def _read_pairs(self, name: str) -> Histories:
+        pairs = read_table(self._tables / name)
+        user, item = (column_tensor(pairs, column, np.int32) for column in ("user_idx", "item_idx"))
+        return Histories.from_pairs(user, item, len(self._users))

@@ -1,4 +1,4 @@
-"""The state of training after an epoch, from which a run that was killed carries on."""
+"""The state of training after an epoch, from which a killed run resumes."""
 
 import io
 import os
@@ -11,8 +11,8 @@ import torch
 from recmodels.progress import log
 
 
-def save_state(file: Path, state: dict[str, Any], device: torch.device) -> None:
-    """With the random generators' state. A crash leaves the file of the epoch before."""
+def save_checkpoint(file: Path, state: dict[str, Any], device: torch.device) -> None:
+    """Save `state` with that of the random generators. A crash leaves the previous epoch's file."""
     generators = {"cpu": torch.get_rng_state()}
     if device.type == "cuda":
         generators["cuda"] = torch.cuda.get_rng_state(device)
@@ -20,16 +20,16 @@ def save_state(file: Path, state: dict[str, Any], device: torch.device) -> None:
     content = io.BytesIO()
     torch.save({**state, "generators": generators}, content)
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(".draft")
-    with draft.open("wb") as stream:
+    temporary = file.with_suffix(".draft")
+    with temporary.open("wb") as stream:
         stream.write(content.getbuffer())
         stream.flush()
         os.fsync(stream.fileno())
-    draft.replace(file)
+    temporary.replace(file)
 
 
-def load_state(file: Path, device: torch.device) -> dict[str, Any] | None:
-    """It also sets the random generators. None if there is nothing to carry on from."""
+def load_checkpoint(file: Path, device: torch.device) -> dict[str, Any] | None:
+    """Restore the random generators and return the saved state, or return None if there is no usable checkpoint."""
     if not file.exists():
         return None
     try:

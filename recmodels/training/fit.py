@@ -1,134 +1,107 @@
-"""From a dataset folder to a model folder."""
+"""Fitting any recommender on a dataset folder."""
 
 import shutil
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from numpy.typing import NDArray
 
-from recmodels.data.dataset import TARGET_COLUMN, Dataset, load_dataset
-from recmodels.data.model_folder import save_model, write_json
-from recmodels.evaluation import metrics
-from recmodels.evaluation.catalogue import over_catalogue, warm_and_cold
-from recmodels.models.neural import NeuralRecommender, build_model
-from recmodels.nn.device import choose_device, choose_precision
-from recmodels.progress import log
-from recmodels.settings import ITEMS, SEEN, USERS, GradientSettings, Settings
-from recmodels.training.trainer import best_epoch, descend
-
-BASELINE = "popularity"
-# The parts of metrics.json that a command passes on.
-FIGURES = ("metrics", "breakdown", BASELINE, f"{BASELINE}_breakdown")
-
-Scores = NDArray[np.float64]
+from recmodels.data.dataset import Dataset, Features, load_dataset
+from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
+from recmodels.data.histories import Histories
+from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TRAINING_LOG, write_json
+from recmodels.data.serialization import save_recommender
+from recmodels.errors import ModelError
+from recmodels.evaluation.held_out import measure_rows
+from recmodels.nn.device import choose_device
+from recmodels.recommender import FitContext, Recommender
+from recmodels.registry import find_class
+from recmodels.settings import Settings
 
 
 def train_model(
     dataset_folder: Path,
     out: Path,
-    name: str,
+    model: str,
     settings: Settings,
     seed: int,
     device: str = "auto",
-    work: Path | None = None,
-) -> dict[str, Any]:
-    """Write into the existing folder `out`, and return what its metrics.json holds.
+    checkpoint_dir: Path | None = None,
+) -> None:
+    """Fit a model and write it, with all that it needs to recommend. No test row is scored.
 
-    The folder `work` keeps the finished epochs, for a later call with the same arguments.
+    Args:
+        dataset_folder: The dataset.
+        out: An empty folder.
+        model: The model's name.
+        settings: Its settings. With `refit`, the first model is kept too, for evaluation.
+        seed: The seed of torch's generators.
+        device: "auto", "cpu" or "cuda".
+        checkpoint_dir: A folder that keeps finished epochs for a later call with the same arguments.
     """
     dataset = load_dataset(dataset_folder, settings)
-    model, training = fit(dataset, name, settings, seed, choose_device(device), work)
-    results, scores = evaluate(dataset, model, settings, seed)
-    results["training"] = training
+    build, chosen_device = partial(find_class(model), settings=settings), choose_device(device)
+    recommender, log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
+    logs, first = {"training": log}, recommender
     if settings.refit:
-        # No rows are left to stop on, so it takes the number of epochs that did best.
-        again = replace(settings, epochs=training["best_epoch"]) if isinstance(settings, GradientSettings) else settings
-        whole = dataset.with_all_rows_in_training()
-        model, results["refit"] = fit(whole, name, again, seed, choose_device(device), work and work / "refit")
-
-    save_model(out, model, name, settings, {"seed": seed, "dataset_key": dataset.key})
-    if (dataset_folder / SEEN).exists():
-        shutil.copyfile(dataset_folder / SEEN, out / SEEN)
-    write_json(out / "metrics.json", results)
-    pq.write_table(dataset.users, out / USERS)
-    pq.write_table(dataset.items, out / ITEMS)
-    pq.write_table(_predictions(dataset, scores), out / "predictions.parquet")
-    return results
+        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_fit=log)
+        recommender, logs["refit"] = fit_recommender(build, dataset.with_all_rows_in_training(), context)
+    save_for_serving(out, recommender, model, seed, dataset_folder, logs)
+    if recommender.uses_histories:
+        _write_histories(out / HISTORIES, dataset.histories(dataset.splits))
+    if settings.refit:
+        (out / BEFORE_REFIT).mkdir()
+        save_recommender(out / BEFORE_REFIT, first, model, seed)
 
 
-def evaluate(
-    dataset: Dataset, model: NeuralRecommender, settings: Settings, seed: int
-) -> tuple[dict[str, Any], Scores]:
-    """The model's figures beside the baseline's, and its scores of the test rows."""
-    baseline, _ = fit(dataset, BASELINE, Settings(), seed, torch.device("cpu"))
-    valid, test = dataset.splits["valid"], dataset.splits["test"]
-    users, targets, task = test.user.numpy(), test.target.numpy(), dataset.features.task
-
-    def figures(model: NeuralRecommender, scores: Scores) -> tuple[dict[str, Any], dict[str, Any]]:
-        return (
-            {"valid": model.measure(valid), "test": metrics.overall(task, users, targets, scores)},
-            warm_and_cold(dataset, scores) | over_catalogue(model, dataset, settings.catalogue_users, seed),
-        )
-
-    scores = model.score(test.user, test.item)
-    found = (*figures(model, scores), *figures(baseline, baseline.score(test.user, test.item)))
-    results: dict[str, Any] = dict(zip(FIGURES, found, strict=True))
-    if task == "labels":
-        auc = metrics.auc(users, targets, scores)
-        results["test_user_auc"] = {"mean": auc.mean, "users": auc.users, "skipped": auc.skipped} if auc.users else None
-    return results, scores
-
-
-def validate(
-    dataset_folder: Path, name: str, settings: Settings, seed: int, device: str = "auto", work: Path | None = None
-) -> dict[str, float]:
-    """The validation metrics of the model that `train_model` would make. No test row is scored."""
+def validate_model(
+    dataset_folder: Path, model: str, settings: Settings, seed: int, device: str, checkpoint_dir: Path | None
+) -> tuple[dict[str, float], float]:
+    """Fit the model that `train_model` would, and return its validation metrics and the objective to minimise."""
     dataset = load_dataset(dataset_folder, settings)
-    model, _ = fit(dataset, name, settings, seed, choose_device(device), work)
-    return model.measure(dataset.splits["valid"])
+    context = FitContext(seed, choose_device(device), checkpoint_dir)
+    recommender, _ = fit_recommender(partial(find_class(model), settings=settings), dataset, context)
+    metrics = measure_rows(recommender, dataset.splits["valid"])
+    return metrics, recommender.task.objective(metrics)
 
 
-def fit(
-    dataset: Dataset,
-    name: str,
-    settings: Settings,
-    seed: int,
-    device: torch.device,
-    work: Path | None = None,
-    model: NeuralRecommender | None = None,
-) -> tuple[NeuralRecommender, dict[str, Any]]:
-    """The model, and how its training went. The test rows are not looked at. Without a `model`, `name` builds one."""
-    training: dict[str, Any] = {"device": device.type}
+def fit_recommender(
+    build: Callable[[Features], Recommender], dataset: Dataset, context: FitContext
+) -> tuple[Recommender, dict[str, Any]]:
+    """Build and fit a recommender under the context's seed, and return it with its training log."""
+    device = context.device
     # The caller's random state is left as it was.
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(context.seed)
         if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        model = (model or build_model(name, dataset.features, settings)).to(device)
-        train, valid = dataset.splits["train"], dataset.splits.get("valid")
-        model.fit(train)
-        if isinstance(settings, GradientSettings):
-            precision = choose_precision(settings.precision, device)
-            log.info("%s: training on %s rows, on %s in %s", name, f"{len(train):,}", device.type, precision)
-            history = descend(model, train, valid, settings, precision, work and work / "epoch.pt")
-            best = best_epoch(history, metrics.LOSS[dataset.features.task]) if valid else history[-1]
-            training |= {"precision": precision, "best_epoch": best.number, "epochs": [*map(asdict, history)]}
-    return model, training
+            torch.cuda.manual_seed(context.seed)
+        recommender = build(dataset.features)
+        if recommender.task.name not in recommender.tasks:
+            raise ModelError(
+                f"{type(recommender).__name__} does not support the task {recommender.task.name}.\n"
+                f"Choose another model, or set task={recommender.tasks[0]}."
+            )
+        log = recommender.fit(dataset.splits["train"], dataset.splits.get("valid"), context)
+    # A `fit` in the style of scikit-learn returns the model itself.
+    return recommender, {"device": device.type, **(log if isinstance(log, Mapping) else {})}
 
 
-def _predictions(dataset: Dataset, scores: Scores) -> pa.Table:
-    test, task = dataset.splits["test"], dataset.features.task
-    return pa.table(
-        {
-            "row_id": test.row_id.numpy(),
-            "user_idx": test.user.int().numpy(),
-            "item_idx": test.item.int().numpy(),
-            TARGET_COLUMN[task]: test.target.numpy().astype(np.int8 if task == "labels" else np.float32),
-            "score": scores,
-        }
-    )
+def save_for_serving(
+    out: Path, recommender: Recommender, model: str, seed: int, dataset_folder: Path, logs: Mapping[str, Any]
+) -> None:
+    """Write a recommender with its training logs, and with the dataset's id maps and seen pairs."""
+    save_recommender(out, recommender, model, seed)
+    write_json(out / TRAINING_LOG, logs)
+    for name in (USERS, ITEMS, SEEN):
+        if (dataset_folder / name).exists():
+            shutil.copyfile(dataset_folder / name, out / name)
+
+
+def _write_histories(path: Path, histories: Histories) -> None:
+    users = histories.users.repeat_interleave(histories.lengths)
+    columns = {"user_idx": users.int().numpy(), "item_idx": histories.items.int().numpy()}
+    pq.write_table(pa.table(columns), path, compression="zstd")

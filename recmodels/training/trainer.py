@@ -1,4 +1,6 @@
-"""The one training loop."""
+"""The training loop of every model that learns by gradient descent."""
+
+from __future__ import annotations
 
 import copy
 import math
@@ -6,146 +8,172 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from recmodels.data.dataset import Interactions
 from recmodels.errors import DivergenceError
-from recmodels.evaluation.metrics import LOSS
-from recmodels.models.neural import NeuralRecommender
+from recmodels.evaluation.held_out import measure_rows
 from recmodels.nn.device import to_device
 from recmodels.progress import log, track
-from recmodels.settings import GradientSettings
-from recmodels.training.checkpoint import load_state, save_state
+from recmodels.settings import Bounds, Choice, LogUniform, Settings
+from recmodels.training.checkpoint import load_checkpoint, save_checkpoint
 
-# An epoch of a small dataset is a few steps, too few to tell a slow start from the end of learning.
-LEAST_PATIENCE_STEPS = 50
-# The loss's second derivative at an output of zero, which is how hard one row pulls.
-CURVATURE = {"labels": 0.25, "ratings": 2.0}
+if TYPE_CHECKING:
+    from recmodels.models.neural import NeuralRecommender
+
+# An epoch of a small dataset is a few steps, too few to tell a slow start from convergence.
+MIN_PATIENCE_STEPS = 50
+
+
+class TrainerSettings(Settings):
+    """The settings of the training loop."""
+
+    epochs: Annotated[int, Bounds(1, 100_000)] = 100
+    # Training stops after this many epochs without a better validation loss.
+    patience: Annotated[int, Bounds(1, 100_000)] = 2
+    batch_size: Annotated[int, Bounds(1, 100_000_000)] = 2048
+    learning_rate: Annotated[float, Bounds(1e-12, 10), LogUniform(5e-4, 3e-2)] = 5e-3
+    # The next two add up to one L2 penalty. Papers state it as a weight decay beside the mean loss. Shrinkage states
+    # it as a number of further rows that pull each weight to zero, which suits a dataset of any size.
+    weight_decay: Annotated[float, Bounds(0, 10)] = 0.0
+    shrinkage: Annotated[float, Bounds(0, 1_000_000), LogUniform(0.5, 200.0)] = 28.0
+    # The weights that are validated and saved are a moving average over about this many epochs.
+    averaging: Annotated[float, Bounds(0, 100)] = 0.5
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def search_grid(self) -> dict[str, Choice]:
+        """Return the tag paper's grid of learning rates and dimensions."""
+        grid = {"learning_rate": Choice([0.0001, 0.0005, 0.001, 0.005])}
+        if hasattr(self, "dimension"):
+            grid["dimension"] = Choice([100, 200, 300, 400, 500, 1000])
+        return grid
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """The log of one epoch. `valid` is empty if there are no validation rows."""
+
     number: int
     train_loss: float
     valid: dict[str, float]
 
 
 class Trainer:
-    """Adam on the model, and a moving average of its weights.
+    """Adam on a model, with early stopping and an exponential moving average of the weights.
 
-    The average stands in for a decaying learning rate, which would need to know when training will stop.
+    The average takes the place of a decaying learning rate, which would need to know when training will stop.
+
+    Args:
+        model: The model, already on its device. Its settings are a TrainerSettings.
+        precision: "float32", or "bfloat16" for mixed precision.
+        n_samples: The number of rows in an epoch, counting each repeat.
     """
 
-    def __init__(self, model: NeuralRecommender, settings: GradientSettings, precision: str, n_samples: int) -> None:
-        self.model = model
-        self.averaged = copy.deepcopy(model)
-        l2 = settings.weight_decay + settings.shrinkage * CURVATURE[model.features.task] / n_samples
-        self._adam = torch.optim.Adam(model.parameters(), settings.learning_rate, weight_decay=l2, fused=True)
+    def __init__(self, model: NeuralRecommender, precision: str, n_samples: int) -> None:
+        settings: TrainerSettings = model.settings
+        self.model, self._settings = model, settings
+        # torch's AveragedModel would copy every buffer, and wait for the GPU, at each step.
+        self._averaged = copy.deepcopy(model)
         self._weights: list[Tensor] = list(model.parameters())
-        self._means: list[Tensor] = list(self.averaged.parameters())
-        self._in_bfloat16 = precision == "bfloat16"
-        self._horizon = max(1.0, settings.averaging * math.ceil(n_samples / settings.batch_size))
+        self._averages: list[Tensor] = list(self._averaged.parameters())
+        l2 = settings.weight_decay + settings.shrinkage * model.task.loss.curvature / n_samples
+        self._optimizer = torch.optim.Adam(self._weights, settings.learning_rate, weight_decay=l2, fused=True)
+        self._uses_bfloat16 = precision == "bfloat16"
+        self._steps_per_epoch = math.ceil(n_samples / settings.batch_size)
         self._steps = 0
 
+    def train(
+        self, train: Interactions, valid: Interactions | None, epochs: int, checkpoint: Path | None
+    ) -> list[Epoch]:
+        """Train, and leave the model with the weights of its best epoch.
+
+        Args:
+            train: The training rows.
+            valid: The rows that choose the best epoch. Without them, it is the last.
+            epochs: The largest number of epochs.
+            checkpoint: A file that is written after each epoch. Training resumes from it if it exists.
+        """
+        patience = max(self._settings.patience, MIN_PATIENCE_STEPS / self._steps_per_epoch)
+        device = self._weights[0].device
+        history: list[Epoch] = []
+        if checkpoint and (saved := load_checkpoint(checkpoint, device)):
+            self._load_state_dict(saved["trainer"])
+            history, best_weights = [Epoch(**epoch) for epoch in saved["history"]], saved["best"]
+            log.info("Resuming after epoch %d", len(history))
+
+        while len(history) < epochs and len(history) - self.best_epoch(history) < patience:
+            history.append(self._run_epoch(len(history) + 1, train, valid))
+            if self.best_epoch(history) == len(history):
+                best_weights = [tensor.detach().clone() for tensor in _learned_tensors(self._averaged)]
+            if checkpoint:
+                state = {"trainer": self._state_dict(), "history": [*map(asdict, history)], "best": best_weights}
+                save_checkpoint(checkpoint, state, device)
+        _copy_into(_learned_tensors(self.model), best_weights)
+        return history
+
+    def best_epoch(self, history: list[Epoch]) -> int:
+        """Return the number of the epoch with the best validation metric, or of the last if none was validated."""
+        if not history or not history[0].valid:
+            return len(history)
+        return min(history, key=lambda epoch: self.model.task.objective(epoch.valid)).number
+
     def step(self, rows: Interactions, batch: Tensor) -> Tensor:
-        with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._in_bfloat16):
-            output, penalty = self.model.training_output(rows, batch)
-        for_labels = self.model.features.task == "labels"
-        loss = (functional.binary_cross_entropy_with_logits if for_labels else functional.mse_loss)(
-            output.float(), to_device(output, rows.target[batch])
-        )
-        self._adam.zero_grad()
+        """Take one gradient step on the rows in the (batch,) positions, and return their mean loss."""
+        with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._uses_bfloat16):
+            scores, penalty = self.model.training_scores(rows, batch)
+        loss = self.model.task.loss.function(scores.float(), to_device(scores, rows.target[batch]))
+        self._optimizer.zero_grad()
         (loss + penalty).backward()
-        self._adam.step()
+        self._optimizer.step()
         self._steps += 1
-        # Early on, only the latest tenth of the steps counts, so that the random start is soon forgotten.
-        share = 1 / min(self._horizon, 1 + self._steps / 10)
-        with torch.no_grad():
-            torch._foreach_lerp_(self._means, self._weights, share)
+        # Early on, only the latest tenth of the steps counts, so that the random initialisation is soon forgotten.
+        horizon = min(max(1.0, self._settings.averaging * self._steps_per_epoch), 1 + self._steps / 10)
+        get_ema_multi_avg_fn(decay=1 - 1 / horizon)(self._averages, self._weights, None)
         return loss.detach()
 
-    def averages(self) -> list[Tensor]:
-        return [mean.detach().clone() for mean in _learned(self.averaged)]
+    def _run_epoch(self, number: int, train: Interactions, valid: Interactions | None) -> Epoch:
+        started, task = time.monotonic(), self.model.task
+        self.model.train()
+        batches = task.training_batches(train, self._settings.batch_size)
+        total_loss = self._weights[0].new_zeros(())
+        for batch in track(batches, f"epoch {number}"):
+            total_loss += self.step(train, batch) * len(batch)
+        train_loss = total_loss.item() / sum(map(len, batches))
+        if not (math.isfinite(train_loss) and all(weight.isfinite().all() for weight in self._averages)):
+            raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 
-    def state(self) -> dict[str, Any]:
-        """Buffers are left out: they come from `Model.fit`, which the seed repeats."""
-        return {"weights": self._weights, "means": self._means, "adam": self._adam.state_dict(), "steps": self._steps}
+        _copy_into(self._averaged.running_buffers(), self.model.running_buffers())
+        metrics = measure_rows(self._averaged, valid) if valid else {}
+        listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+        validation = f"; validation {listed}" if valid else ""
+        log.info("epoch %d: loss %.4f%s (%.1f s)", number, train_loss, validation, time.monotonic() - started)
+        return Epoch(number, train_loss, metrics)
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        _assign(self._weights, state["weights"])
-        _assign(self._means, state["means"])
-        self._adam.load_state_dict(state["adam"])
+    def _state_dict(self) -> dict[str, Any]:
+        # The other buffers come from the model's `precompute`, which the seed repeats.
+        return {
+            "weights": _learned_tensors(self.model),
+            "averages": self._averages,
+            "optimizer": self._optimizer.state_dict(),
+            "steps": self._steps,
+        }
+
+    def _load_state_dict(self, state: Mapping[str, Any]) -> None:
+        _copy_into(_learned_tensors(self.model), state["weights"])
+        _copy_into(self._averages, state["averages"])
+        self._optimizer.load_state_dict(state["optimizer"])
         self._steps = state["steps"]
 
 
-def descend(
-    model: NeuralRecommender,
-    train: Interactions,
-    valid: Interactions | None,
-    settings: GradientSettings,
-    precision: str,
-    state_file: Path | None = None,
-) -> list[Epoch]:
-    """Leave `model` with the weights of its best epoch on `valid`, or without such rows of its last.
-
-    Each epoch is saved in `state_file`, and training carries on from what that holds.
-    """
-    samples = torch.repeat_interleave(train.repeat)
-    trainer = Trainer(model, settings, precision, len(samples))
-    patience = max(settings.patience, LEAST_PATIENCE_STEPS / math.ceil(len(samples) / settings.batch_size))
-    device = next(model.parameters()).device
-    history: list[Epoch] = []
-    if state_file and (saved := load_state(state_file, device)):
-        trainer.restore(saved["optimisation"])
-        history, best_weights = [Epoch(**epoch) for epoch in saved["history"]], saved["best"]
-        log.info("Carrying on after epoch %d", len(history))
-
-    def best() -> int:
-        return best_epoch(history, LOSS[model.features.task]).number if history and valid else len(history)
-
-    while len(history) < settings.epochs and len(history) - best() < patience:
-        history.append(_epoch(len(history) + 1, trainer, train, samples, valid, settings.batch_size))
-        if best() == len(history):
-            best_weights = trainer.averages()
-        if state_file:
-            state = {"optimisation": trainer.state(), "history": [*map(asdict, history)], "best": best_weights}
-            save_state(state_file, state, device)
-    _assign(_learned(model), best_weights)
-    return history
-
-
-def best_epoch(history: list[Epoch], metric: str) -> Epoch:
-    return min(history, key=lambda epoch: epoch.valid[metric])
-
-
-def _epoch(
-    number: int, trainer: Trainer, train: Interactions, samples: Tensor, valid: Interactions | None, batch_size: int
-) -> Epoch:
-    started, model = time.monotonic(), trainer.model
-    model.train()
-    total_loss = next(model.parameters()).new_zeros(())
-    shuffled = samples[torch.randperm(len(samples))]
-    for batch in track(shuffled.split(batch_size), f"epoch {number}"):
-        total_loss += trainer.step(train, batch) * len(batch)
-    _assign(trainer.averaged.running_buffers(), model.running_buffers())
-    epoch = Epoch(number, total_loss.item() / len(samples), trainer.averaged.measure(valid) if valid else {})
-    if not math.isfinite(epoch.train_loss + epoch.valid.get(LOSS[model.features.task], 0)):
-        raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
-    figures = ", ".join(f"{name} {value:.4f}" for name, value in epoch.valid.items())
-    validation = f"; validation {figures}" if valid else ""
-    log.info("epoch %d: loss %.4f%s (%.1f s)", number, epoch.train_loss, validation, time.monotonic() - started)
-    return epoch
-
-
-def _learned(model: NeuralRecommender) -> list[Tensor]:
+def _learned_tensors(model: NeuralRecommender) -> list[Tensor]:
     return [*model.parameters(), *model.running_buffers()]
 
 
 @torch.no_grad()
-def _assign(weights: list[Tensor], values: list[Tensor]) -> None:
-    for weight, value in zip(weights, values, strict=True):
-        weight.copy_(value)
+def _copy_into(tensors: list[Tensor], values: list[Tensor]) -> None:
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor.copy_(value)

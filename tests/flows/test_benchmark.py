@@ -6,9 +6,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from flows.benchmark.cells import benchmarking
-from flows.benchmark.definition import load_benchmark, ready_made
-from flows.request import make_request
+from flows.jobs.benchmark.job import benchmarking
+from flows.jobs.benchmark.definition import load_benchmark
+from flows.jobs.benchmark.definition import built_in_benchmarks
+from flows.runtime.request import make_request
 from tests import made_up
 
 HEAD = 'recipes = ["small.toml"]\n'
@@ -71,7 +72,7 @@ def test_every_format_has_the_mean_and_spread_of_the_cells(benchmark):
 
 
 def test_an_interrupted_table_carries_on(benchmark, monkeypatch):
-    from flows.train import train_model
+    from flows.runtime.model_stages import train_model
 
     def stop_at_seed_1(folder, out, model, settings, seed, device, work):
         if seed == 1:
@@ -80,7 +81,7 @@ def test_an_interrupted_table_carries_on(benchmark, monkeypatch):
 
     text = f"{HEAD}seeds = [0, 1]\n{ROWS}"
     with monkeypatch.context() as patch:
-        patch.setattr("flows.train.train_model", stop_at_seed_1)
+        patch.setattr("flows.runtime.model_stages.train_model", stop_at_seed_1)
         assert benchmark(text)[0] == 130
     folder, cells = finished(benchmark(text, "--json"))
     assert [cell["status"] for cell in cells] == ["cached", "cached", "built", "built"]
@@ -121,7 +122,7 @@ def test_a_label_stays_text(benchmark):
         assert {record["row"] for record in csv.DictReader(file)} == {"'=A1|<b>&\\x_%"}
 
 
-@pytest.mark.parametrize("name", ready_made())
+@pytest.mark.parametrize("name", built_in_benchmarks())
 def test_every_cell_of_a_ready_made_benchmark_can_be_planned(name, tmp_path, caplog):
     by_hand = ["taobao/raw_sample.csv", "taobao/ad_feature.csv", "taobao/user_profile.csv"]
     by_hand += ["book-crossing/BX-Book-Ratings.csv", "book-crossing/BX-Books.csv", "book-crossing/BX-Users.csv"]

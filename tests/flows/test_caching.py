@@ -5,8 +5,8 @@ import zipfile
 import pytest
 
 import recmill
-from flows.dry_run import foresee
-from flows.request import make_request
+from flows.runtime.dry_run import foresee
+from flows.runtime.request import make_request
 from pipeline.config.recipe_file import setting_names
 from pipeline.stages.generate import write_synthetic
 from tests.command import recmill_command

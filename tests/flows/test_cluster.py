@@ -6,7 +6,7 @@ from contextlib import ExitStack
 def test_each_worker_of_a_host_claims_another_gpu_until_it_ends(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
     monkeypatch.setenv("DO_NOT_TRACK", "1")
-    from flows.orchestration import cluster
+    from flows.runtime import dask_cluster as cluster
 
     monkeypatch.setattr(cluster, "_claim", claims := ExitStack())
     with claims:

@@ -2,13 +2,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flows.benchmark.comparison import compare, holm
+from flows.jobs.benchmark.comparison import compare_rows
+from flows.jobs.benchmark.comparison import holm_correction
 from recmodels.evaluation.metrics import overall
 
 
 def test_holm():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
-    assert holm([0.9, 0.6]) == [1, 1]
+    assert holm_correction([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm_correction([0.9, 0.6]) == [1, 1]
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def compared(tmp_path):
             metrics = {"test": overall("ratings", users, ratings, scores)}
             row = {"row": label, "model": "mf", "baseline": label != "ours", "published": {}}
             runs.append({**row, "metrics": metrics, "breakdown": {}})
-        return {row.label: row.parts["test"] for row in compare(runs, files)}
+        return {row.label: row.parts["test"] for row in compare_rows(runs, files)}
 
     return run
 
@@ -33,21 +34,21 @@ def compared(tmp_path):
 def test_a_model_is_held_to_the_best_baseline_of_each_metric(compared):
     even, uneven = dict.fromkeys(range(8), 0.5), dict.fromkeys(range(8), 0.1) | {0: 2.0}
     ours = {user: 0.4 - user / 100 for user in range(8)}
-    figures = compared(("even", even), ("uneven", uneven), ("ours", ours))["ours"]
-    rmse, mae = figures["rmse"], figures["mae"]
+    metrics = compared(("even", even), ("uneven", uneven), ("ours", ours))["ours"]
+    rmse, mae = metrics["rmse"], metrics["mae"]
     assert (rmse.against, rmse.users, rmse.users_better) == ("even", 8, 8)
     # Of the 256 ways to sign eight differences, two are as one-sided. Holm counts RMSE, MAE and NDCG.
     assert (rmse.p, rmse.p_holm) == pytest.approx((2 / 256, 6 / 256))
     assert (mae.against, mae.users_better) == ("uneven", 1)
     assert mae.improvement == pytest.approx(1 - 0.365 / 0.3375)
-    assert figures["ndcg@10"].p == 1
+    assert metrics["ndcg@10"].p == 1
 
 
 def test_a_user_is_one_pair_however_many_runs_there_are(compared):
-    figures = compared(
+    metrics = compared(
         ("baseline", {0: 1.0, 1: 1.0, 5: 1.0}),
         ("ours", {0: 0.1, 1: 0.9, 5: 0.5}),
         ("baseline", {0: 1.0, 1: 1.0, 7: 1.0}),
         ("ours", {0: 1.5, 1: 1.5, 7: 0.6}),
     )["ours"]
-    assert (figures["mae"].runs, figures["mae"].users, figures["mae"].users_better) == (2, 4, 3)
+    assert (metrics["mae"].runs, metrics["mae"].users, metrics["mae"].users_better) == (2, 4, 3)

@@ -23,7 +23,7 @@ from tests.servers import eventually
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        "flows.train",
+        "flows.runtime.model_stages",
         "torch._dynamo",
         "transformers.models.bert.modeling_bert",
         "pipeline.stages.embeddings.bert",

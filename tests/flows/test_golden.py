@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flows.embed import embedding_plan
-from flows.plan import make_plan
-from flows.recommend import recommendation_plan
-from flows.request import make_request
+from flows.jobs.embed import embedding_plan
+from flows.runtime.plan import make_plan
+from flows.jobs.recommend import recommendation_plan
+from flows.runtime.request import make_request
 from pipeline.store.store import map_stages
 from recmodels.registry import MODELS
 from tests.made_up import write_folder

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from flows.prepare import run
-from flows.request import make_request
+from flows.jobs.prepare import run
+from flows.runtime.request import make_request
 from tests.made_up import shop_csv
 
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from flows.orchestration.environment import configure_prefect
+from flows.runtime.prefect_settings import configure_prefect
 from tests.command import command_line, recmill_command
 from tests.servers import eventually, running
 

@@ -63,7 +63,7 @@ def test_the_grid_is_the_tag_papers(tuned, monkeypatch, model, second, values):
     def loss_of(folder, name, settings, seed, device, work):
         return {"logloss": abs(settings.learning_rate - 0.001) + abs(getattr(settings, second) - values[1])}
 
-    monkeypatch.setattr("flows.train.validate", loss_of)
+    monkeypatch.setattr("flows.runtime.model_stages.validate", loss_of)
     result, _ = tuned(model, "--grid")
     tried = [tuple(trial["settings"].values()) for trial in result["trials"]]
     assert tried == [(rate, value) for rate in (0.0001, 0.0005, 0.001, 0.005) for value in values]
@@ -76,7 +76,7 @@ def test_a_trial_that_diverges_loses_and_the_search_goes_on(tuned, monkeypatch):
             raise DivergenceError("The loss is not finite.")
         return {"logloss": settings.learning_rate}
 
-    monkeypatch.setattr("flows.train.validate", diverge_by_default)
+    monkeypatch.setattr("flows.runtime.model_stages.validate", diverge_by_default)
     result, _ = tuned("mf", "--trials", 7)
     first, *rest = result["trials"]
     assert first["valid"] is None

@@ -1,6 +1,7 @@
 """A synthetic dataset folder written with pyarrow alone: users like the items of their own group."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,13 @@ import pyarrow.parquet as pq
 import torch
 
 from recmodels.data.dataset import load_dataset
+from recmodels.data.serialization import load_recommender
+from recmodels.evaluation.evaluate import evaluate_folder
+from recmodels.recommender import FitContext
+from recmodels.registry import find_class
 from recmodels.registry import settings_for
-from recmodels.training.fit import fit
+from recmodels.training.fit import fit_recommender
+from recmodels.training.fit import train_model
 
 N_USERS, N_ITEMS, N_GROUPS = 40, 30, 3
 # Small and quick, for a dataset of 1,200 rows.
@@ -26,14 +32,36 @@ def quick_settings(name, **changes):
 def fitted(folder, name, seed=0, **changes):
     settings = quick_settings(name, **changes)
     dataset = load_dataset(folder, settings)
-    return dataset, *fit(dataset, name, settings, seed, torch.device("cpu"))
+    return dataset, *fit(dataset, name, settings, seed)
+
+
+def fit(dataset, name, settings, seed=0, checkpoint_dir=None):
+    context = FitContext(seed, torch.device("cpu"), checkpoint_dir)
+    return fit_recommender(partial(find_class(name), settings=settings), dataset, context)
+
+
+def build_model(name, features, settings):
+    return find_class(name)(features, settings)
+
+
+def load_model(folder):
+    return load_recommender(folder, torch.device("cpu"))
+
+
+def train_and_evaluate(dataset, out, name, settings, device="cpu"):
+    train_model(dataset, out, name, settings, 0, device)
+    return evaluate_folder(out, dataset, settings.catalogue_users, device)
 
 
 def write_planted(folder, task, change=lambda tables: None):
     rng = np.random.default_rng(0)
     user, item = (grid.ravel() for grid in np.mgrid[:N_USERS, :N_ITEMS])
     likes = user % N_GROUPS == item % N_GROUPS
-    target = {"label": likes.astype(np.int8)} if task == "labels" else {"rating": np.float32(2 + 2.5 * likes)}
+    target = (
+        {"label": likes.astype(np.int8), "sampled": ~likes}
+        if task == "labels"
+        else {"rating": np.float32(2 + 2.5 * likes)}
+    )
     tables = {
         "interactions.parquet": {
             "row_id": np.arange(len(user)),
@@ -41,7 +69,6 @@ def write_planted(folder, task, change=lambda tables: None):
             "item_idx": item,
             "split": rng.choice(["train", "valid", "test"], len(user), p=[0.6, 0.2, 0.2]),
             "repeat": np.ones(len(user), np.int32),
-            "sampled": ~likes,
             **target,
         }
     }
@@ -78,5 +105,6 @@ def write_planted(folder, task, change=lambda tables: None):
         pq.write_table(pa.table(columns), folder / name)
     files = {name: {"bytes": (folder / name).stat().st_size} for name in tables}
     manifest = {"format_version": 1, "stage": "dataset", "key": "planted", "recipe": {"seed": 0}, "files": files}
+    manifest["task"] = task
     (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from recmodels.data.dataset import load_dataset
-from recmodels.models.ctr import afm, l0_sign
-from recmodels.models.neural import build_model
-from tests.recmodels.planted import quick_settings
+from recmodels.models.ctr import afm
+from recmodels.models.ctr import l0_sign
+from tests.recmodels.planted import build_model, quick_settings
 
 # Between them: no attributes, an id alone, and several values in a field.
 PAIRS = [(0, 0), (0, 1), (1, 1), (7, 0), (7, 3), (6, 11), (7, 11)]

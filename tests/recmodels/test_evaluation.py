@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data.dataset import Dataset, Features, Interactions
-from recmodels.evaluation.catalogue import over_catalogue, warm_and_cold
+from recmodels.data.dataset import Dataset
+from recmodels.data.dataset import Features
+from recmodels.data.dataset import Interactions
+from recmodels.evaluation.catalogue import CatalogueEvaluator
+from recmodels.evaluation.held_out import measure_warm_and_cold
 from recmodels.models.baselines.popularity import Popularity
 from recmodels.settings import Settings
+from recmodels.tasks import TASKS
 
 
 def dataset_of(task, **splits):
@@ -17,24 +21,28 @@ def dataset_of(task, **splits):
         user, item, target = torch.tensor(triples).T
         return Interactions(torch.arange(len(user)), user, item, target.float(), torch.ones_like(user), target == 0)
 
-    features = Features(task, 3, 30, len(splits["train"]), 3.0, 1.0, 5.0)
-    return Dataset("", features, {name: rows(triples) for name, triples in splits.items()}, None, None)
+    features = Features(TASKS[task], 3, 30, len(splits["train"]), 3.0, 1.0, 5.0)
+    return Dataset(features, {name: rows(triples) for name, triples in splits.items()})
 
 
 def scoring(dataset, by_item):
     model = Popularity(dataset.features, Settings())
-    model.by_item.copy_(by_item)
+    model.by_item = by_item.float()
     return model
+
+
+def over_catalogue(model, dataset, max_users, seed):
+    return CatalogueEvaluator(dataset, "test", ["train", "valid"], max_users, seed).measure(model)
 
 
 def test_only_training_and_validation_positives_are_masked():
     dataset = dataset_of(
         "labels", train=[(0, 0, 1), (0, 1, 0)], valid=[(0, 2, 1)], test=[(0, 3, 1), (0, 13, 1), (0, 29, 1), (1, 4, 0)]
     )
-    figures = over_catalogue(scoring(dataset, -torch.arange(30)), dataset, 1000, seed=0)["catalogue"]
+    metrics = over_catalogue(scoring(dataset, -torch.arange(30)), dataset, 1000, seed=0)
     # Item 3 is second, after the negative, item 13 twelfth, and item 29 twenty-eighth.
     ideal = 1 + 1 / math.log2(3) + 1 / 2
-    assert figures == pytest.approx(
+    assert metrics == pytest.approx(
         {
             "users": 1,
             "recall@10": 1 / 3,
@@ -47,30 +55,30 @@ def test_only_training_and_validation_positives_are_masked():
 
 def test_a_model_with_one_score_for_all_gets_what_chance_would():
     dataset = dataset_of("labels", train=[(1, 0, 1)], valid=[(1, 1, 1)], test=[(0, 0, 1)])
-    figures = over_catalogue(scoring(dataset, torch.zeros(30)), dataset, 1000, seed=0)["catalogue"]
-    assert figures["recall@10"] == pytest.approx(10 / 30)
+    metrics = over_catalogue(scoring(dataset, torch.zeros(30)), dataset, 1000, seed=0)
+    assert metrics["recall@10"] == pytest.approx(10 / 30)
 
 
 def test_ratings_count_as_liked_above_the_mean_and_are_ranked_unclipped():
     dataset = dataset_of("ratings", train=[(0, 0, 1)], valid=[(0, 1, 2)], test=[(0, 2, 4), (0, 29, 3)])
-    figures = over_catalogue(scoring(dataset, 100 - torch.arange(30)), dataset, 1000, seed=0)["catalogue"]
-    assert (figures["recall@10"], figures["ndcg@10"]) == (1, 1)
+    metrics = over_catalogue(scoring(dataset, 100 - torch.arange(30)), dataset, 1000, seed=0)
+    assert (metrics["recall@10"], metrics["ndcg@10"]) == (1, 1)
 
 
 @pytest.mark.parametrize(
     ("most_users", "most_scores", "users"), [(2, 1000, 2), (9, 1000, 3), (9, 60, 2), (0, 1000, None)]
 )
 def test_the_sample_of_users_keeps_to_both_limits(monkeypatch, most_users, most_scores, users):
-    monkeypatch.setattr("recmodels.evaluation.catalogue.MOST_CATALOGUE_SCORES", most_scores)
+    monkeypatch.setattr("recmodels.evaluation.catalogue.MAX_CATALOGUE_SCORES", most_scores)
     dataset = dataset_of("labels", train=[(0, 0, 1)], valid=[(0, 1, 1)], test=[(user, 2, 1) for user in range(3)])
     found = over_catalogue(scoring(dataset, torch.zeros(30)), dataset, most_users, seed=0)
-    assert found.get("catalogue", {}).get("users") == users
+    assert found.get("users") == users
 
 
 def test_a_drawn_negative_does_not_make_an_item_warm():
     test = [(0, 1, 1), (1, 0, 0), (0, 2, 0), (2, 0, 0)]
     dataset = dataset_of("labels", train=[(0, 0, 1), (1, 1, 1), (1, 2, 0)], valid=[(0, 5, 1)], test=test)
-    figures = warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]))
-    assert (figures["warm"]["rows"], figures["warm"]["auc"]) == (2, 1)
+    metrics = measure_warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]))
+    assert (metrics["warm"]["rows"], metrics["warm"]["auc"]) == (2, 1)
     # With no positive among them, the cold rows have no AUC.
-    assert figures["cold"] == pytest.approx({"rows": 2, "logloss": math.log(2)})
+    assert metrics["cold"] == pytest.approx({"rows": 2, "logloss": math.log(2)})

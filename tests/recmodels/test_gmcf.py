@@ -3,7 +3,7 @@ import torch
 
 from recmodels.data.dataset import load_dataset
 from recmodels.models.gmcf.model import Gmcf
-from recmodels.settings import GmcfSettings
+from recmodels.models.gmcf.settings import GmcfSettings
 from tests.recmodels.literal_gmcf import LiteralGmcf
 from tests.recmodels.planted import fitted
 

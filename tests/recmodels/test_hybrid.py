@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
+from recmodels.evaluation.held_out import measure_rows
+from recmodels.nn.linear_algebra import SparseMatrix
+from recmodels.nn.linear_algebra import ridge_by_row
+from recmodels.nn.linear_algebra import truncated_svd
+from recmodels.serving.ranking import predict_pairs
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, fitted, write_planted
 
 
@@ -68,7 +72,7 @@ def test_tags_alone_place_an_item_that_nobody_rated(tmp_path):
 
     dataset, model, _ = fitted(write_planted(tmp_path, "ratings", cold_and_tagged), "hybrid")
     # The global mean gives 1.18.
-    assert model.measure(dataset.splits["test"])["rmse"] < 0.5
+    assert measure_rows(model, dataset.splits["test"])["rmse"] < 0.5
 
 
 def test_the_scale_of_the_ratings_makes_no_difference(planted, tmp_path):
@@ -77,6 +81,7 @@ def test_the_scale_of_the_ratings_makes_no_difference(planted, tmp_path):
 
     folders = (planted["ratings"], write_planted(tmp_path, "ratings", out_of_100))
     of_5, of_100 = (
-        fitted(folder, "hybrid", epochs=2, shrinkage=0)[1].score(torch.arange(9), torch.arange(9)) for folder in folders
+        predict_pairs(fitted(folder, "hybrid", epochs=2, shrinkage=0)[1], torch.arange(9), torch.arange(9))
+        for folder in folders
     )
     np.testing.assert_allclose(of_100, 20 * of_5, rtol=0.02)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from recmodels.evaluation.metrics import auc, ndcg, overall
+from recmodels.evaluation.metrics import auc
+from recmodels.evaluation.metrics import ndcg
+from recmodels.tasks import TASKS
 
 
 @pytest.mark.parametrize("labels", sorted(set(itertools.permutations([1, 0, 0]))))
@@ -36,7 +38,7 @@ def test_metrics_equal_scikit_learns(decimals):
     rng = np.random.default_rng(decimals)
     users, scores = rng.integers(30, size=900), rng.random(900).round(decimals)
     labels, ratings = (rng.random(900) < 0.1 + 0.8 * scores).astype(int), rng.integers(1, 11, 900) / 2
-    assert overall("labels", users, labels, scores) == pytest.approx(
+    assert TASKS["labels"].measure(users, labels, scores) == pytest.approx(
         {
             "auc": reference.roc_auc_score(labels, scores),
             "logloss": reference.log_loss(labels, scores),
@@ -44,7 +46,7 @@ def test_metrics_equal_scikit_learns(decimals):
             "ndcg@10": mean_ndcg(users, labels, scores, 10),
         }
     )
-    assert overall("ratings", users, ratings, 5 * scores) == pytest.approx(
+    assert TASKS["ratings"].measure(users, ratings, 5 * scores) == pytest.approx(
         {
             "rmse": reference.root_mean_squared_error(ratings, 5 * scores),
             "mae": reference.mean_absolute_error(ratings, 5 * scores),

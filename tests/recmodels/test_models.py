@@ -5,19 +5,29 @@ import json
 import shutil
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import torch
 
-from recmodels.data.dataset import Features, Interactions
-from recmodels.data.model_folder import load_model
+from recmodels.data.dataset import Features
+from recmodels.data.dataset import Interactions
+from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
-from recmodels.models.neural import build_model
+from recmodels.evaluation.held_out import measure_rows
 from recmodels.nn.device import choose_precision
-from recmodels.registry import MODELS, settings_for
-from recmodels.training.fit import train_model
+from recmodels.registry import MODELS
+from recmodels.registry import settings_for
+from recmodels.serving.ranking import predict_pairs
+from recmodels.tasks import TASKS
 from recmodels.training.trainer import Trainer
-from tests.recmodels.planted import QUICK, fitted, quick_settings, write_planted
+from tests.recmodels.planted import (
+    QUICK,
+    build_model,
+    fitted,
+    load_model,
+    quick_settings,
+    train_and_evaluate,
+    write_planted,
+)
 
 CPU = torch.device("cpu")
 LEARNERS = [name for name in MODELS if name != "popularity"]
@@ -36,13 +46,13 @@ def effort(name):
 
 def scores_of(folder, name, **changes):
     dataset, model, _ = fitted(folder, name, **{"epochs": 1} | changes)
-    return model.score(dataset.splits["test"].user, dataset.splits["test"].item)
+    return predict_pairs(model, dataset.splits["test"].user, dataset.splits["test"].item)
 
 
 @pytest.mark.parametrize("name", PERSONAL)
 def test_it_learns_planted_labels(planted, name):
     dataset, model, _ = fitted(planted["labels"], name, **effort(name))
-    assert model.measure(dataset.splits["test"])["auc"] > 0.95
+    assert measure_rows(model, dataset.splits["test"])["auc"] > 0.95
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -64,23 +74,24 @@ def test_it_learns_planted_ratings(planted, tmp_path, name, changes):
     folder = write_planted(tmp_path, "ratings", rate_mostly_what_is_liked) if name == "tag-gcn" else planted["ratings"]
     dataset, model, _ = fitted(folder, name, **effort(name) | changes)
     test = dataset.splits["test"]
-    assert model.measure(test)["rmse"] < 0.43 * test.target.std()
+    assert measure_rows(model, test)["rmse"] < 0.43 * test.target.std()
 
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("task", "target"), [("labels", "label"), ("ratings", "rating")])
 def test_a_saved_model_gives_its_predictions_again_in_any_batch(planted, tmp_path, name, task, target):
-    results = train_model(planted[task], tmp_path, name, quick_settings(name, epochs=1), 0, "cpu")
-    predictions = pq.read_table(tmp_path / "predictions.parquet")
+    predictions = train_and_evaluate(planted[task], tmp_path, name, quick_settings(name, epochs=1)).predictions
     assert predictions.column_names == ["row_id", "user_idx", "item_idx", target, "score"]
     user, item = (torch.tensor(predictions[column].to_pylist()) for column in ("user_idx", "item_idx"))
-    model = load_model(tmp_path)
-    np.testing.assert_array_equal(model.score(user, item), predictions["score"])
-    one_by_one = [model.score(user[[row]], item[[row]])[0] for row in range(30)]
+    # It was never saved, so it shows that loading loses nothing.
+    _, model, _ = fitted(planted[task], name, epochs=1)
+    np.testing.assert_array_equal(predict_pairs(model, user, item), predictions["score"])
+    one_by_one = [predict_pairs(model, user[[row]], item[[row]])[0] for row in range(30)]
     np.testing.assert_allclose(one_by_one, predictions["score"][:30], atol=1e-5)
-    assert np.isfinite(model.score(torch.tensor([0]), torch.tensor([0]))).all()
-    assert json.loads((tmp_path / "metrics.json").read_text())["metrics"] == results["metrics"]
-    assert json.loads((tmp_path / "model.json").read_text())["dataset_key"] == "planted"
+    assert np.isfinite(predict_pairs(model, torch.tensor([0]), torch.tensor([0]))).all()
+    histories = Histories.from_pairs(user, item, model.features.n_users).select(torch.tensor([7, 0]))
+    by_pair = model.score_pairs(histories.users.repeat_interleave(30), torch.arange(30).repeat(2))
+    torch.testing.assert_close(model.score_items(histories), by_pair.view(2, 30))
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -107,7 +118,7 @@ def test_biases_find_a_strict_user_and_a_poor_item(tmp_path):
         rows["rating"] = np.float32(4 - (rows["user_idx"] % 2) - 1.5 * (rows["item_idx"] % 2))
 
     _, model, _ = fitted(write_planted(tmp_path, "ratings", add_up), "biases")
-    assert model.score(torch.tensor([2, 3, 2, 3]), torch.tensor([2, 2, 3, 3])) == pytest.approx(
+    assert predict_pairs(model, torch.tensor([2, 3, 2, 3]), torch.tensor([2, 2, 3, 3])) == pytest.approx(
         [4, 3, 2.5, 1.5], abs=0.05
     )
 
@@ -117,8 +128,8 @@ def test_shrinkage_pulls_a_weight_to_zero_like_so_many_rows():
     user, item = torch.arange(30).repeat(2), torch.arange(2).repeat_interleave(30)
     rows = Interactions(torch.arange(60), user, item, 4.0 - 2 * item, torch.ones_like(user), user < 0)
     settings = settings_for("biases", {"shrinkage": 10})
-    model = build_model("biases", Features("ratings", 30, 2, 60, 3.0, 2.0, 4.0), settings)
-    trainer = Trainer(model, settings, "float32", len(rows))
+    model = build_model("biases", Features(TASKS["ratings"], 30, 2, 60, 3.0, 2.0, 4.0), settings)
+    trainer = Trainer(model, "float32", len(rows))
     for _ in range(300):
         trainer.step(rows, rows.row_id)
     assert model.by_item.tolist() == pytest.approx([30 / 40, -30 / 40], abs=1e-3)
@@ -146,7 +157,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path, patience, epoch
     )
     losses = [epoch["valid"]["logloss"] for epoch in training["epochs"]]
     assert len(losses) == training["best_epoch"] + epochs_waited < QUICK["epochs"]
-    assert model.measure(dataset.splits["valid"])["logloss"] == min(losses)
+    assert measure_rows(model, dataset.splits["valid"])["logloss"] == min(losses)
 
 
 def test_repeated_rows_weigh_more(planted, tmp_path):
@@ -164,7 +175,7 @@ def test_popularity_ranks_by_training_positives(planted):
     dataset, model, _ = fitted(planted["labels"], "popularity")
     train, items = dataset.splits["train"], torch.arange(30)
     counts = np.bincount(train.item[train.target == 1], minlength=30)
-    scores = model.score(torch.zeros_like(items), items)
+    scores = predict_pairs(model, torch.zeros_like(items), items)
     assert (np.sign(scores[:, None] - scores) == np.sign(counts[:, None] - counts)).all()
 
 
@@ -178,7 +189,7 @@ def test_a_dataset_that_cannot_be_evaluated_is_refused(tmp_path, column, value, 
 
 
 def test_newer_formats_are_refused(planted, tmp_path):
-    train_model(planted["labels"], tmp_path, "popularity", settings_for("popularity", {}), 0, "cpu")
+    train_and_evaluate(planted["labels"], tmp_path, "popularity", settings_for("popularity", {}))
     dataset = shutil.copytree(planted["labels"], tmp_path / "dataset")
     for file in (tmp_path / "model.json", dataset / "manifest.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
@@ -216,8 +227,10 @@ def test_cuda_gives_the_cpus_scores_and_gradients(planted, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_training_on_cuda_matches_the_cpu_and_loads_there(planted, tmp_path, name):
     dataset, on_cpu, _ = fitted(planted["labels"], name)
-    results = train_model(planted["labels"], tmp_path, name, quick_settings(name, precision="auto"), 0, "cuda")
+    results = train_and_evaluate(
+        planted["labels"], tmp_path, name, quick_settings(name, precision="auto"), "cuda"
+    ).results
     test = dataset.splits["test"]
-    assert results["training"]["device"] == "cuda"
-    assert results["metrics"]["test"]["auc"] == pytest.approx(on_cpu.measure(test)["auc"], abs=0.03)
-    assert load_model(tmp_path).measure(test) == pytest.approx(results["metrics"]["test"], abs=1e-3)
+    assert json.loads((tmp_path / "training.json").read_text())["training"]["device"] == "cuda"
+    assert results["metrics"]["test"]["auc"] == pytest.approx(measure_rows(on_cpu, test)["auc"], abs=0.03)
+    assert measure_rows(load_model(tmp_path), test) == pytest.approx(results["metrics"]["test"], abs=1e-3)

@@ -8,33 +8,32 @@ import torch
 
 from recmodels.__main__ import main
 from recmodels.data.dataset import load_dataset
-from recmodels.data.model_folder import load_model
 from recmodels.registry import MODELS
-from recmodels.training import trainer
-from recmodels.training.fit import fit, train_model
-from tests.recmodels.planted import quick_settings, write_planted
+from recmodels.serving.ranking import predict_pairs
+from recmodels.training.trainer import Trainer
+from tests.recmodels.planted import fit, load_model, quick_settings, train_and_evaluate, write_planted
 
 
 @pytest.fixture
 def epochs(monkeypatch):
     """Notes each epoch's number in `run`, and stops training once that has `until` of them."""
 
-    def noted(number, *arguments):
+    def noted(trainer, number, *arguments):
         if len(noted.run) == noted.until:
             noted.until = None
             raise KeyboardInterrupt
         noted.run.append(number)
-        return epoch(number, *arguments)
+        return epoch(trainer, number, *arguments)
 
-    epoch, noted.run, noted.until = trainer._epoch, [], None
-    monkeypatch.setattr(trainer, "_epoch", noted)
+    epoch, noted.run, noted.until = Trainer._run_epoch, [], None
+    monkeypatch.setattr(Trainer, "_run_epoch", noted)
     return noted
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "popularity"])
 def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(planted, tmp_path, epochs, name):
     settings = quick_settings(name, epochs=2, batch_size=400)
-    arguments = (load_dataset(planted["ratings"], settings), name, settings, 0, torch.device("cpu"))
+    arguments = (load_dataset(planted["ratings"], settings), name, settings, 0)
     epochs.until = 1
     with pytest.raises(KeyboardInterrupt):
         fit(*arguments, tmp_path)
@@ -47,7 +46,7 @@ def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(planted, tmp_path
 
 def test_the_best_epoch_and_the_patience_outlast_a_break(planted, tmp_path, epochs):
     settings = quick_settings("biases", epochs=100, batch_size=16, patience=3)
-    arguments = (load_dataset(planted["ratings"], settings), "biases", settings, 0, torch.device("cpu"))
+    arguments = (load_dataset(planted["ratings"], settings), "biases", settings, 0)
     unbroken, history = fit(*arguments)
     assert len(epochs.run) == history["best_epoch"] + 3
     epochs.until = 2 * len(epochs.run) - 1
@@ -71,7 +70,7 @@ def test_on_a_bare_node_only_the_same_command_carries_on(planted, tmp_path, epoc
 
 def test_a_damaged_state_is_passed_over(planted, tmp_path, epochs):
     settings = quick_settings("mf", epochs=1)
-    arguments = (load_dataset(planted["ratings"], settings), "mf", settings, 0, torch.device("cpu"), tmp_path)
+    arguments = (load_dataset(planted["ratings"], settings), "mf", settings, 0, tmp_path)
     fit(*arguments)
     (tmp_path / "epoch.pt").write_bytes((tmp_path / "epoch.pt").read_bytes()[:5000])
     fit(*arguments)
@@ -87,9 +86,12 @@ def test_a_refit_knows_the_held_out_rows_and_reports_the_first_fits_metrics(tmp_
     folder, results, scores = write_planted(tmp_path, "ratings", hold_out_a_poor_item), {}, {}
     for refit in (False, True):
         (out := tmp_path / str(refit)).mkdir()
-        results[refit] = train_model(folder, out, name, quick_settings(name, epochs=8, refit=refit), 0, "cpu")
-        scores[refit] = np.mean(load_model(out).score(torch.arange(40), torch.full((40,), 7)))
+        results[refit] = train_and_evaluate(
+            folder, out, name, quick_settings(name, epochs=8, refit=refit), "cpu"
+        ).results
+        scores[refit] = np.mean(predict_pairs(load_model(out), torch.arange(40), torch.full((40,), 7)))
     assert scores[True] < scores[False] - 0.5
-    assert results[True]["metrics"] == results[False]["metrics"]
-    assert results[True]["refit"].get("best_epoch") == results[False]["training"].get("best_epoch")
+    assert results[True] == results[False]
+    logs = json.loads((tmp_path / "True/training.json").read_text())
+    assert logs["refit"].get("best_epoch") == logs["training"].get("best_epoch")
     assert json.loads((tmp_path / "True/model.json").read_text())["features"]["n_train"] == 1200

@@ -9,12 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from recmodels.data.dataset import load_dataset
-from recmodels.models.neural import build_model
 from recmodels.nn.ragged import pad_to_bucket
 from recmodels.nn.row_sums import RowSums
 from recmodels.registry import MODELS
 from recmodels.training.trainer import Trainer
-from tests.recmodels.planted import quick_settings
+from tests.recmodels.planted import build_model, quick_settings
 from tests.recmodels.test_gmcf import STUDIES
 
 LEARNERS = [name for name in MODELS if name != "popularity"]
@@ -26,8 +25,8 @@ def untrained(planted, name, **changes):
     dataset = load_dataset(planted["labels"], settings)
     torch.manual_seed(0)
     model = build_model(name, dataset.features, settings)
-    model.fit(dataset.splits["train"])
-    return model, settings, dataset.splits["train"]
+    model.precompute(dataset.splits["train"])
+    return model, dataset.splits["train"]
 
 
 class OnlyCopiesThatDoNotWait(TorchDispatchMode):
@@ -45,11 +44,11 @@ class OnlyCopiesThatDoNotWait(TorchDispatchMode):
 
 @pytest.mark.parametrize(("name", "changes"), FORMS, ids=str)
 def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeypatch, name, changes):
-    model, settings, rows = untrained(planted, name, **changes)
+    model, rows = untrained(planted, name, **changes)
     # The meta device has neither autocast nor a fused Adam.
     monkeypatch.setattr("torch.autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr("torch.optim.Adam", lambda weights, *_, **__: torch.optim.SGD(weights))
-    trainer = Trainer(model.to("meta"), settings, "float32", len(rows))
+    trainer = Trainer(model.to("meta"), "float32", len(rows))
     with OnlyCopiesThatDoNotWait():
         assert trainer.step(rows, torch.arange(100)).is_meta
 
@@ -57,8 +56,8 @@ def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeyp
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_step_on_cuda_never_synchronises(planted, name):
-    model, settings, rows = untrained(planted, name)
-    step = functools.partial(Trainer(model.cuda(), settings, "bfloat16", len(rows)).step, rows, torch.arange(100))
+    model, rows = untrained(planted, name)
+    step = functools.partial(Trainer(model.to("cuda"), "bfloat16", len(rows)).step, rows, torch.arange(100))
     step()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -70,7 +69,7 @@ def test_a_step_on_cuda_never_synchronises(planted, name):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_spare_rows_change_no_score_or_gradient(planted, monkeypatch, name):
-    model, _, rows = untrained(planted, name)
+    model, rows = untrained(planted, name)
 
     def scores_and_gradients():
         scores = model.eval()(rows.user[::7], rows.item[::7])

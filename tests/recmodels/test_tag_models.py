@@ -4,6 +4,7 @@ import torch
 
 from recmodels.data.dataset import load_dataset
 from recmodels.models.tags.trsdl import latest_tags
+from recmodels.serving.ranking import predict_pairs
 from tests.recmodels.planted import N_ITEMS, N_USERS, fitted, quick_settings, write_planted
 
 
@@ -45,7 +46,7 @@ def test_an_autoencoder_gives_its_default_where_nothing_was_observed(tmp_path, n
         rows["split"][(rows["user_idx"] == 5) | (rows["item_idx"] == 5)] = "test"
 
     _, model, _ = fitted(write_planted(tmp_path, "ratings", hold_out_whole), name, epochs=1)
-    *cold, warm = model.score(torch.tensor([5, 4, 4]), torch.tensor([4, 5, 4]))
+    *cold, warm = predict_pairs(model, torch.tensor([5, 4, 4]), torch.tensor([4, 5, 4]))
     assert cold == [default, default] != [warm, warm]
 
 

@@ -7,11 +7,14 @@ from typing import get_args
 import typer
 
 import recmill
-from flows.benchmark.definition import Benchmark, ready_made
+from flows.jobs.benchmark.definition import Benchmark
+from flows.jobs.benchmark.definition import built_in_benchmarks
 from flows.cli.app import app
 from pipeline.config.recipe import Recipe
-from pipeline.config.recipe_file import built_in_recipes, setting_names
-from recmodels.registry import MODELS, SETTING_TYPES
+from pipeline.config.recipe_file import built_in_recipes
+from pipeline.config.recipe_file import setting_names
+from recmodels.registry import MODELS
+from recmodels.registry import SETTING_TYPES
 
 
 def surface():
@@ -22,7 +25,7 @@ def surface():
     lines += [f"setting train.{name}={choice}" for name, kind in SETTING_TYPES.items() for choice in get_args(kind)]
     lines += [f"setting {choice}" for choice in recipe_choices()]
     lines += [f"benchmark key {name}" for name in Benchmark.model_fields]
-    for kind, names in {"recipe": built_in_recipes(), "model": MODELS, "benchmark": ready_made()}.items():
+    for kind, names in {"recipe": built_in_recipes(), "model": MODELS, "benchmark": built_in_benchmarks()}.items():
         lines += [f"{kind} {name}" for name in names]
     return set(lines)
 

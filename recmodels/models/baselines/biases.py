@@ -6,15 +6,22 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.ragged import gather
-from recmodels.settings import GradientSettings
+from recmodels.training.trainer import TrainerSettings
+
+
+class BiasesSettings(TrainerSettings):
+    learning_rate: float = 0.02
+    shrinkage: float = 3.0
 
 
 class Biases(NeuralRecommender):
-    def __init__(self, features: Features, settings: GradientSettings) -> None:
-        super().__init__(features)
+    settings_class = BiasesSettings
+
+    def __init__(self, features: Features, settings: TrainerSettings) -> None:
+        super().__init__(features, settings)
         self.shared = nn.Parameter(torch.zeros(()))
         self.by_user = nn.Parameter(torch.zeros(features.n_users))
         self.by_item = nn.Parameter(torch.zeros(features.n_items))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.with_offset(self.shared + gather(self.by_user, user) + gather(self.by_item, item))
+        return self.to_scores(self.shared + gather(self.by_user, user) + gather(self.by_item, item))

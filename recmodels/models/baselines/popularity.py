@@ -1,34 +1,37 @@
-"""The same ranking for everyone: what a personalised model has to beat."""
+"""The same ranking for everyone, which a personalised model has to beat."""
+
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from recmodels.data.dataset import Features, Interactions
-from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.ragged import gather
-from recmodels.settings import Settings
+from recmodels.data.dataset import Interactions
+from recmodels.data.histories import Histories
+from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.recommender import FitContext, Recommender
 
-# An item's mean rating is pulled towards the global mean as if by this many further ratings.
-PRIOR_RATINGS = 5.0
+WEIGHTS = "weights.npz"
 
 
-class Popularity(NeuralRecommender):
-    """For labels, an item's training positives; for ratings, its damped mean. Oversampling is ignored."""
+class Popularity(Recommender):
+    """An item's score is its training positives or its damped mean rating. Oversampling is ignored."""
 
-    def __init__(self, features: Features, settings: Settings) -> None:
-        super().__init__(features)
-        self.by_item = nn.Buffer(torch.zeros(features.n_items))
+    version = 2
+    uses_histories = False
+    # The (items,) scores.
+    by_item: Tensor
 
-    def fit(self, rows: Interactions) -> None:
-        n_items = self.features.n_items
-        sums = torch.bincount(rows.item, rows.target.double(), n_items)
-        if self.features.task == "labels":
-            # Negatives are drawn uniformly, so an item's odds are its positives against an even share of them.
-            even_share = (len(rows) - sums.sum()) / n_items
-            self.by_item.copy_(torch.log((sums + 1) / (even_share + 1)))
-        else:
-            counts = torch.bincount(rows.item, minlength=n_items)
-            self.by_item.copy_((sums + PRIOR_RATINGS * self.features.target_mean) / (counts + PRIOR_RATINGS))
+    def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> None:
+        self.by_item = self.task.popularity_scores(train, self.features).float()
 
-    def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return gather(self.by_item, item)
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.by_item[items]
+
+    def score_items(self, histories: Histories) -> Tensor:
+        return self.by_item.expand(len(histories), -1)
+
+    def save(self, folder: Path) -> None:
+        save_tensors(folder / WEIGHTS, {"by_item": self.by_item})
+
+    def load(self, folder: Path, device: torch.device) -> None:
+        self.by_item = load_tensors(folder / WEIGHTS)["by_item"]

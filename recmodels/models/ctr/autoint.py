@@ -1,25 +1,58 @@
 """AutoInt: Song and others, "Automatic Feature Interaction Learning via Self-Attentive Neural Networks", CIKM 2019."""
 
+from typing import Annotated
+
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
+from recmodels.errors import ModelError
 from recmodels.models.ctr.fields import Fields
 from recmodels.models.neural import NeuralRecommender
-from recmodels.settings import AttentionSettings
+from recmodels.nn.attribute_nodes import AttributeSettings
+from recmodels.settings import Bounds, Choice, SearchRange
 
 # Attention is all but uniform between short vectors, and the L2 penalty would keep it so.
 FIELD_GAIN = 3.0
 
 
+class AttentionSettings(AttributeSettings):
+    """The settings of the models with multi-head attention among the fields."""
+
+    learning_rate: float = 2e-3
+    heads: Annotated[int, Bounds(1, 64)] = 2
+    rounds: Annotated[int, Bounds(1, 16)] = 2
+
+    def __post_init__(self) -> None:
+        if self.dimension % self.heads:
+            raise ModelError(
+                f"train.dimension ({self.dimension}) cannot be shared evenly by {self.heads} heads.\n"
+                "Make it a multiple of train.heads."
+            )
+
+    def search_space(self) -> dict[str, SearchRange]:
+        space = super().search_space()
+        return space | {"dimension": self._divisible_by_heads(space["dimension"])}
+
+    def search_grid(self) -> dict[str, Choice]:
+        grid = super().search_grid()
+        return grid | {"dimension": self._divisible_by_heads(grid["dimension"])}
+
+    def _divisible_by_heads(self, dimensions: SearchRange) -> Choice:
+        assert isinstance(dimensions, Choice)
+        return Choice([size for size in dimensions.values if int(size) % self.heads == 0])
+
+
 class AutoInt(NeuralRecommender):
+    settings_class = AttentionSettings
+
     def __init__(self, features: Features, settings: AttentionSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.fields = Fields(features, settings)
         self.interacting = nn.Sequential(*(InteractingLayer(settings) for _ in range(settings.rounds)))
         self.output = nn.Linear(self.fields.count * settings.dimension, 1)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.with_offset(self.output(self.interacting(FIELD_GAIN * self.fields(user, item)).flatten(1)))
+        return self.to_scores(self.output(self.interacting(FIELD_GAIN * self.fields(user, item)).flatten(1)))
 
 
 class InteractingLayer(nn.Module):

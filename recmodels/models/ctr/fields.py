@@ -4,11 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.nn.attribute_nodes import Nodes
+from recmodels.nn.attribute_nodes import AttributeSettings, Nodes
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of, segment_sum
 from recmodels.nn.row_sums import RowSums
-from recmodels.settings import AttributeSettings
+from recmodels.settings import Dropout, HiddenSize, LayerCount
+
+
+class DeepSettings(AttributeSettings):
+    """The settings of the models that put an MLP on the fields."""
+
+    hidden: HiddenSize = 256
+    layers: LayerCount = 1
+    dropout: Dropout = 0.0
 
 
 class Fields(nn.Module):

@@ -5,16 +5,17 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from recmodels.data.dataset import Features
-from recmodels.models.ctr.autoint import FIELD_GAIN, InteractingLayer
+from recmodels.models.ctr.autoint import FIELD_GAIN, AttentionSettings, InteractingLayer
 from recmodels.models.ctr.fields import Fields
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.gru import Gru
-from recmodels.settings import AttentionSettings
 
 
 class FiGnn(NeuralRecommender):
+    settings_class = AttentionSettings
+
     def __init__(self, features: Features, settings: AttentionSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.fields = Fields(features, settings)
         count, dimension, self.rounds = self.fields.count, settings.dimension, settings.rounds
         self.attention = InteractingLayer(settings)
@@ -38,4 +39,4 @@ class FiGnn(NeuralRecommender):
             messages = torch.einsum("rfd,fde->rfe", adjacency @ sent, self.incoming) + self.message_bias
             state = self.update.step(self.update.from_input(messages), self.update.from_state(state), state) + first
         score, attention = self.scoring(state).unbind(dim=2)
-        return self.with_offset((score * attention.sigmoid()).sum(dim=1))
+        return self.to_scores((score * attention.sigmoid()).sum(dim=1))

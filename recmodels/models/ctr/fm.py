@@ -5,13 +5,15 @@ from torch import Tensor
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.fields import Fields
 from recmodels.models.neural import NeuralRecommender
-from recmodels.settings import FmSettings
+from recmodels.nn.attribute_nodes import AttributeSettings
 
 
 class Fm(NeuralRecommender):
-    def __init__(self, features: Features, settings: FmSettings) -> None:
-        super().__init__(features)
+    settings_class = AttributeSettings
+
+    def __init__(self, features: Features, settings: AttributeSettings) -> None:
+        super().__init__(features, settings)
         self.fields = Fields(features, settings)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.with_offset(self.fields.linear(user, item) + self.fields.bi_interaction(user, item).sum(dim=1))
+        return self.to_scores(self.fields.linear(user, item) + self.fields.bi_interaction(user, item).sum(dim=1))

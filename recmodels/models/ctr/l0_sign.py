@@ -1,6 +1,7 @@
 """L0-SIGN: Su, Zhang, Erfani and Xu, "Detecting Beneficial Feature Interactions for Recommender Systems", AAAI 2021."""
 
 import math
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +9,11 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs
-from recmodels.nn.attribute_nodes import Nodes
+from recmodels.nn.attribute_nodes import AttributeSettings, Nodes
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding, mlp
 from recmodels.nn.ragged import gather, segment_sum
-from recmodels.settings import L0SignSettings
+from recmodels.settings import Bounds, HiddenSize
 
 # The hard concrete distribution: its temperature, and the interval that is stretched past 0 and 1 and then cut.
 TEMPERATURE, LOW, HIGH = 0.66, -0.1, 1.1
@@ -23,12 +24,19 @@ FIRST_LOGIT = 2.0
 PRODUCT_GAIN = 8.0
 
 
+class L0SignSettings(AttributeSettings):
+    hidden: HiddenSize = 256
+    edge_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
+    interaction_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
+
+
 class L0Sign(NeuralRecommender):
     """A row is one graph of attributes, with a learned gate on each edge."""
 
+    settings_class = L0SignSettings
+
     def __init__(self, features: Features, settings: L0SignSettings) -> None:
-        super().__init__(features)
-        self.settings = settings
+        super().__init__(features, settings)
         self.graphs = AttributeGraphs(features, Nodes.of(features, settings.attributes))
         self.edge_vectors = embedding(self.graphs.n_attributes, EDGE_DIMENSION, scale=0.5)
         self.edge_logit = mlp(EDGE_DIMENSION, EDGE_HIDDEN, 1, 1)
@@ -40,7 +48,7 @@ class L0Sign(NeuralRecommender):
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         return self._output_and_penalty(user, item)[0]
 
-    def training_output(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
+    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
         return self._output_and_penalty(rows.user[batch], rows.item[batch])
 
     def _output_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,4 +71,4 @@ class L0Sign(NeuralRecommender):
         open_share = (logits - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum() / max(1, len(row))
         mean_square = gather(interactions.square().mean(dim=1), edges.distinct).sum() / max(1, len(row))
         penalty = self.settings.edge_penalty * open_share + self.settings.interaction_penalty * mean_square
-        return self.with_offset(sums / sizes.clamp(min=1) + self.bias), penalty
+        return self.to_scores(sums / sizes.clamp(min=1) + self.bias), penalty

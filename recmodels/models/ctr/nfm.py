@@ -3,19 +3,20 @@
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.ctr.fields import Fields
+from recmodels.models.ctr.fields import DeepSettings, Fields
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import mlp
-from recmodels.settings import DeepSettings
 
 
 class Nfm(NeuralRecommender):
+    settings_class = DeepSettings
+
     def __init__(self, features: Features, settings: DeepSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.fields = Fields(features, settings)
         self.dropout = nn.Dropout(settings.dropout)
         self.deep = mlp(settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         pooled = self.dropout(self.fields.bi_interaction(user, item))
-        return self.with_offset(self.fields.linear(user, item) + self.deep(pooled).flatten())
+        return self.to_scores(self.fields.linear(user, item) + self.deep(pooled).flatten())

@@ -6,22 +6,23 @@ from torch.nn.functional import linear
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.field_values import BatchValues, FieldValues
-from recmodels.models.ctr.fields import Fields
+from recmodels.models.ctr.fields import DeepSettings, Fields
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import mlp
-from recmodels.settings import DeepSettings
 
 
 class WideDeep(NeuralRecommender):
+    settings_class = DeepSettings
+
     def __init__(self, features: Features, settings: DeepSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.fields = Fields(features, settings)
         self.values = FieldValues(self.fields)
         self.deep = mlp(self.fields.count * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         values = self.values(self.fields, user, item)
-        return self.with_offset(self.fields.linear(user, item) + self._interactions(values))
+        return self.to_scores(self.fields.linear(user, item) + self._interactions(values))
 
     def _interactions(self, values: BatchValues) -> Tensor:
         """The first layer is a sum over the fields, so each distinct value passes through it once."""

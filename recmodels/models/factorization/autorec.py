@@ -4,22 +4,32 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.rating_vectors import RatingVectors
-from recmodels.settings import AutoRecSettings
+from recmodels.nn.rating_vectors import DefaultRating, RatingVectors
+from recmodels.settings import Dimension
+from recmodels.training.trainer import TrainerSettings
 
 # The sigmoid's slope is a quarter, which the L2 penalty would otherwise have to pay for.
 ENCODER_GAIN = 4.0
 
 
+class AutoRecSettings(TrainerSettings):
+    learning_rate: float = 2e-3
+    shrinkage: float = 40.0
+    dimension: Dimension = 200
+    default_rating: DefaultRating = 3.0
+
+
 class AutoRec(NeuralRecommender):
+    settings_class = AutoRecSettings
+
     def __init__(self, features: Features, settings: AutoRecSettings) -> None:
-        super().__init__(features)
-        self.default = settings.default_rating if features.task == "ratings" else 0.0
+        super().__init__(features, settings)
+        self.default = self.task.default_score(settings.default_rating)
         self.ratings = RatingVectors(features, features.n_items, features.n_users, settings.dimension)
 
-    def fit(self, rows: Interactions) -> None:
+    def precompute(self, rows: Interactions) -> None:
         self.ratings.remember(rows.item, rows.user, rows.target)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         hidden = (ENCODER_GAIN * self.ratings.encode(item)).sigmoid() - 0.5
-        return self.with_offset(self.ratings.decode(hidden, user)).where(self.ratings.knows(item, user), self.default)
+        return self.to_scores(self.ratings.decode(hidden, user)).where(self.ratings.knows(item, user), self.default)

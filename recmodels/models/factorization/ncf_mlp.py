@@ -6,15 +6,28 @@ from torch import Tensor
 from recmodels.data.dataset import Features
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import embedding, mlp
-from recmodels.settings import NcfSettings
+from recmodels.settings import Dimension, Dropout, HiddenSize, LayerCount
+from recmodels.training.trainer import TrainerSettings
+
+
+class NcfSettings(TrainerSettings):
+    batch_size: int = 1024
+    learning_rate: float = 2e-3
+    shrinkage: float = 10.0
+    dimension: Dimension = 100
+    hidden: HiddenSize = 128
+    layers: LayerCount = 2
+    dropout: Dropout = 0.2
 
 
 class NcfMlp(NeuralRecommender):
+    settings_class = NcfSettings
+
     def __init__(self, features: Features, settings: NcfSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.user = embedding(features.n_users, settings.dimension, scale=0.03)
         self.item = embedding(features.n_items, settings.dimension, scale=0.03)
         self.mlp = mlp(2 * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.with_offset(self.mlp(torch.cat([self.user(user), self.item(item)], dim=1)))
+        return self.to_scores(self.mlp(torch.cat([self.user(user), self.item(item)], dim=1)))

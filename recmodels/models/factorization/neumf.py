@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.factorization.ncf_mlp import NcfMlp
+from recmodels.models.factorization.ncf_mlp import NcfMlp, NcfSettings
 from recmodels.nn.layers import embedding
-from recmodels.settings import NcfSettings
 
 
 class NeuMf(NcfMlp):

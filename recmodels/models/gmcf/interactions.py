@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 
 from recmodels.models.gmcf.neighbour_sum import neighbour_sum
+from recmodels.models.gmcf.settings import GmcfSettings
 from recmodels.nn.attribute_graphs import GraphBatch
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, segment_sum, to_float32
 from recmodels.nn.row_sums import RowSums
-from recmodels.settings import GmcfSettings
 
 AUTHORS_DROPOUT = 0.5
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import SIDES, Features
 from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
+from recmodels.models.gmcf.settings import GmcfSettings
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs, GraphBatch
 from recmodels.nn.attribute_nodes import Nodes
@@ -17,7 +18,6 @@ from recmodels.nn.gru import Gru
 from recmodels.nn.layers import embedding, mlp
 from recmodels.nn.ragged import gather, to_float32
 from recmodels.nn.tag_profiles import Profiles
-from recmodels.settings import GmcfSettings
 
 Interaction = BiInteraction | NeuralInteraction
 INTERACTIONS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": NeuralInteraction}
@@ -26,9 +26,12 @@ INTERACTIONS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": Neural
 class Gmcf(NeuralRecommender):
     """The two graphs share every layer."""
 
+    settings_class = GmcfSettings
+    version = 2
+
     def __init__(self, features: Features, settings: GmcfSettings) -> None:
-        super().__init__(features)
-        self.settings, self.as_authors = settings, settings.variant == "authors-code"
+        super().__init__(features, settings)
+        self.as_authors = settings.variant == "authors-code"
         nodes, dimension = Nodes.of(features, settings.attributes), settings.dimension
         self.embedding = embedding(nodes.n_attributes, dimension)
         self.profiles = None
@@ -67,7 +70,7 @@ class Gmcf(NeuralRecommender):
             scalars = gather(self.scalars, batch.attribute.clamp(max=len(self.scalars) - 1)) * batch.value
             of_uses = gather(scalars, batch.pair_of_node[batch.node_of_use])
             output = output + batch.sum_by_slot(of_uses[:, None]).view(2, -1).sum(dim=0)
-        return self.with_offset(output)
+        return self.to_scores(output)
 
     def _vectors(self, attribute: Tensor) -> Tensor:
         if self.profiles is None:

@@ -1,12 +1,13 @@
 """The hybrid: a small network on closed-form predictors, which it learns to weigh on rows that they did not see."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features, Interactions
+from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
 from recmodels.models.hybrid.content import Descriptions
 from recmodels.models.hybrid.signals import N_SIGNALS, Factors, fit_signals
 from recmodels.models.neural import NeuralRecommender
@@ -15,7 +16,8 @@ from recmodels.nn.layers import mlp
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.nn.ragged import gather, to_float32
 from recmodels.progress import track
-from recmodels.settings import HybridSettings
+from recmodels.settings import Bounds, Dimension, HiddenSize, LayerCount
+from recmodels.training.trainer import TrainerSettings
 
 # These shares of the users and items are held out whole, so that the network also learns what to do with cold ones.
 COLD_USERS, COLD_ITEMS = 0.03, 0.1
@@ -23,10 +25,29 @@ COLD_USERS, COLD_ITEMS = 0.03, 0.1
 PAIRS_AT_ONCE = 256
 
 
+class HybridSettings(TrainerSettings):
+    batch_size: int = 512
+    learning_rate: float = 2e-3
+    shrinkage: float = 40.0
+    averaging: float = 1.0
+    # The rank of the truncated SVDs.
+    dimension: Dimension = 256
+    hidden: HiddenSize = 64
+    layers: LayerCount = 2
+    folds: Annotated[int, Bounds(2, 100)] = 5
+
+    def required_tables(self) -> tuple[str, ...]:
+        return (*super().required_tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
+
+    def optional_tables(self) -> tuple[str, ...]:
+        return (*super().optional_tables(), PROFILE_TAGS)
+
+
 class Hybrid(NeuralRecommender):
+    settings_class = HybridSettings
+
     def __init__(self, features: Features, settings: HybridSettings) -> None:
-        super().__init__(features)
-        self.settings = settings
+        super().__init__(features, settings)
         # Their widths depend on the data.
         self.users, self.items, self.readout = (nn.Buffer(torch.zeros(0, 0)) for _ in range(3))
         self.register_load_state_dict_pre_hook(_take_stored_shapes)  # type: ignore[no-untyped-call]
@@ -36,12 +57,12 @@ class Hybrid(NeuralRecommender):
         self.network = mlp(2 * N_SIGNALS, settings.hidden, settings.layers, 1)
         self.shortcut = nn.Parameter(torch.zeros(2 * N_SIGNALS))
 
-    def fit(self, rows: Interactions) -> None:
+    def precompute(self, rows: Interactions) -> None:
         features, device = self.features, self.mean.device
         rows = rows.to(device)
         described = Descriptions.of(features, self.settings.dimension, device)
         deviation = rows.target.std(correction=0).clamp(min=1e-6)
-        is_present = rows.target > (0 if features.task == "labels" else -torch.inf)
+        is_present = self.task.is_interaction(rows.target)
 
         def fitted(used: Tensor) -> Factors:
             def matrix(kept: Tensor, values: Tensor) -> SparseMatrix:
@@ -56,7 +77,7 @@ class Hybrid(NeuralRecommender):
 
         fold = self._folds(rows)
         self.out_of_fold = torch.zeros(len(rows), N_SIGNALS, device=device)
-        for number in track(fold.unique().tolist(), "hybrid: fitting the folds"):
+        for number in track(fold.unique().tolist(), "hybrid", "folds"):
             held = fold == number
             self.out_of_fold[held] = _signals(fitted(~held), rows.user[held], rows.item[held])
         self.users, self.items, self.readout = vars(fitted(fold >= 0)).values()
@@ -64,21 +85,20 @@ class Hybrid(NeuralRecommender):
         self.mean.copy_(mean)
         # A signal that never varied has taught the network nothing, and must stay silent.
         self.deviation.copy_(of_signals.where(of_signals > 1e-6, torch.inf))
-        if features.task == "ratings":
-            self.unit.copy_(deviation)
+        self.unit.fill_(self.task.score_scale(rows.target))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         factors = Factors(self.users, self.items, self.readout)
         return self._combined(_signals(factors, to_device(self.users, user), to_device(self.items, item)))
 
-    def training_output(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, float]:
+    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, float]:
         return self._combined(gather(self.out_of_fold, batch)), 0.0
 
     def _combined(self, signals: Tensor) -> Tensor:
         # Log odds follow the logarithm of a count or of a rebuilt entry, and asinh is one that passes through zero.
         inputs = torch.cat([(signals - self.mean) / self.deviation, (10 * signals / self.deviation).asinh() / 3], dim=1)
         output = to_float32(self.network(inputs)).flatten() + (inputs * self.shortcut).sum(dim=1)
-        return self.with_offset(output * self.unit)
+        return self.to_scores(output * self.unit)
 
     def _folds(self, rows: Interactions) -> Tensor:
         folds, features = self.settings.folds, self.features

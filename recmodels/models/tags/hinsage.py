@@ -5,15 +5,23 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.sampled_graph import SampledGraphModel
-from recmodels.nn.attribute_nodes import Nodes
+from recmodels.models.tags.sampled_graph import SampledGraphModel, SampledGraphSettings
+from recmodels.nn.attribute_nodes import AttributeSettings, Nodes
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
 from recmodels.nn.row_sums import RowSums
-from recmodels.settings import HinSageSettings
+
+
+class HinSageSettings(AttributeSettings, SampledGraphSettings):
+    batch_size: int = 1024
+    shrinkage: float = 5.0
+    dropout: float = 0.1
+    neighbours: int = 8
 
 
 class HinSage(SampledGraphModel):
+    settings_class = HinSageSettings
+
     def __init__(self, features: Features, settings: HinSageSettings) -> None:
         super().__init__(features, settings, AttributeSums(features, settings), lambda: TypedLayer(settings.dimension))
 

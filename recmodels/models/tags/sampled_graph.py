@@ -1,6 +1,7 @@
 """What the models on the graph of ratings share: two sampled layers, and a regression on an edge's two ends."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +12,36 @@ from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, offsets_of, to_float32, unique_padded
-from recmodels.settings import HinSageSettings, TagGraphSettings
+from recmodels.nn.tag_profiles import TagSettings
+from recmodels.settings import Bounds, Choice, Dimension, Dropout, LayerCount
+from recmodels.training.trainer import TrainerSettings
 
 DEPTH = 2
 # Scoring uses one fixed, larger sample, so that a row's score is the same every time.
 SCORING_NEIGHBOURS = 32
+
+
+class SampledGraphSettings(TrainerSettings):
+    """The settings that every model on a sampled graph has."""
+
+    dimension: Dimension = 64
+    dropout: Dropout = 0.0
+    # How many neighbours are sampled for a node in each layer, in training.
+    neighbours: Annotated[int, Bounds(1, 1000)] = 2
+    layers: LayerCount = 1
+
+    def search_grid(self) -> dict[str, Choice]:
+        """Return the tag paper's grid for its graph models, which varies the dropout in place of the dimension."""
+        dropouts = Choice([tenths / 10 for tenths in range(9)])
+        return {"learning_rate": super().search_grid()["learning_rate"], "dropout": dropouts}
+
+
+class TagGraphSettings(TagSettings, SampledGraphSettings):
+    batch_size: int = 1024
+    learning_rate: float = 6e-3
+    shrinkage: float = 1.0
+    dimension: int = 100
+    dropout: float = 0.0
 
 
 class SampledGraphModel(NeuralRecommender):
@@ -28,11 +54,11 @@ class SampledGraphModel(NeuralRecommender):
     def __init__(
         self,
         features: Features,
-        settings: HinSageSettings | TagGraphSettings,
+        settings: SampledGraphSettings,
         inputs: nn.Module,
         layer: Callable[[], nn.Module],
     ) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.inputs, self.sample_size = inputs, settings.neighbours
         self.layers = nn.ModuleList(layer() for _ in range(DEPTH))
         self.dropout = nn.Dropout(settings.dropout)
@@ -43,8 +69,8 @@ class SampledGraphModel(NeuralRecommender):
         self.starts = nn.Buffer(torch.zeros_like(self.degree), persistent=False)
         self.adjacent: Tensor = nn.Buffer(torch.zeros(0, dtype=torch.int32), persistent=False)
 
-    def fit(self, rows: Interactions) -> None:
-        is_edge = rows.target > (0 if self.features.task == "labels" else -torch.inf)
+    def precompute(self, rows: Interactions) -> None:
+        is_edge = self.task.is_interaction(rows.target)
         user, item = rows.user[is_edge], rows.item[is_edge] + self.features.n_users
         node = torch.cat([user, item])
         self.degree.copy_(torch.bincount(node, minlength=len(self.degree)))
@@ -55,7 +81,7 @@ class SampledGraphModel(NeuralRecommender):
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         nodes, positions = unique_padded(torch.stack([user, item + self.features.n_users], dim=1))
         ends = gather(self._states(nodes, DEPTH), positions.flatten())
-        return self.with_offset(self.regressor(ends.view(len(user), -1)))
+        return self.to_scores(self.regressor(ends.view(len(user), -1)))
 
     def _states(self, nodes: Tensor, depth: int) -> Tensor:
         if depth == 0:

@@ -5,18 +5,23 @@ from torch.nn.functional import mse_loss
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.rating_vectors import RatingVectors
-from recmodels.nn.tag_profiles import Profiles
-from recmodels.settings import TagAutoencoderSettings
+from recmodels.nn.rating_vectors import DefaultRating, RatingVectors
+from recmodels.nn.tag_profiles import Profiles, TagSettings
+
+
+class TagAutoencoderSettings(TagSettings):
+    default_rating: DefaultRating = 2.5
 
 
 class TagAutoencoder(NeuralRecommender):
     """It reads and reconstructs the user's training ratings beside the product of the two profiles."""
 
+    settings_class = TagAutoencoderSettings
+
     def __init__(self, features: Features, settings: TagAutoencoderSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         dimension = settings.dimension
-        self.default = settings.default_rating if features.task == "ratings" else 0.0
+        self.default = self.task.default_score(settings.default_rating)
         self.ratings = RatingVectors(features, features.n_users, features.n_items, dimension)
         self.profiles = Profiles(features, settings.embedding, dimension)
         self.tags_in = nn.Linear(dimension, dimension, bias=False)
@@ -25,14 +30,14 @@ class TagAutoencoder(NeuralRecommender):
         # The part of the decoder that all items share, so that a rare item need not learn it alone.
         self.shared_out = nn.Linear(dimension, 1)
 
-    def fit(self, rows: Interactions) -> None:
+    def precompute(self, rows: Interactions) -> None:
         self.ratings.remember(rows.user, rows.item, rows.target)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         ratings, _ = self._reconstructed(user, item)
         return ratings.where(self.ratings.knows(user, item), self.default)
 
-    def training_output(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
+    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
         return self._reconstructed(rows.user[batch], rows.item[batch])
 
     def _reconstructed(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,4 +46,4 @@ class TagAutoencoder(NeuralRecommender):
         hidden = self.hidden(self.ratings.encode(user) + self.tags_in(tags))
         ratings = self.ratings.decode(hidden, item) + self.shared_out(hidden).flatten()
         # Detached, or the projections would learn to be zero, which is the easiest to reconstruct.
-        return self.with_offset(ratings), mse_loss(self.tags_out(hidden), tags.detach())
+        return self.to_scores(ratings), mse_loss(self.tags_out(hidden), tags.detach())

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.sampled_graph import SampledGraphModel
+from recmodels.models.tags.sampled_graph import SampledGraphModel, TagGraphSettings
 from recmodels.nn.tag_profiles import Profiles
-from recmodels.settings import TagGraphSettings
 
 
 class TagGnn(SampledGraphModel):
+    settings_class = TagGraphSettings
+
     def __init__(self, features: Features, settings: TagGraphSettings) -> None:
         profiles = Profiles(features, settings.embedding, settings.dimension)
         super().__init__(features, settings, profiles, lambda: MeanAggregator(settings.dimension))

@@ -6,16 +6,25 @@ from torch import Tensor
 from recmodels.data.dataset import Features
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import mlp
-from recmodels.nn.tag_profiles import Profiles
-from recmodels.settings import TagMlpSettings
+from recmodels.nn.tag_profiles import Profiles, TagSettings
+from recmodels.settings import HiddenSize, LayerCount
+
+
+class TagMlpSettings(TagSettings):
+    learning_rate: float = 5e-3
+    hidden: HiddenSize = 256
+    layers: LayerCount = 2
 
 
 class TagMlp(NeuralRecommender):
+    settings_class = TagMlpSettings
+    version = 2
+
     def __init__(self, features: Features, settings: TagMlpSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         self.profiles = Profiles(features, settings.embedding, settings.dimension)
         self.regressor = mlp(3 * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         users, items = self.profiles.user(user), self.profiles.item(item)
-        return self.with_offset(self.regressor(torch.cat([users, items, users * items], dim=1)))
+        return self.to_scores(self.regressor(torch.cat([users, items, users * items], dim=1)))

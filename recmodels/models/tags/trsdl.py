@@ -1,22 +1,44 @@
 """TRSDL: Liang, Zheng, Chen, Sangaiah and Zhao, Applied Sciences 8(5), 2018. docs/models.md says what is inferred."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
+from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, PROFILE_TAGS, TAGS, USERS
+from recmodels.errors import ModelError
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, to_float32
-from recmodels.nn.tag_profiles import ProjectedProfiles, standardised
-from recmodels.settings import TrsdlSettings
+from recmodels.nn.tag_profiles import Embedding, ProjectedProfiles, TagSettings, standardised, vector_files
+from recmodels.settings import Bounds, LayerCount
+
+
+class TrsdlSettings(TagSettings):
+    batch_size: int = 2048
+    learning_rate: float = 4e-3
+    embedding: Embedding = "word2vec"
+    layers: LayerCount = 2
+    # How many of a user's latest tags are read.
+    history: Annotated[int, Bounds(1, 1000)] = 20
+
+    def __post_init__(self) -> None:
+        if self.embedding == "none":
+            raise ModelError("trsdl cannot be trained without tags.\nSet train.embedding to word2vec or bert.")
+
+    def required_tables(self) -> tuple[str, ...]:
+        return (INTERACTIONS, USERS, ITEMS, *vector_files(self.embedding, ITEMS, TAGS), PROFILE_TAGS)
 
 
 class Trsdl(NeuralRecommender):
     """A deep network on an item's profile, an LSTM on a user's tags in order of time, and a regression on both."""
 
+    settings_class = TrsdlSettings
+
     def __init__(self, features: Features, settings: TrsdlSettings) -> None:
-        super().__init__(features)
+        super().__init__(features, settings)
         dimension, vectors = settings.dimension, features.tensors["tag_vectors"]
         tags, sequences = latest_tags(features, settings.history).unique(return_inverse=True)
         self.sequences = nn.Buffer(sequences, persistent=False)
@@ -36,7 +58,7 @@ class Trsdl(NeuralRecommender):
         with torch.autocast(self.vectors.device.type, enabled=False):
             _, (last, _) = self.lstm(self.vectors[to_device(self.vectors, self.sequences[distinct])])
         both = torch.cat([gather(last[0], positions), to_float32(self.item(item))], dim=1)
-        return self.with_offset(self.regressor(both))
+        return self.to_scores(self.regressor(both))
 
 
 def latest_tags(features: Features, length: int) -> Tensor:

@@ -1,0 +1,229 @@
+"""Opening, checking and exporting a dataset. Each library is imported by the function that needs it."""
+
+import copy
+import importlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from flows.api.building import prepare
+from flows.runtime.errors import public
+from flows.runtime.output_folder import check_output_folder, writing_folder
+from flows.runtime.references import find_artifact, is_recipe
+from flows.runtime.request import StrPath, check_at_least, data_directory
+from pipeline.config.recipe_file import parse_audit_bounds
+from pipeline.config.schema import ITEMS, USERS
+from pipeline.errors import RecmillError
+from pipeline.progress import log
+from pipeline.stages.plan import DATASET, EMBEDDINGS
+from pipeline.store.artifact import Artifact
+
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
+    from torch import nn
+
+    from recmodels.data.batches import Batches
+
+# Each is a module of pipeline.export with a function write(dataset, out).
+EXPORT_FORMATS = ("recbole", "lenskit")
+
+
+class Dataset:
+    """A prepared dataset, from `open_dataset`. A table is named as its file is, without .parquet."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._artifact = artifact
+        self.path: Path = artifact.path
+        self.manifest: dict[str, Any] = copy.deepcopy(dict(artifact.manifest))
+        self.task: str = self.manifest["task"]
+        self.n_users: int = self.manifest["rows"][USERS.table.file]
+        self.n_items: int = self.manifest["rows"][ITEMS.table.file]
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @public
+    def polars(self, table: str = "interactions") -> "pl.DataFrame":
+        """Read a table, such as "items" or "embeddings/bert/tags", with polars."""
+        from pipeline.inspection.tables import read_table
+
+        return read_table(self._artifact, f"{table}.parquet")
+
+    @public
+    def arrow(self, table: str = "interactions") -> "pa.Table":
+        """Read a table with pyarrow."""
+        import pyarrow.parquet as pq
+
+        from pipeline.inspection.tables import table_path
+
+        return pq.read_table(table_path(self._artifact, f"{table}.parquet"))
+
+    @public
+    def batches(
+        self,
+        split: Literal["train", "valid", "test"] = "train",
+        *,
+        batch_size: int = 1024,
+        shuffle: bool | None = None,
+        seed: int = 0,
+    ) -> "Batches":
+        """Return a split as batches, to iterate over or to give to `DataLoader(batch_size=None)`.
+
+        Each batch is a dict of (rows,) tensors: row_id, user_idx, item_idx, and label or rating. Call `set_epoch`
+        before each epoch.
+
+        Args:
+            split: The split.
+            batch_size: The largest number of rows in a batch.
+            shuffle: By default, only the training rows are shuffled.
+            seed: The seed of the order.
+        """
+        from recmodels.data.batches import Batches
+
+        return Batches(self.path, split, batch_size, split == "train" if shuffle is None else shuffle, seed)
+
+    @public
+    def embedding(
+        self,
+        of: Literal["tags", "users", "items"] = "tags",
+        *,
+        encoder: str | None = None,
+        freeze: bool = True,
+    ) -> "nn.Embedding":
+        """Return tag vectors as an embedding layer.
+
+        Args:
+            of: Whose vectors. Row n is that user_idx or item_idx, or that row of the encoder's table of tags.
+            encoder: "bert" or "word2vec". The default is BERT if the dataset has it.
+            freeze: Whether training leaves the vectors as they are.
+        """
+        import torch
+
+        from pipeline.inspection.tables import choose_encoder, vector_matrix
+
+        vectors = vector_matrix(self.polars(f"embeddings/{choose_encoder(self._artifact, encoder)}/{of}"))
+        embedding: nn.Embedding = torch.nn.Embedding.from_pretrained(torch.from_numpy(vectors), freeze=freeze)
+        return embedding
+
+
+@public
+def open_dataset(dataset: StrPath, *, data_dir: StrPath | None = None) -> Dataset:
+    """Open a dataset without building anything.
+
+    Args:
+        dataset: What `prepare` returned, a folder, a key, or a recipe's name for its latest.
+        data_dir: The data directory, as in `prepare`.
+
+    Example:
+        >>> dataset = recmill.open_dataset(recmill.prepare("shop/recipe.toml"))
+        >>> dataset.polars("users").columns
+        ['user_idx', 'user_id']
+    """
+    return Dataset(find_artifact(os.fspath(dataset), data_directory(data_dir), DATASET))
+
+
+@public
+def audit(dataset: StrPath, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Check a finished dataset for leakage and damage.
+
+    Args:
+        dataset: What `prepare` returned, or its folder.
+        settings: Values of audit.* settings, which override those of the dataset's recipe.
+
+    Returns:
+        Whether it `passed`, the problems that each of the `checks` found, and the `figures` that were measured.
+
+    Example:
+        >>> recmill.audit(recmill.prepare("shop/recipe.toml"), settings={"audit.min_rows": 10_000})["passed"]
+        False
+    """
+    from pipeline.stages.audit.verdict import audit_folder
+
+    return audit_folder(Path(dataset).expanduser().absolute(), parse_audit_bounds(settings or {}))
+
+
+@public
+def similar(
+    dataset: StrPath,
+    *,
+    tag: str | None = None,
+    item: str | int | None = None,
+    encoder: str | None = None,
+    top: int = 10,
+    data_dir: StrPath | None = None,
+) -> "pl.DataFrame":
+    """Return the nearest neighbours of a tag or an item, by the cosine of their vectors.
+
+    Args:
+        dataset: A dataset, or what `embed` returned.
+        tag: The tag whose neighbours are wanted.
+        item: The id or title of the item whose neighbours are wanted.
+        encoder: "bert" or "word2vec". The default is BERT if it is there.
+        top: How many neighbours to return.
+        data_dir: The data directory, as in `prepare`.
+
+    Example:
+        >>> embedded = recmill.embed("shop/tags.csv", settings={"word2vec.vectors": "train", "bert.enabled": False})
+        >>> recmill.similar(embedded, tag="calm").columns
+        ['tag', 'cosine']
+    """
+    from pipeline.inspection.similarity import similar_items, similar_tags
+
+    if (tag is None) == (item is None):
+        raise RecmillError("It is not clear whose neighbours are wanted.\nGive --tag or --item, and not both.")
+    folder = find_artifact(os.fspath(dataset), data_directory(data_dir), DATASET, EMBEDDINGS)
+    top = check_at_least("top", top, 1)
+    return similar_items(folder, str(item), encoder, top) if tag is None else similar_tags(folder, tag, encoder, top)
+
+
+@public
+def export(
+    recipe: StrPath,
+    *,
+    format: str,
+    out: StrPath | None = None,
+    source: StrPath | None = None,
+    imdb: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    prefect: bool = False,
+) -> Path:
+    """Write a dataset for another framework, and return the folder. The other arguments are those of `prepare`.
+
+    Args:
+        recipe: A recipe, which is prepared first, or a dataset.
+        format: "recbole" or "lenskit".
+        out: A new or empty folder. The default is ./RECIPE-FORMAT.
+
+    Example:
+        >>> recmill.export("shop/recipe.toml", format="lenskit", out="for-lenskit").name
+        'for-lenskit'
+    """
+    reference, framework = os.fspath(recipe), format.lower()
+    if framework not in EXPORT_FORMATS:
+        raise RecmillError(f'Unknown format "{format}".\nChoose {" or ".join(EXPORT_FORMATS)}.')
+    folder = check_output_folder(out or f"{Path(reference).stem}-{framework}")
+    changes_the_recipe = source or imdb or set(settings or {}) - {"download.offline"}
+    if is_recipe(reference) or changes_the_recipe:
+        reference = os.fspath(
+            prepare(
+                reference,
+                source=source,
+                imdb=imdb,
+                settings=settings,
+                data_dir=data_dir,
+                device=device,
+                prefect=prefect,
+            )
+        )
+    dataset = find_artifact(reference, data_directory(data_dir), DATASET)
+    with writing_folder(folder) as temporary:
+        importlib.import_module(f"pipeline.export.{framework}").write(dataset, temporary)
+    log.info("To try it, run its run.py in an environment that has %s.", framework)
+    return folder

@@ -1,0 +1,102 @@
+"""Training a user's own torch module in place."""
+
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flows.api.dataset import Dataset
+from flows.api.model import Recommending, check_module
+from flows.runtime.errors import public
+from flows.runtime.output_folder import check_output_folder, writing_folder
+from flows.runtime.request import StrPath, check_device
+from flows.runtime.results import Fitted
+from pipeline.config.recipe_file import parse_seed
+from pipeline.store.artifact import Artifact
+from recmodels.data.model_folder import REPORTED, USER_MODULE, assemble_model_folder
+from recmodels.recommender import FitContext, Recommender
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from recmodels.evaluation.evaluate import Evaluation
+
+
+class FittedModule(Fitted, Recommending):
+    """What `fit` returns: the module's metrics, with methods that score, recommend and save."""
+
+    # As slots, these stay out of vars() and dataclasses.asdict(), which give only the metrics.
+    __slots__ = ("_dataset", "_evaluation", "_find_dataset", "_seed", "_serving", "_training_log")
+
+    def _attach(
+        self, recommender: Recommender, dataset: Dataset, seed: int, log: Mapping[str, Any], evaluation: "Evaluation"
+    ) -> None:
+        from recmodels.serving.model import ServingModel
+
+        self._serving = ServingModel(recommender, dataset.path)
+        self._find_dataset = partial(Artifact, dataset.path, dataset.manifest)
+        self._dataset, self._seed, self._training_log, self._evaluation = dataset, seed, log, evaluation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Only the metrics are pickled, so that a result can come back from another process.
+        return partial(Fitted, **vars(self)), ()
+
+    @public
+    def save(self, out: StrPath) -> Path:
+        """Write a model folder, which `load_model`, `evaluate` and `recommend_all` take, and return its path.
+
+        Args:
+            out: A new or empty folder.
+        """
+        from recmodels.training.fit import save_for_serving
+
+        folder, recommender = check_output_folder(out), self._serving.recommender
+        with writing_folder(folder) as temporary, tempfile.TemporaryDirectory(dir=folder.parent) as name:
+            parts, logs = Path(name), {"training": self._training_log}
+            (trained := parts / "train").mkdir()
+            save_for_serving(trained, recommender, USER_MODULE, self._seed, self._dataset.path, logs)
+            self._evaluation.save(parts)
+            dataset_key = self._dataset.manifest["key"]
+            assemble_model_folder(trained, parts, temporary, dataset_key, recommender.settings.catalogue_users)
+        return folder
+
+
+@public
+def fit(
+    module: "nn.Module", dataset: Dataset, *, settings: Mapping[str, Any] | None = None, device: str = "auto"
+) -> FittedModule:
+    """Train your own torch module in place, with the built-in models' loop, early stopping and metrics.
+
+    Args:
+        module: Its `forward(user, item)` maps two (pairs,) tensors of indexes to a logit or a rating for each pair.
+        dataset: What `open_dataset` returned.
+        settings: "seed", and the train.* settings of the training loop.
+        device: "auto", "cpu" or "cuda".
+
+    Example:
+        >>> class ItemBias(torch.nn.Embedding):
+        ...     def forward(self, user, item):
+        ...         return 3 + super().forward(item)
+        >>> dataset = recmill.open_dataset(recmill.prepare("shop/recipe.toml"))
+        >>> fitted = recmill.fit(ItemBias(dataset.n_items, 1), dataset, settings={"train.epochs": 1})
+        >>> fitted.recommend("1", top=2).height
+        2
+    """
+    from recmodels.data.dataset import load_dataset
+    from recmodels.evaluation.evaluate import evaluate_recommender
+    from recmodels.models.user_module import UserModule, module_settings
+    from recmodels.nn.device import choose_device
+    from recmodels.training.fit import fit_recommender
+
+    check_module(module)
+    values = {str(key).removeprefix("train."): value for key, value in (settings or {}).items()}
+    seed = parse_seed(values.pop("seed", dataset.manifest["recipe"]["seed"]))
+    trainer_settings = module_settings(module, values)
+    context = FitContext(seed, choose_device(check_device(device)))
+    splits = load_dataset(dataset.path, trainer_settings)
+    recommender, log = fit_recommender(partial(UserModule, settings=trainer_settings, module=module), splits, context)
+    evaluation = evaluate_recommender(recommender, splits, trainer_settings.catalogue_users, seed)
+    fitted = FittedModule(**{name: evaluation.results[name] for name in REPORTED})
+    fitted._attach(recommender, dataset, seed, log, evaluation)
+    return fitted

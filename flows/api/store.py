@@ -1,0 +1,185 @@
+"""Inspecting, maintaining and sharing the store of a data directory."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from flows.jobs.repair import repair as repair_damage
+from flows.runtime.errors import public
+from flows.runtime.lineage import trace_lineage
+from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMENDATIONS, TRAIN
+from flows.runtime.references import KEY_PREFIX, KINDS, find_artifact, find_location, kind_of, parse_name
+from flows.runtime.request import RAW, STORE, StrPath, check_at_least, data_directory
+from pipeline.config.schema import PROFILE_TAGS
+from pipeline.errors import RecmillError
+from pipeline.progress import log
+from pipeline.stages.plan import DATASET
+from pipeline.store.artifact import open_artifact, read_manifest
+from pipeline.store.atomic import write_atomically
+from pipeline.store.gc import MIN_RETENTION_DAYS, collect_garbage
+from pipeline.store.inventory import list_locations
+from pipeline.store.latest import list_latest, move_latest, read_latest
+from pipeline.store.location import ArtifactLocation
+from pipeline.store.verification import Verifier
+
+
+class Store:
+    """The store of a data directory. Each method does what the command of its name does.
+
+    A `reference` is a result of a function here, a folder, the start of a key, or RECIPE or RECIPE:MODEL for the
+    latest. A method that returns a dict or a list returns what its command prints with --json.
+
+    Args:
+        data_dir: The data directory, as in `prepare`.
+
+    Example:
+        >>> prepared = recmill.prepare("shop/recipe.toml")
+        >>> recmill.Store().path("shop") == prepared.path
+        True
+    """
+
+    @public
+    def __init__(self, data_dir: StrPath | None = None) -> None:
+        self.data_dir = data_directory(data_dir)
+        self._root = self.data_dir / STORE
+
+    @public
+    def path(self, reference: StrPath) -> Path:
+        """Return an artifact's folder. Its files never change."""
+        return find_artifact(os.fspath(reference), self.data_dir).path
+
+    @public
+    def ls(self, *, all_stages: bool = False) -> list[dict[str, Any]]:
+        """List the datasets, models and benchmarks, or with `all_stages` every artifact, the last used first."""
+        names, entries = list_latest(self._root), []
+        for location in sorted(list_locations(self._root), key=lambda location: -location.folder.stat().st_mtime):
+            manifest = read_manifest(location.folder)
+            # A model's line already has its evaluation.
+            if not manifest or not (all_stages or kind_of(manifest) in KINDS.keys() - {EVALUATE}):
+                continue
+            entries.append(
+                {
+                    # Programs written for release 0.1.0 find the models by this value.
+                    "stage": TRAIN if location.stage == MODEL else location.stage,
+                    "kind": kind_of(manifest),
+                    "key": location.key,
+                    "what": describe_artifact(manifest) if open_artifact(location.folder) else "damaged",
+                    "bytes": sum(file["bytes"] for file in manifest["files"].values()),
+                    "used": format_time(location.folder.stat().st_mtime),
+                    "latest": [str(name) for name, named in names.items() if named == location],
+                    "pinned": location.pin_file.exists(),
+                    "path": str(location.folder),
+                }
+            )
+        return entries
+
+    @public
+    def show(self, reference: StrPath) -> dict[str, Any]:
+        """Trace a model or a dataset back to the raw files that it was made from."""
+        artifact = find_artifact(os.fspath(reference), self.data_dir)
+        return {"what": describe_artifact(artifact.manifest), **trace_lineage(artifact, self.data_dir)}
+
+    @public
+    def diff(self, old: StrPath, new: StrPath) -> dict[str, Any]:
+        """Compare the settings, sources, files and rows of two datasets."""
+        from pipeline.inspection.diff import diff_datasets
+
+        return diff_datasets(*(find_artifact(os.fspath(one), self.data_dir, DATASET) for one in (old, new)))
+
+    @public
+    def verify(self, *, repair: bool = False) -> dict[str, Any]:
+        """Hash every file of the store and every download. With `repair`, get what is damaged again."""
+        self._require_store()
+        verifier = Verifier()
+        damage = list(verifier.find_damage(self._root, self.data_dir / RAW))
+        not_repaired = repair_damage(damage, self.data_dir) if repair else []
+        return {
+            "files": verifier.files_read,
+            "damage": {str(found.path): found.fault for found in damage},
+            "not_repaired": [str(folder) for folder in not_repaired],
+        }
+
+    @public
+    def pin(self, reference: StrPath, *, remove: bool = False) -> Path:
+        """Keep an artifact and all that it was made from safe from `gc`, or take the pin away. Return its folder."""
+        location = find_location(os.fspath(reference), self.data_dir)
+        if remove:
+            location.pin_file.unlink(missing_ok=True)
+        else:
+            write_atomically(location.pin_file, "")
+        return location.folder
+
+    @public
+    def gc(self, *, days: int = MIN_RETENTION_DAYS, dry_run: bool = False) -> dict[str, Any]:
+        """Remove what is not pinned, latest, being built, placed by hand or used within `days`."""
+        self._require_store()
+        return asdict(collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run))
+
+    @public
+    def push(self, reference: StrPath, address: StrPath) -> str:
+        """Copy a dataset, or a model with its dataset, to a folder or to S3, and return its address there."""
+        from pipeline.store.remote import RemoteStore
+
+        artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL)
+        remote = RemoteStore(os.fspath(address))
+        companions = (open_artifact(location.folder) for location in self._companions(artifact.manifest))
+        for part in [*filter(None, companions), artifact]:
+            if not remote.push(part):
+                log.info("%s/%s: already there", part.manifest["stage"], part.key)
+        if (name := parse_name(os.fspath(reference))) and read_latest(self._root, name):
+            remote.move_latest(name, artifact)
+        return f"{remote.name.rstrip('/')}/{artifact.manifest['stage']}/{artifact.key}"
+
+    @public
+    def pull(self, reference: str, address: StrPath) -> Path:
+        """Copy a pushed name or key into this store, a model with its dataset, and return its folder."""
+        from pipeline.store.remote import RemoteStore
+
+        remote, name = RemoteStore(os.fspath(address)), parse_name(reference)
+        if name and (pointer := remote.latest(name)):
+            location = ArtifactLocation(self._root, pointer.stage, pointer.key)
+        elif KEY_PREFIX.fullmatch(reference):
+            stage = next((stage for stage in (MODEL, TRAIN) if remote.has(stage, reference)), DATASET)
+            name, location = None, ArtifactLocation(self._root, stage, reference)
+        else:
+            raise RecmillError(
+                f"{remote.name} has no latest of {reference}.\nPush it by that name, or give its whole key."
+            )
+        for companion in self._companions(remote.pull(location).manifest):
+            if remote.has(companion.stage, companion.key):
+                remote.pull(companion)
+        if name:
+            move_latest(name, location)
+        return location.folder
+
+    def _companions(self, manifest: Mapping[str, Any]) -> list[ArtifactLocation]:
+        """Return what travels with a model: its dataset, and the stages that save the receiver from training it."""
+        stages = manifest.get("stages", {})
+        keys = {DATASET: manifest.get("dataset_key"), TRAIN: stages.get(TRAIN), EVALUATE: stages.get(EVALUATE)}
+        return [
+            ArtifactLocation(self._root, stage, key) for stage, key in keys.items() if KEY_PREFIX.fullmatch(str(key))
+        ]
+
+    def _require_store(self) -> None:
+        # A mistyped data directory would otherwise pass as sound and tidy, night after night.
+        if not self._root.is_dir():
+            raise RecmillError(f"{self.data_dir} has no store.\nGive the --data-dir that recmill prepare used.")
+
+
+def describe_artifact(manifest: Mapping[str, Any]) -> str:
+    """Say in a few words what an artifact holds."""
+    if manifest["stage"] == DATASET:
+        return f"{manifest['recipe']['source']['name']}, {sum(manifest['splits'].values()):,} rows"
+    if "metrics" in manifest:
+        metric, value = next(iter(manifest["metrics"]["valid"].items()))
+        return f"{manifest.get('model') or manifest['settings']['model']}, validation {metric} {value:.4f}"
+    counted = (RECOMMENDATIONS, PROFILE_TAGS.file)
+    return ", ".join(f"{rows:,} rows" for file, rows in manifest["rows"].items() if file in counted)
+
+
+def format_time(seconds: float) -> str:
+    """Write a Unix time in UTC, to the minute."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}Z"

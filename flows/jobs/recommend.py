@@ -1,0 +1,64 @@
+"""The steps of `recommend --all`."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flows.report.summary import stages_markdown
+from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage
+from flows.runtime.plan import Plan
+from flows.runtime.references import find_model
+from flows.runtime.request import Request, StrPath, check_at_least
+from flows.runtime.results import Prepared, stage_results
+from flows.runtime.runner import Job, Runner
+from pipeline.store.atomic import atomic_replace
+from pipeline.store.store import Store
+
+
+class RecommendJob(Job[Prepared]):
+    """Writes every user's list from the model that the request names, and copies it to `out` if that is given."""
+
+    command = "recommend"
+
+    def __init__(self, request: Request, top: int, out: StrPath | None, trust_code: bool) -> None:
+        self.request, self._top = request, check_at_least("top", top, 1)
+        self._out = Path(out).expanduser().absolute() if out else None
+        self._model = model = find_model(request.recipe, request.data_dir, trust_code)
+        source_hashes = model.source_hashes(request.catalog)
+        stage = recommend_stage(model.as_input(), self._top, source_hashes, request.device, model.is_trusted)
+        provenance = {"command": self.command, "folder": str(model.path), "top": self._top}
+        self.plans = [Plan(Store(request.store_root, provenance | {"trust_code": model.is_trusted}), [stage])]
+
+    @property
+    def subject(self) -> str:
+        return self._model.path.name
+
+    def run(self, runner: Runner) -> Prepared:
+        return self.copy_to_out(self.rank_for_all_users(runner))
+
+    def rank_for_all_users(self, runner: Runner) -> Prepared:
+        """Build the Parquet file of lists in the store."""
+        outcomes = runner.run(self.plans[0])
+        return Prepared(path=outcomes[RECOMMEND].artifact.path / RECOMMENDATIONS, stages=stage_results(outcomes))
+
+    def copy_to_out(self, lists: Prepared) -> Prepared:
+        """Replace `out` in one step, so that a program that is reading it goes on with the old file."""
+        if not self._out:
+            return lists
+        with atomic_replace(self._out) as temporary:
+            shutil.copyfile(lists.path, temporary)
+        return replace(lists, path=self._out)
+
+    def summary(self, result: Prepared) -> str:
+        return stages_markdown(result)
+
+    def flow_parameters(self) -> dict[str, Any]:
+        return {
+            "model": str(self._model.path),
+            "top": self._top,
+            "out": self._out,
+            "trust_code": self._model.is_trusted,
+            "data_dir": str(self.request.data_dir),
+            "device": self.request.device,
+        }

@@ -1,0 +1,58 @@
+"""A dataset's data card: what its manifest says, as titled tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flows.report.markup import Rows
+from pipeline.config.recipe_file import flatten
+from pipeline.sources.catalog import terms_of_use
+
+_DETAILS = {"imdb": "IMDb", "word2vec": "Word2vec", "bert": "BERT", "profiles": "Tag profiles"}
+
+
+def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
+    """Return the tables of a data card by their titles."""
+    recipe, audit = manifest["recipe"], manifest["audit"]
+    overview = {
+        "source": recipe["source"]["name"],
+        "target": manifest["task"],
+        "split": manifest["split"]["kind"],
+        "users": manifest["rows"]["users.parquet"],
+        "items": manifest["rows"]["items.parquet"],
+        **{f"{name} rows": count for name, count in manifest["splits"].items()},
+        "seed": str(recipe["seed"]),
+        "key": manifest["key"],
+    }
+    checks = {name: "; ".join(problems) or "passed" for name, problems in audit["checks"].items()}
+    return {
+        "Dataset": _pairs("property", overview),
+        "Sources": [["input", "SHA-256 or commit"], *manifest["sources"].items()],
+        "Terms of use": [["data", "terms"], *terms_of_use(recipe).items()],
+        "Rows kept and dropped": _row_counts(manifest),
+        **{title: _pairs("figure", manifest[part]) for part, title in _DETAILS.items() if part in manifest},
+        "Audit": _pairs("check", checks),
+        "The audit's figures": _pairs("figure", audit["figures"]),
+    }
+
+
+def _row_counts(manifest: Mapping[str, Any]) -> Rows:
+    counts = [("read", f"{table} read", count) for table, count in manifest["read"]["rows_in"].items()]
+    kept = {"read": ("interactions", manifest["read"]["interactions"])}
+    kept["filter"] = ("interactions", manifest["audit"]["figures"]["rows"])
+    kept["profiles"] = ("tags", manifest["rows"].get("profile_tags.parquet"))
+    for stage, reasons in manifest["dropped"].items():
+        counts += [(stage, f"dropped: {reason}", count) for reason, count in reasons.items() if count]
+        if stage in kept:
+            counts.append((stage, f"{kept[stage][0]} kept", kept[stage][1]))
+    if "negatives" in manifest:
+        counts.append(("negatives", "drawn", manifest["negatives"]["drawn"]))
+    counts.append(("dataset", "interactions", manifest["rows"]["interactions.parquet"]))
+    return [["stage", "what", "rows"], *([stage, what.replace("_", " "), _text(n)] for stage, what, n in counts)]
+
+
+def _pairs(heading: str, values: Mapping[str, Any]) -> Rows:
+    return [[heading, "value"], *([name.replace("_", " "), _text(value)] for name, value in flatten(values))]
+
+
+def _text(value: object) -> str:
+    return f"{round(value, 4):,}" if isinstance(value, int | float) else str(value)

@@ -1,0 +1,78 @@
+"""The sections that a page is made of, with their tables and plots."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from flows.report.markup import Rows, terminal_text
+
+MAX_LABEL_LENGTH = 30
+
+_STYLE: dict[Any, Any] = {
+    # Users' text stays text: no formula between dollar signs, and the browser's fonts for any script.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "recmill",
+    "font.size": 9,
+    "axes.formatter.useoffset": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of text, whose first row is its header."""
+
+    caption: str
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A finished drawing."""
+
+    caption: str
+    # SVG, in base 64.
+    image: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading with the tables and plots below it."""
+
+    title: str
+    tables: Sequence[Table] = ()
+    plots: list[Plot] = field(default_factory=list)
+
+    @contextmanager
+    def plot(self, caption: str, panels: int = 1, height: float = 3.0) -> Iterator[list[Axes]]:
+        """Yield a row of axes to draw on, and then add the drawing to the section."""
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            figure = Figure(figsize=(11, height), layout="constrained")
+            yield list(figure.subplots(1, panels, squeeze=False)[0])
+            image = io.BytesIO()
+            figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+        self.plots.append(Plot(caption, base64.b64encode(image.getvalue()).decode()))
+
+
+def axis_label(text: str) -> str:
+    """Shorten a text for an axis, and spell out the characters that XML forbids."""
+    shown = terminal_text(text)
+    return shown if len(shown) <= MAX_LABEL_LENGTH else f"{shown[: MAX_LABEL_LENGTH - 1]}…"
+
+
+def add_legend(axes: Axes, names: Sequence[str]) -> None:
+    """Name the lines in their order. Left to itself, matplotlib would skip a name that begins with an underscore."""
+    axes.legend(axes.containers or axes.get_lines(), [*map(axis_label, names)], ncols=1 + len(names) // 8, fontsize=8)

@@ -1,0 +1,1 @@
+"""How a request becomes a plan of stages, and how a plan is run: in this process, under Prefect or on Dask."""

@@ -1,0 +1,37 @@
+"""Starting a job: from the store if it is all there, and otherwise in this process or as a Prefect flow."""
+
+import pkgutil
+from contextlib import suppress
+
+from flows.runtime.prefect_settings import configure_prefect
+from flows.runtime.runner import CacheOnlyRunner, Job, LocalRunner, NotCachedError, Result
+from pipeline.errors import RecmillError
+
+
+def launch(job: Job[Result], prefect: bool, dask: str | None = None) -> Result:
+    """Run a job. With `prefect`, one that has anything to build runs as its flow, on an embedded server if need be."""
+    if dask and not prefect:
+        raise RecmillError(
+            "It is Prefect that hands tasks to a cluster.\n"
+            "Give --dask or --no-prefect, not both. In Python, add prefect=True."
+        )
+    try:
+        job.refresh_sources()
+        if not prefect:
+            return job.run(LocalRunner())
+        with suppress(NotCachedError):
+            return job.run(CacheOnlyRunner())
+        return _run_flow(job, dask)
+    finally:
+        job.request.catalog.save()
+
+
+def _run_flow(job: Job[Result], dask: str | None) -> Result:
+    configure_prefect(job.request.data_dir)
+    from flows.runtime.prefect_runner import run_name
+    from flows.runtime.prefect_server import connect_to_server
+
+    flow = pkgutil.resolve_name(f"flows.{job.command}:{job.command}")
+    with connect_to_server():
+        result: Result = flow.with_options(flow_run_name=run_name(job))(**job.flow_parameters(), dask=dask)
+    return result

@@ -1,0 +1,155 @@
+"""The stages in which the store meets a model: train, trial, evaluate, model and recommend.
+
+Each has a function that declares it and one that builds it. Only the builders import torch.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flows.runtime.progress import showing_progress
+from pipeline.store.hashing import FileHashes
+from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, StageReport
+from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
+from recmodels.data.model_folder import REPORTED, assemble_model_folder, read_description
+from recmodels.errors import DivergenceError
+from recmodels.registry import settings_for
+from recmodels.spec import ModelSpec
+
+TRAIN, TRIAL, EVALUATE, MODEL, RECOMMEND = "train", "trial", "evaluate", "model", "recommend"
+RECOMMENDATIONS = "recommendations.parquet"
+# Raise it whenever a metric changes. Stored models are then evaluated again, and not trained again.
+EVALUATE_VERSION = 1
+# This setting shapes only the evaluation, so the key of training leaves it out.
+CATALOGUE_USERS = "catalogue_users"
+
+Input = StageOutput | RawInput
+
+
+@dataclass(frozen=True)
+class FinishedFolder:
+    """An input that is a whole artifact from outside the plan, with the fingerprint that a plan would give it."""
+
+    path: Path
+    known_fingerprint: str
+
+    def fingerprint(self, hashes: FileHashes) -> str:
+        return self.known_fingerprint
+
+    def fetch(self, hashes: FileHashes) -> Path:
+        return self.path
+
+
+def train_stage(spec: ModelSpec, seed: int, tables: Mapping[str, Input], device: str) -> Stage:
+    """Declare training. Its key holds only the tables that the model reads, not the dataset that they are in."""
+    train = {name: value for name, value in spec.settings.items() if name != CATALOGUE_USERS}
+    settings = {"model": spec.name, "train": train, "seed": seed, "source_hashes": spec.source_hashes}
+    return Stage(TRAIN, spec.version, f"{__name__}:build_train", tables, settings, {"device": device})
+
+
+def build_train(
+    context: BuildContext, model: str, train: Mapping[str, Any], seed: int, source_hashes: list[str], device: str
+) -> StageReport:
+    """Fit the model, and write its weights."""
+    from recmodels.training.fit import train_model
+
+    dataset = context.inputs[INTERACTIONS].parent
+    with showing_progress():
+        train_model(dataset, context.out, model, settings_for(model, train), seed, device, context.work)
+    return {}
+
+
+def trial_stage(train: Stage) -> Stage:
+    """Declare a trial of tuning, which is a training stage that keeps only its validation metrics."""
+    settings = {**train.settings, "evaluate_version": EVALUATE_VERSION}
+    return replace(train, name=TRIAL, builder=f"{__name__}:build_trial", settings=settings)
+
+
+def build_trial(
+    context: BuildContext, model: str, train: Mapping[str, Any], seed: int, device: str, **key_only: Any
+) -> StageReport:
+    """Fit the model and measure it on the validation rows. A trial that diverges is a result too."""
+    from recmodels.training.fit import validate_model
+
+    dataset = context.inputs[INTERACTIONS].parent
+    try:
+        with showing_progress():
+            valid, objective = validate_model(dataset, model, settings_for(model, train), seed, device, context.work)
+    except DivergenceError:
+        return {"valid": None, "objective": None}
+    return {"valid": valid, "objective": objective}
+
+
+def evaluate_stage(
+    weights: Input,
+    interactions: Input,
+    catalogue_users: int,
+    source_hashes: list[str],
+    device: str,
+    trust_code: bool,
+    other_dataset: Input | None = None,
+) -> Stage:
+    """Declare the evaluation of a model on its own dataset's held-out rows, or on those of another dataset."""
+    inputs = {"weights": weights, INTERACTIONS: interactions}
+    if other_dataset:
+        inputs["other_dataset"] = other_dataset
+    settings = {"train": {CATALOGUE_USERS: catalogue_users}, "source_hashes": source_hashes}
+    options = {"device": device, "trust_code": trust_code}
+    return Stage(EVALUATE, EVALUATE_VERSION, f"{__name__}:build_evaluate", inputs, settings, options)
+
+
+def build_evaluate(
+    context: BuildContext, train: Mapping[str, Any], source_hashes: list[str], device: str, trust_code: bool
+) -> StageReport:
+    """Write the metrics and the test rows' predictions."""
+    from recmodels.evaluation.evaluate import evaluate_folder
+
+    weights, dataset = context.inputs["weights"], context.inputs[INTERACTIONS].parent
+    with showing_progress():
+        evaluation = evaluate_folder(
+            weights, dataset, train[CATALOGUE_USERS], device, trust_code, context.inputs.get("other_dataset")
+        )
+    evaluation.save(context.out)
+    return {"model": read_description(weights)["model"], **{name: evaluation.results[name] for name in REPORTED}}
+
+
+def model_stage(dataset: Input) -> Stage:
+    """Declare the model folder. A new dataset or evaluation gives a new folder, which links to the same weights."""
+    inputs = {"weights": StageOutput(TRAIN), "evaluation": StageOutput(EVALUATE), "dataset": dataset}
+    return Stage(MODEL, 1, f"{__name__}:build_model", inputs, describes=(TRAIN, EVALUATE))
+
+
+def build_model(context: BuildContext) -> StageReport:
+    """Join the weights and their evaluation, and record the dataset that they belong to."""
+    trained, evaluated = context.described[TRAIN], context.described[EVALUATE]
+    dataset_key = read_manifest(context.inputs["dataset"])["key"]
+    catalogue_users = evaluated.manifest["settings"]["train"][CATALOGUE_USERS]
+    assemble_model_folder(trained.path, evaluated.path, context.out, dataset_key, catalogue_users)
+    return {
+        "settings": trained.manifest["settings"],
+        "dataset_key": dataset_key,
+        "stages": {TRAIN: trained.key, EVALUATE: evaluated.key},
+        **{name: evaluated.manifest[name] for name in REPORTED},
+    }
+
+
+def recommend_stage(weights: Input, top: int, source_hashes: list[str], device: str, trust_code: bool) -> Stage:
+    """Declare every user's list."""
+    settings, options = {"top": top, "source_hashes": source_hashes}, {"device": device, "trust_code": trust_code}
+    return Stage(RECOMMEND, 1, f"{__name__}:build_recommend", {"weights": weights}, settings, options)
+
+
+def build_recommend(
+    context: BuildContext, top: int, source_hashes: list[str], device: str, trust_code: bool
+) -> StageReport:
+    """Write every user's list."""
+    from recmodels.data.serialization import load_recommender
+    from recmodels.nn.device import choose_device
+    from recmodels.serving.model import ServingModel
+
+    folder = context.inputs["weights"]
+    model = ServingModel(load_recommender(folder, choose_device(device), trust_code), folder)
+    with showing_progress():
+        context.rows[RECOMMENDATIONS] = model.write_all(context.out / RECOMMENDATIONS, top)
+    return {}

@@ -1,0 +1,139 @@
+"""A Prefect server on loopback that ends with the process that started it, however that one ends.
+
+Prefect's own embedded server outlives a parent that is killed.
+"""
+
+import atexit
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pipeline.errors import RecmillError
+from pipeline.progress import log
+from pipeline.store.locks import locked, locked_if_free
+
+HOST = "127.0.0.1"
+STARTUP_SECONDS, STOP_SECONDS = 300, 10
+
+
+@contextmanager
+def connect_to_server(ui_port: int | None = None) -> Iterator[None]:
+    """Use the server at PREFECT_API_URL, or else start one. With `ui_port`, it has the UI and the scheduler."""
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    settings = get_current_settings()
+    with ExitStack() as stack:
+        if settings.api.url:
+            with get_client(sync_client=True) as client:
+                if error := client.api_healthcheck():
+                    raise RecmillError(
+                        f"The Prefect server at PREFECT_API_URL does not answer ({error}).\n"
+                        "Start it, or unset the variable to use a local one."
+                    )
+        elif ui_port is None:
+            log.info("Starting Prefect's embedded server (--no-prefect does without it)")
+            stack.enter_context(temporary_settings({PREFECT_API_URL: f"{_start_server(settings.home, 0, False)}/api"}))
+        else:
+            if not stack.enter_context(locked_if_free(settings.home / "scheduler.lock")):
+                raise RecmillError(
+                    f"Another schedule has a server running on {settings.home}.\n"
+                    f"Share it: set PREFECT_API_URL to its address, which by default is http://{HOST}:4200/api."
+                )
+            address = _start_server(settings.home, ui_port, True)
+            log.info("Prefect's UI is at %s", address)
+            stack.enter_context(temporary_settings({PREFECT_API_URL: f"{address}/api"}))
+        yield
+
+
+def _start_server(home: Path, port: int, has_ui: bool) -> str:
+    """Start the server, wait until it answers, and return its address."""
+    import httpx
+
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise RecmillError(
+            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}).\n"
+            "Choose another --port, or set PREFECT_API_URL if a Prefect server is running there."
+        ) from None
+    address, log_file = f"http://{HOST}:{listener.getsockname()[1]}", home / "server.log"
+    environment = {
+        "PREFECT_SERVER_UI_ENABLED": str(has_ui),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        # Or any web page that the user opens could start runs.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
+        # Only automations need blocks, and registering them takes seconds.
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(has_ui),
+        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": str(has_ui),
+    }
+    with (
+        locked(home / "start.lock", "Prefect's database"),
+        _guard_database_creation(home),
+        log_file.open("ab") as output,
+    ):
+        with listener:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *(["ui"] if has_ui else [])],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | environment,
+                pass_fds=[listener.fileno()],
+                # It must outlast a Ctrl-C, or Prefect would go on trying to send it the run's last events.
+                start_new_session=True,
+            )
+        # Prefect sends those events when the interpreter ends, before this is called.
+        atexit.register(_stop, process)
+        try:
+            httpx.get(f"{address}/api/health", timeout=STARTUP_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            raise RecmillError(
+                f"Prefect's server did not start. {log_file} may say why.\n"
+                f"Check that {home} can be written and has room, or add --no-prefect."
+            ) from None
+    return address
+
+
+@contextmanager
+def _guard_database_creation(home: Path) -> Iterator[None]:
+    """Delete a database whose creation was cut short. It cannot be opened, and holds no run yet."""
+    unfinished = home / "database-unfinished"
+    if unfinished.exists() or not (home / "prefect.db").exists():
+        unfinished.touch()
+        for file in (*home.glob("prefect.db"), *home.glob("prefect.db-*"), *home.glob("memo_store.toml")):
+            file.unlink()
+    yield
+    unfinished.unlink(missing_ok=True)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def _serve(descriptor: int, has_ui: bool) -> None:
+    def end_with_parent() -> None:
+        # The system closes the parent's end of the pipe even after SIGKILL.
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    config = uvicorn.Config(create_app(ephemeral=not has_ui, final=True), log_level="error", lifespan="on")
+    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), has_ui=len(sys.argv) > 2)

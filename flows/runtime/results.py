@@ -1,0 +1,101 @@
+"""What a job returns. `--json` prints the same fields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pipeline.store.store import StageOutcome
+
+# The outer key is a split ("valid", "test") or a part ("warm", "cold", "catalogue"), and the inner one a metric.
+Metrics = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageResult:
+    """Whether a stage was built or found in the store, and how long that took."""
+
+    name: str
+    status: Literal["built", "cached"]
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """A dataset, a folder of embeddings or a file of recommendations, and the stages behind it."""
+
+    path: Path
+    stages: list[StageResult]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """A model's metrics, beside those of the popularity baseline on the same rows.
+
+    `breakdown` has the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any.
+    """
+
+    metrics: Metrics
+    popularity: Metrics
+    breakdown: Metrics
+    popularity_breakdown: Metrics
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained(Fitted):
+    """A trained model. `path` is its folder, and `dataset` the folder of its dataset."""
+
+    path: Path
+    stages: list[StageResult]
+    dataset: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluated(Fitted):
+    """The evaluation of the model in the folder `model`. `path` holds metrics.json and predictions.parquet."""
+
+    path: Path
+    stages: list[StageResult]
+    model: Path
+    dataset: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """The settings that one trial tried, and its validation metrics, which are None if training diverged."""
+
+    settings: dict[str, Any]
+    valid: dict[str, float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned(Trained):
+    """The model of the best trial. `settings` has the values that the search chose for it."""
+
+    settings: dict[str, Any]
+    trials: list[Trial]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmarked:
+    """A benchmark. `path` holds its tables, and each of `cells` has a run's labels, model folder and status."""
+
+    path: Path
+    cells: list[dict[str, Any]]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def stage_results(outcomes: Mapping[str, StageOutcome]) -> list[StageResult]:
+    """Summarise the outcome of each stage."""
+    return [
+        StageResult(name=name, status=outcome.status, seconds=round(outcome.seconds, 3))
+        for name, outcome in outcomes.items()
+    ]

@@ -1,0 +1,34 @@
+"""Metrics of held-out rows: all together, and the warm and the cold ones apart."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from recmodels.data.dataset import Dataset, Interactions
+from recmodels.recommender import Recommender
+from recmodels.serving.ranking import predict_pairs
+
+
+def measure_rows(recommender: Recommender, rows: Interactions) -> dict[str, float]:
+    """Predict the rows, and compute the task's metrics on them."""
+    predictions = predict_pairs(recommender, rows.user, rows.item)
+    return recommender.task.measure(rows.user.numpy(), rows.target.numpy(), predictions)
+
+
+def measure_warm_and_cold(dataset: Dataset, predictions: NDArray[np.float64]) -> dict[str, dict[str, float]]:
+    """Measure the warm and the cold test rows apart, leaving out any metric that is undefined for them.
+
+    A test row is cold if its user or its item has no observed training row.
+    """
+    train, test = dataset.splits["train"], dataset.splits["test"]
+    observed = ~train.sampled
+    is_warm = (torch.isin(test.user, train.user[observed]) & torch.isin(test.item, train.item[observed])).numpy()
+    parts = {}
+    for name, mask in (("warm", is_warm), ("cold", ~is_warm)):
+        if mask.any():
+            found = dataset.features.task.measure(test.user.numpy()[mask], test.target.numpy()[mask], predictions[mask])
+            defined = {metric: value for metric, value in found.items() if not math.isnan(value)}
+            parts[name] = {"rows": int(mask.sum()), **defined}
+    return parts

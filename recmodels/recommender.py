@@ -1,0 +1,100 @@
+"""The interface that every model implements. Importing it does not import torch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from recmodels.settings import Settings
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from recmodels.data.dataset import Features, Interactions
+    from recmodels.data.histories import Histories
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """What a recommender is told about the run that fits it."""
+
+    # torch's generators are already seeded with it.
+    seed: int
+    device: torch.device
+    # A folder that outlasts a killed run with the same inputs. It may not exist yet.
+    checkpoint_dir: Path | None = None
+    # In a refit on all rows, what the first `fit` returned.
+    first_fit: Mapping[str, Any] | None = None
+
+
+class Recommender(ABC):
+    """A model that can be fitted, scored, saved and loaded. It need not be a torch module or use gradients.
+
+    Users and items are indexes that count from 0. A score is a logit under the task `labels`, and a rating under
+    `ratings`. Scores may be returned as a tensor or as a numpy array.
+
+    Args:
+        features: The numbers of users and items, the task, and the attributes or vectors that the settings ask for.
+        settings: An instance of `settings_class`.
+    """
+
+    # The tasks that the model supports.
+    tasks: ClassVar[tuple[str, ...]] = ("labels", "ratings")
+    settings_class: ClassVar[type[Settings]] = Settings
+    # Whether `score_items` reads the items of a history. If so, the model folder keeps every user's history.
+    uses_histories: ClassVar[bool] = True
+    # A built-in model raises it whenever the same dataset and settings come to give another model.
+    version: ClassVar[int] = 1
+
+    def __init__(self, features: Features, settings: Any) -> None:
+        super().__init__()
+        self.features, self.settings, self.task = features, settings, features.task
+
+    @abstractmethod
+    def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> Mapping[str, Any] | None:
+        """Learn from the training rows.
+
+        Args:
+            train: The training rows.
+            valid: Rows for early stopping, or None in a refit.
+            context: The seed, the device and a folder for checkpoints.
+
+        Returns:
+            Nothing, or a JSON-serialisable log, which metrics.json keeps under `training`.
+        """
+
+    @abstractmethod
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        """Score the pairs in two (pairs,) tensors of indexes on the CPU, and return a (pairs,) tensor."""
+
+    def score_items(self, histories: Histories) -> Tensor:
+        """Score the whole catalogue for each history. By default, every pair goes through `score_pairs`.
+
+        Args:
+            histories: The users, and the items of each, oldest first.
+
+        Returns:
+            A (users, items) tensor. Higher is better, and seen items are not masked.
+        """
+        import torch
+
+        n_items = self.features.n_items
+        # The pairs go item by item, because the graph models share an item's work among the users of a batch.
+        items = torch.arange(n_items).repeat_interleave(len(histories))
+        return torch.as_tensor(self.score_pairs(histories.users.repeat(n_items), items)).reshape(n_items, -1).T
+
+    def user_item_vectors(self) -> tuple[Tensor, Tensor] | None:
+        """Return the (users, width) and (items, width) vectors if a score is their dot product, and else None."""
+        return None
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what `fit` learned into an empty folder."""
+
+    @abstractmethod
+    def load(self, folder: Path, device: torch.device) -> None:
+        """Restore what `save` wrote, into an instance that was built from the same features and settings."""

@@ -1,0 +1,78 @@
+"""The base class of tasks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from recmodels.evaluation.metrics import Array, Metric
+from recmodels.tasks.losses import Loss
+
+if TYPE_CHECKING:
+    from recmodels.data.dataset import Features, Interactions
+
+
+class Task(ABC):
+    """Everything that differs between kinds of problem. No other code asks which kind it has."""
+
+    name: str
+    # The column of interactions.parquet that models learn to predict.
+    target_column: str
+    target_dtype: torch.dtype
+    loss: Loss
+    # The metrics of held-out rows, by the names under which they are reported.
+    metrics: Mapping[str, Metric]
+    # Early stopping and tuning follow this one.
+    stopping_metric: str
+    # These are also reported as a mean over users, in metrics.json.
+    metrics_by_user: tuple[str, ...] = ()
+
+    def training_batches(self, train: Interactions, batch_size: int) -> Sequence[Tensor]:
+        """Return one epoch's batches, each a tensor of positions among the training rows."""
+        positions = torch.repeat_interleave(train.repeat)
+        return torch.split(positions[torch.randperm(len(positions))], batch_size)
+
+    def measure(self, users: Array, targets: Array, predictions: Array) -> dict[str, float]:
+        """Compute the task's metrics from three (rows,) arrays."""
+        return {name: metric.overall(users, targets, predictions) for name, metric in self.metrics.items()}
+
+    def objective(self, metrics: Mapping[str, float]) -> float:
+        """Return the stopping metric, signed so that lower is better."""
+        value = metrics[self.stopping_metric]
+        return -value if self.metrics[self.stopping_metric].higher_is_better else value
+
+    @abstractmethod
+    def check_targets(self, targets: Tensor, split: str) -> None:
+        """Refuse a split whose targets cannot be learned or measured."""
+
+    @abstractmethod
+    def is_interaction(self, targets: Tensor) -> Tensor:
+        """Return a mask of the rows in which the user chose the item. They make up histories and graph edges."""
+
+    @abstractmethod
+    def is_relevant(self, targets: Tensor, features: Features) -> Tensor:
+        """Return a mask of the held-out rows that count as hits when the catalogue is ranked."""
+
+    @abstractmethod
+    def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
+        """Convert a model's scores to what users are shown: probabilities or ratings."""
+
+    @abstractmethod
+    def score_offset(self, features: Features) -> float:
+        """Return what to add to a network's output, which starts near zero."""
+
+    @abstractmethod
+    def score_scale(self, targets: Tensor) -> float:
+        """Return what to multiply a standardised output by to make it a score."""
+
+    @abstractmethod
+    def default_score(self, default_rating: float) -> float:
+        """Return the score of a pair that a model knows nothing about."""
+
+    @abstractmethod
+    def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
+        """Return the (items,) scores of the baseline that ranks alike for every user."""
