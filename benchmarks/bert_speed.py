@@ -1,4 +1,4 @@
-"""BERT on ML-10M's tags: beside sentence-transformers, and again with a warm vector cache.
+"""Time BERT on ML-10M's tags against sentence-transformers, and again with a warm vector cache.
 
 From the repository's root:  python -m benchmarks.bert_speed ML_10M_ZIP PEERS_PYTHON
 """
@@ -15,31 +15,34 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
+from pipeline.stages.embeddings.time_stage import Pooling
+from pipeline.store.time_stage import BuildContext
 
 from benchmarks.measure import PEERS, cost_of, seconds_of
 from pipeline.config.schema import SIDES, TAG
-from pipeline.stages.embeddings.bert import Pooling, embed
+from pipeline.stages.embeddings.bert import embed
 from pipeline.stages.embeddings.bert_encoder import BertEncoder
 from pipeline.stages.embeddings.encoder_source import HubEncoder
 from pipeline.store.hashing import FileHashes
-from pipeline.store.stage import BuildContext
 
-# Its default, and then our precision at several batch sizes, of which the best counts.
+# The peer runs at its defaults, and then in recmill's precision at several batch sizes, of which the best counts.
 PEER_DEFAULT, PEER_BATCHES = ("float32", 32), (8, 32, 128)
 NEW_SHARE = 0.01
 
 
 def read_tags(archive: Path) -> pl.DataFrame:
-    """From the oldest to the newest."""
+    """Read ML-10M's tags, from the oldest to the newest."""
     lines = zipfile.Path(archive, "ml-10M100K/tags.dat").read_text(encoding="utf-8").removesuffix("\n").split("\n")
-    rows = [
-        (user, item, "::".join(tag).strip(), int(time)) for user, item, *tag, time in (x.split("::") for x in lines)
-    ]
+    rows = []
+    for line in lines:
+        user, item, *tag, time = line.split("::")
+        rows.append((user, item, "::".join(tag).strip(), int(time)))
     tags = pl.DataFrame(rows, [*(side.id for side in SIDES), TAG, "time"], orient="row")
     return tags.filter(pl.col(TAG) != "").sort("time", maintain_order=True)
 
 
 def profile_windows(encoder: BertEncoder, tags: pl.DataFrame) -> list[list[str]]:
+    """Return the tags of each window of every user's and item's profile."""
     windows = []
     for side in SIDES:
         for profile in tags.group_by(side.id).agg(pl.col(TAG).unique().sort())[TAG].to_list():
@@ -48,7 +51,8 @@ def profile_windows(encoder: BertEncoder, tags: pl.DataFrame) -> list[list[str]]
     return windows
 
 
-def beside_peer(encoder: BertEncoder, peer: list[Path], texts: list[list[str]], work: Path) -> None:
+def compare_with_peer(encoder: BertEncoder, peer: list[Path], texts: list[list[str]], work: Path) -> None:
+    """Print the speed of recmill and of sentence-transformers on `texts`, and how well their vectors agree."""
     (work / "texts.json").write_text(json.dumps([" [SEP] ".join(tags) for tags in texts]))
 
     def encode() -> None:
@@ -69,8 +73,8 @@ def beside_peer(encoder: BertEncoder, peer: list[Path], texts: list[list[str]], 
     print(f"{(cosines < 0.999).sum()} under .999")
 
 
-def stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work: Path) -> float:
-    """The bert stage, from its input tables to its output tables, with the cache in `work`."""
+def time_stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work: Path) -> float:
+    """Return the seconds that the bert stage takes from its input tables to its output, with its cache in `work`."""
     work.mkdir(exist_ok=True)
     for side in SIDES:
         index = tags.select(side.id).unique().sort(side.id).with_row_index(side.idx)
@@ -78,14 +82,15 @@ def stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work: Path
         pairs = tags.join(index, on=side.id).select(side.idx, TAG).unique().sort(side.idx, TAG)
         pairs.write_parquet(work / side.profiles.file)
     inputs = {path.name: path for path in work.glob("*.parquet")}
-    job = BuildContext(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
+    context = BuildContext(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
     report = {}
-    seconds = seconds_of(lambda: report.update(embed(job, encoder, pooling)["bert"]))
+    seconds = seconds_of(lambda: report.update(embed(context, encoder, pooling)["bert"]))
     print(f"  {seconds:6.1f} s for {report['texts_encoded']:,} new texts of {report['texts']:,}", flush=True)
     return seconds
 
 
 def main() -> None:
+    """Run both comparisons and print their results."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", type=Path)
     parser.add_argument("python", type=Path, help="of an environment with benchmarks/peers/requirements.txt")
@@ -102,11 +107,13 @@ def main() -> None:
             distinct = sorted({tuple(map(str.lower, text)): text for text in sorted(texts)}.values())
             chosen = random.Random(0).sample(distinct, min(arguments.sample or len(distinct), len(distinct)))
             print(f"{len(chosen):,} of {len(distinct):,} distinct {kind}")
-            beside_peer(encoder, [arguments.python, PEERS / "encode.py", model], chosen, work)
+            compare_with_peer(encoder, [arguments.python, PEERS / "encode.py", model], chosen, work)
         for pooling in get_args(Pooling):
             print(f"With {pooling} pooling, before and after the newest {NEW_SHARE:.0%} of the tags")
-            run = partial(stage, encoder, pooling=pooling, work=work / pooling)
-            print(f"  {run(tags[: -round(NEW_SHARE * len(tags))]) / run(tags):.1f} times")
+            run = partial(time_stage, encoder, pooling=pooling, work=work / pooling)
+            cold_seconds = run(tags[: -round(NEW_SHARE * len(tags))])
+            warm_seconds = run(tags)
+            print(f"  {cold_seconds / warm_seconds:.1f} times")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Title matching on the movies that ML-25M has and ML-1M lacks, judged by its links. The rules never saw them.
+"""Measure title matching against ML-25M's links, on the movies that ML-1M lacks and the rules were not tuned on.
 
 python -m benchmarks.title_matching REAL_DATA_FOLDER
 """
@@ -17,6 +17,7 @@ LAST_ID_OF_ML_1M = 3952
 
 
 def main(data):
+    """Print, for each matching method, how many movies it matched and how many of those are right."""
     with zipfile.ZipFile(data / "ml-25m-no-ratings.zip") as archive:
         movies, links = (
             pl.read_csv(archive.read(f"ml-25m/{name}.csv"), infer_schema=False) for name in ("movies", "links")
@@ -30,11 +31,13 @@ def main(data):
             "custom", source=source, imdb=data / "imdb", settings=settings, data_dir=source / "data"
         )
         items = made_up.table(result, "items")
-    held = pl.read_csv(data / "imdb/title.basics.tsv.gz", separator="\t", quote_char=None, infer_schema=False)["tconst"]
+    known_ids = pl.read_csv(data / "imdb/title.basics.tsv.gz", separator="\t", quote_char=None, infer_schema=False)[
+        "tconst"
+    ]
     truth = "tt" + pl.col("imdbId")
-    judged = items.join(links, left_on="item_id", right_on="movieId").group_by("imdb_match")
-    counts = {"in_imdb_files": truth.is_in(held.implode()).sum(), "right": (truth == pl.col("imdb_id")).sum()}
-    print(judged.agg(movies=pl.len(), **counts).sort("imdb_match"))
+    by_method = items.join(links, left_on="item_id", right_on="movieId").group_by("imdb_match")
+    counts = {"in_imdb_files": truth.is_in(known_ids.implode()).sum(), "right": (truth == pl.col("imdb_id")).sum()}
+    print(by_method.agg(movies=pl.len(), **counts).sort("imdb_match"))
 
 
 if __name__ == "__main__":

@@ -11,13 +11,12 @@ from pydantic_core import to_jsonable_python
 from flows.plan import make_plan
 from flows.request import Request
 from pipeline.config.recipe_file import changed_settings
-from pipeline.stages.plan import RECIPE_NAMES
 from pipeline.store.artifact import Artifact, read_manifest
 from pipeline.store.latest import read_latest
 from pipeline.store.stage import Stage, StageOutput
 from pipeline.store.store import Store
 
-_NAMES = {**RECIPE_NAMES, "settings": "train"}
+_NAMES = {"settings": "train"}
 
 
 @dataclass(frozen=True)

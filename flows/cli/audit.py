@@ -21,7 +21,7 @@ def audit(
 
     Example: recmill audit FOLDER --set audit.max_cold_items=0.05
     """
-    from pipeline.stages.audit.verdict import audit_folder
+    from pipeline.stages.audit.builder import audit_folder
 
     bounds = parse_audit_bounds(options.parse_assignments(assignments))
     verdict = audit_folder(Path(dataset).expanduser().absolute(), bounds)

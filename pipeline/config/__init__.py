@@ -1,1 +1,1 @@
-"""The recipe, the built-in recipes and the table schemas."""
+"""This package defines the recipe, the built-in recipes and the table schemas."""

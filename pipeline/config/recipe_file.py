@@ -1,4 +1,4 @@
-"""From a recipe's name or TOML file, and the overrides on top, to a checked Recipe."""
+"""Load a recipe from its name or TOML file, apply overrides and validate the result."""
 
 import difflib
 import re
@@ -9,29 +9,35 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.config.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, Section, Seed, to_valid_name
+from pipeline.config.recipe import Recipe, Seed, to_valid_name
+from pipeline.config.section import Section
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import SYNTHETIC
+from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
 
 BUILT_IN = Path(__file__).parent / "recipes"
-# What recmill init calls the file that it writes.
+# recmill init writes a file of this name.
 STARTER_RECIPE_FILE = "recipe.toml"
 
 
 def built_in_recipes() -> list[str]:
+    """Return the names of the built-in recipes, sorted."""
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
 def recipe_description(built_in: str) -> str:
-    """The comment that its file begins with."""
+    """Return the comment on the first line of a built-in recipe's file."""
     return (BUILT_IN / f"{built_in}.toml").read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
 
 
 def setting_names(train_keys: Collection[str] = ()) -> list[str]:
-    names = ["seed"]
-    for section, field in Recipe.model_fields.items():
+    """Return the dotted key of every setting, with the given keys under train."""
+    names = []
+    for name, field in Recipe.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            names += [f"{section}.{name}" for name in field.annotation.model_fields]
+            names += [f"{name}.{key}" for key in field.annotation.model_fields]
+        elif name != "train":
+            names.append(name)
     return [*names, *(f"train.{key}" for key in train_keys)]
 
 
@@ -49,7 +55,7 @@ def load_recipe(
             that the pipeline does not know. Without it, [train] may hold any key.
     """
     known = setting_names()
-    layers = [*_files(name_or_file, Path(), ()), (None, dict(overrides or {}))]
+    layers = [*_read_with_parents(name_or_file, Path(), ()), (None, dict(overrides or {}))]
     tree: dict[str, Any] = {}
     origins: dict[str, str] = {}
     for file, settings in layers:
@@ -63,22 +69,22 @@ def load_recipe(
             origins[key] = origin
     if "name" not in tree.get("source", {}):
         raise RecmillError(f'{name_or_file} names no dataset.\nBegin it with a line such as extends = "ml-1m-gmcf".')
-    return _validated(tree, origins)
+    return _validate(tree, origins)
 
 
 def parse_audit_bounds(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The audit.* settings, which alone apply to a finished dataset."""
+    """Validate overrides for a finished dataset, which may only be audit.*, and return them without the prefix."""
     for key in overrides:
         check_setting_name(key, setting_names())
         if not key.startswith("audit."):
             raise RecmillError(f"{key} cannot change a finished dataset.\nOnly audit.* can be set here.")
     bounds = {key.removeprefix("audit."): value for key, value in overrides.items()}
-    recipe = _validated({"source": {"name": SYNTHETIC}, "audit": bounds}, dict.fromkeys(overrides, ""))
+    recipe = _validate({"source": {"name": SYNTHETIC}, "audit": bounds}, dict.fromkeys(overrides, ""))
     return recipe.audit.model_dump(exclude_unset=True)
 
 
-def _validated(tree: Mapping[str, Any], origins: Mapping[str, str]) -> Recipe:
-    """`origins` has, for each key that was set, the words that say where."""
+def _validate(tree: Mapping[str, Any], origins: Mapping[str, str]) -> Recipe:
+    """Build the recipe. `origins` maps each key that was set to the prefix that names its file in an error."""
     try:
         return Recipe.model_validate(tree)
     except ValidationError as error:
@@ -90,6 +96,7 @@ def _validated(tree: Mapping[str, Any], origins: Mapping[str, str]) -> Recipe:
 
 
 def parse_seed(value: Any) -> int:
+    """Validate a seed, which may be given as text."""
     try:
         return TypeAdapter(Seed).validate_python(value)
     except ValidationError:
@@ -97,33 +104,35 @@ def parse_seed(value: Any) -> int:
 
 
 def check_setting_name(key: str, known: Collection[str], origin: str = "") -> None:
+    """Raise an error that suggests the nearest known key, unless `key` is known. `origin` prefixes the error."""
     if key in known:
         return
-    # A key in the wrong section, or in none, is nearer to its namesake than to any look-alike.
-    namesakes = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2].lower()]
-    [nearest] = difflib.get_close_matches(key.lower(), namesakes or known, n=1, cutoff=0)
+    # A correct name in the wrong section, or in none, is a likelier mistake than a misspelling.
+    same_name = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+    [nearest] = difflib.get_close_matches(key.lower(), same_name or known, n=1, cutoff=0)
     raise RecmillError(f'{origin}Unknown setting "{key}".\nDid you mean {nearest}?')
 
 
-def _files(name_or_file: str, base: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each file's settings by dotted key, the one that extends no other first."""
+def _read_with_parents(
+    name_or_file: str, base: Path, children: tuple[Path, ...]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yield each file with its settings by dotted key, starting with the file that extends no other."""
     file = _locate(name_or_file, base)
     if file.resolve() in children:
         raise RecmillError(f"{file} extends itself.\nRemove one of the extends lines.")
     tree = read_toml(file)
-    # Every file names itself, so that one which extends another never takes that one's name.
-    named = {
-        "latest.name": to_valid_name(file.absolute().parent.name if file.name == STARTER_RECIPE_FILE else file.stem)
-    }
+    name = file.absolute().parent.name if file.name == STARTER_RECIPE_FILE else file.stem
     if "extends" in tree:
-        yield from _files(str(tree.pop("extends")), file.parent, (*children, file.resolve()))
-    settings = named | dict(flatten(tree))
+        yield from _read_with_parents(str(tree.pop("extends")), file.parent, (*children, file.resolve()))
+    # Every file gets its own default name, so that it never inherits the name of the file that it extends.
+    settings = {"latest.name": to_valid_name(name)} | dict(flatten(tree))
     if any(key.endswith(".extends") for key in settings):
-        raise RecmillError(f"{file}: extends stands inside a section.\nMove it to the top of the file.")
+        raise RecmillError(f"{file}: extends is inside a section.\nMove it to the top of the file.")
     yield file, settings
 
 
 def read_toml(file: Path) -> dict[str, Any]:
+    """Parse a UTF-8 TOML file, and raise a RecmillError if it is malformed."""
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -143,13 +152,19 @@ def _locate(name_or_file: str, base: Path) -> Path:
     file = base / Path(name_or_file).expanduser()
     if file.is_file():
         return file
-    nearest = "".join(f"Did you mean {name}? " for name in difflib.get_close_matches(name_or_file, names, n=1))
+    nearest = difflib.get_close_matches(name_or_file, names, n=1)
+    hint = f"Did you mean {nearest[0]}? " if nearest else ""
     raise RecmillError(
-        f'"{name_or_file}" is neither a built-in recipe nor a file.\n{nearest}Built in: {", ".join(names)}.'
+        f'"{name_or_file}" is neither a built-in recipe nor a file.\n{hint}The built-in recipes are {", ".join(names)}.'
     )
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the leaves of nested dictionaries with their dotted keys.
+
+    >>> dict(flatten({"seed": 0, "split": {"test": 0.1}}))
+    {'seed': 0, 'split.test': 0.1}
+    """
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{name}.")
@@ -158,13 +173,19 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """By dotted key. None stands for a key that one of them lacks."""
+    """Return the old and the new value of each dotted key that differs. A missing key counts as None."""
     before, after = dict(flatten(old)), dict(flatten(new))
     return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
 
 
 def resolve_path_setting(key: str, value: Any, base: Path) -> Any:
-    """Make a path absolute. One in a file is relative to that file, so the recipe works from anywhere."""
+    """Make a setting absolute if it is a path, so that a recipe works from any directory.
+
+    Args:
+        key: The setting's dotted key.
+        value: Its value, which is returned unchanged if it is not a path.
+        base: The folder that a relative path starts from: that of the file that holds the setting.
+    """
     if not isinstance(value, str | Path):
         return value
     if value == "":

@@ -1,4 +1,4 @@
-"""Every column name and table schema. Types are Arrow's names for them, so this imports no library."""
+"""Define every column name and table schema. Types are given by their Arrow names, so no library is imported."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
 WORD = "word"
-# The field that every user and item has.
+# Every user and item has this field, whose value is its id.
 ID_FIELD = "id"
 
-# A fixed-size list of float32, as long as the encoder's vectors.
+# This stands for a fixed-size list of float32, whose length is the encoder's dimension.
 VECTOR_TYPE = "vector"
 
 COLUMN_TYPES = {
@@ -48,6 +48,8 @@ COLUMN_TYPES = {
 
 @dataclass(frozen=True)
 class Table:
+    """A table has a file name, required columns, and optional columns that are written if they are present."""
+
     file: str
     columns: tuple[str, ...]
     optional: tuple[str, ...] = ()
@@ -55,13 +57,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Side:
-    """The columns and tables of the users, or those of the items."""
+    """A side holds the column names and tables of either the users or the items, so that code can treat both alike."""
 
     name: str
     id: str
     idx: str
     raw_fields: Table
-    # Of all who have a raw interaction, and of those whom the filter keeps.
+    # `raw_index` covers all who have a raw interaction, and `index` those whom the filter keeps.
     raw_index: Table
     index: Table
     table: Table
@@ -69,22 +71,23 @@ class Side:
     profiles: Table
 
     def vectors(self, encoder: str) -> Table:
+        """Return the table of this side's profile vectors from `encoder`."""
         return Table(f"embeddings/{encoder}/{self.table.file}", (self.idx, VECTOR, N_TAGS))
 
 
-# What a reader gives, whatever the dataset.
+# The read stage writes these tables for every source.
 RAW_INTERACTIONS = Table("raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, SPLIT))
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
 RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 
-# Between stages.
+# These files pass between stages, and are not published.
 MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
 CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
 OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, LABEL, SAMPLED, RATING, SPLIT))
 WORDS = Table("words.parquet", (WORD,))
 WORD_VECTORS_FILE = "word_vectors.npy"
 
-# The dataset folder.
+# These files are published in the dataset folder.
 INTERACTIONS = Table(
     "interactions.parquet", (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT), (LABEL, SAMPLED, RATING, TIMESTAMP)
 )

@@ -1,1 +1,1 @@
-"""A dataset in other frameworks' formats, with the same splits, negatives and vectors."""
+"""Each module writes a dataset in another framework's format, with the same splits, negatives and vectors."""

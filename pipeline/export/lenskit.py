@@ -1,4 +1,4 @@
-"""Parquet for LensKit, which takes every row for an interaction and allows no pair twice."""
+"""Export a dataset as Parquet files for LensKit, which treats every row as an interaction and allows no pair twice."""
 
 from pathlib import Path
 
@@ -52,6 +52,12 @@ if __name__ == "__main__":
 
 
 def write(dataset: Artifact, out: Path) -> None:
+    """Write the splits, attributes and vectors, with a LensKit pipeline and a script that runs it.
+
+    Args:
+        dataset: A finished dataset. Its negatives, if any, go to files of their own.
+        out: An empty folder.
+    """
     rows = read_table(dataset, INTERACTIONS.file)
     for side in SIDES:
         table = read_table(dataset, side.table.file)

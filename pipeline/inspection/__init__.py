@@ -1,1 +1,1 @@
-"""Functions that read a finished dataset: its tables, its differences from another, and similar tags and items."""
+"""These functions read a finished dataset, compare it with another, and find similar tags, items and users."""

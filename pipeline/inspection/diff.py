@@ -1,4 +1,4 @@
-"""How two datasets differ."""
+"""Compare two finished datasets."""
 
 from typing import Any
 
@@ -11,15 +11,24 @@ from pipeline.store.artifact import Artifact
 
 
 def diff_datasets(old: Artifact, new: Artifact) -> dict[str, Any]:
-    """`files` has the row counts of those whose content differs. `rows` goes by ids, since indexes shift."""
+    """Return what differs between two datasets.
+
+    Returns:
+        Under `settings` and `sources`, the old and new values that differ. Under `files`, the old and new row counts of
+        the files whose content differs. Under `rows`, counts of changes, which compare ids because indexes shift.
+    """
     datasets = (old, new)
-    changed = changed_settings(*({name: data.hash_of(name) for name in data.manifest["files"]} for data in datasets))
+    changed = changed_settings(_file_hashes(old), _file_hashes(new))
     return {
         "settings": changed_settings(old.manifest["recipe"], new.manifest["recipe"]),
         "sources": changed_settings(old.manifest["sources"], new.manifest["sources"]),
         "files": {name: tuple(data.manifest["rows"].get(name) for data in datasets) for name in changed},
-        "rows": {what: count for what, count in _changed_rows(old, new).items() if count} if changed else {},
+        "rows": {change: count for change, count in _changed_rows(old, new).items() if count} if changed else {},
     }
+
+
+def _file_hashes(dataset: Artifact) -> dict[str, str]:
+    return {name: dataset.hash_of(name) for name in dataset.manifest["files"]}
 
 
 def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
@@ -28,7 +37,7 @@ def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
         before, after = (read_table(data, side.table.file).select(side.id) for data in (old, new))
         counts[f"{side.name}s added"] = after.join(before, on=side.id, how="anti").height
         counts[f"{side.name}s removed"] = before.join(after, on=side.id, how="anti").height
-    before, after = _pairs(old), _pairs(new)
+    before, after = _interactions_by_id(old), _interactions_by_id(new)
     key = [USER_ID, ITEM_ID, "occurrence"]
     both = before.join(after, on=key, suffix="_new")
     return counts | {
@@ -39,7 +48,7 @@ def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
     }
 
 
-def _pairs(dataset: Artifact) -> pl.DataFrame:
+def _interactions_by_id(dataset: Artifact) -> pl.DataFrame:
     rows = read_table(dataset, INTERACTIONS.file)
     ids = [read_table(dataset, side.table.file)[side.id].cast(pl.Categorical).gather(rows[side.idx]) for side in SIDES]
     rows = rows.select(*ids, SPLIT, target=pl.col(LABEL if LABEL in rows.columns else RATING).cast(pl.Float32))

@@ -1,4 +1,4 @@
-"""Reading a finished folder of a dataset, or of embeddings alone."""
+"""Read the tables of a finished dataset folder, or of a folder of embeddings."""
 
 import difflib
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from pipeline.store.artifact import Artifact
 
 
 def table_path(folder: Artifact, file: str) -> Path:
+    """Return the path of one of the folder's files, or raise an error that lists its tables."""
     if file not in folder.manifest["files"]:
         names = ", ".join(name.removesuffix(".parquet") for name in folder.manifest["files"] if ".parquet" in name)
         raise RecmillError(f"{folder.path} has no {file}.\nIts tables are {names}.")
@@ -21,15 +22,17 @@ def table_path(folder: Artifact, file: str) -> Path:
 
 
 def read_table(folder: Artifact, file: str) -> pl.DataFrame:
+    """Read one of the folder's Parquet files."""
     return pl.read_parquet(table_path(folder, file), glob=False)
 
 
 def encoders_of(folder: Artifact) -> list[str]:
-    """BERT comes first."""
+    """Return the names of the encoders whose vectors the folder has, with BERT first."""
     return sorted(name for name, table in TAG_VECTORS.items() if table.file in folder.manifest["files"])
 
 
 def choose_encoder(folder: Artifact, wanted: str | None) -> str:
+    """Return `wanted` after checking that the folder has it, or the folder's first encoder if it is None."""
     encoders = encoders_of(folder)
     if not encoders:
         raise RecmillError(f"{folder.path} has no tag vectors.\nPrepare it with bert.enabled or word2vec.enabled.")
@@ -39,11 +42,16 @@ def choose_encoder(folder: Artifact, wanted: str | None) -> str:
 
 
 def vector_matrix(rows: pl.DataFrame) -> NDArray[np.float32]:
+    """Return the `vector` column as a writable (rows, dimension) array."""
     return rows[VECTOR].to_numpy(writable=True)
 
 
-def position_of(wanted: str, texts: Sequence[str | None], kind: str) -> int:
-    """As it is spelled, or else in any letter case."""
+def find_text(wanted: str, texts: Sequence[str | None], kind: str) -> int:
+    """Return the position of `wanted` in `texts`, ignoring letter case if there is no exact match.
+
+    Raises:
+        RecmillError: If it is absent. The message calls it a `kind`, such as "tag", and lists the nearest texts.
+    """
     if wanted in texts:
         return texts.index(wanted)
     folded = [text and text.casefold() for text in texts]

@@ -1,225 +1,113 @@
-"""From a recipe to its ordered stages, and what each one reads."""
+"""Decide which stages a recipe runs, and in which order."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from pipeline.config import schema
-from pipeline.config.recipe import GIVEN_KINDS, TIME_KINDS, TRAIN_VECTORS, Columns, Recipe
-from pipeline.config.schema import INTERACTIONS, ITEMS, SIDES, USERS, Table
-from pipeline.errors import RecmillError
+from pipeline.config.recipe import Recipe
+from pipeline.config.task import check_task, stores_negatives
 from pipeline.progress import log
-from pipeline.sources.catalog import CUSTOM, IMDB_AKAS, without_secrets
-from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
-from pipeline.stages.raw_inputs import GENERATE, Inputs, RawInputs
-from pipeline.store.stage import RawInput, Stage, StageOutput
+from pipeline.sources.catalog import CUSTOM, IMDB_AKAS
+from pipeline.stages.assemble.stage import DATASET, EMBEDDINGS, dataset_stage, embeddings_folder_stage
+from pipeline.stages.attributes.stage import attributes_stage
+from pipeline.stages.audit.stage import audit_stage
+from pipeline.stages.embeddings.stage import (
+    TRAIN_VECTORS,
+    bert_stage,
+    convert_word_vectors_stage,
+    encoder_inputs,
+    profiles_stage,
+    train_word_vectors_stage,
+    word2vec_stage,
+)
+from pipeline.stages.filter.stage import filter_stage
+from pipeline.stages.generate.stage import generate_stage
+from pipeline.stages.imdb.stage import corrections_stage, credits_stage, match_stage, search_stage
+from pipeline.stages.negatives.stage import negatives_stage
+from pipeline.stages.oversample.stage import oversample_stage
+from pipeline.stages.raw_inputs import RawInputs
+from pipeline.stages.read.stage import read_stage
+from pipeline.stages.read_tags.stage import read_tags_stage
+from pipeline.stages.split.stage import split_stage
+from pipeline.store.stage import Stage
 
-DATASET, EMBEDDINGS = "dataset", "embeddings"
-# What a recipe calls the settings that builders know by another name.
-RECIPE_NAMES = {
-    "release": "source.name",
-    "reading": "source",
-    "use_split": "split.kind",
-    "minimums": "filter",
-    "binarize": "labels.enabled",
-    "threshold": "labels.threshold",
-    "cast": "imdb.cast",
-    "year_bucket": "attributes.year_bucket",
-    "exclude": "profiles.exclude",
-    "time_split": "split.kind",
-    "dimension": "word2vec.dimension",
-    "epochs": "word2vec.epochs",
-    "pooling": "bert.pooling",
-    "precision": "bert.precision",
-}
+__all__ = ["DATASET", "EMBEDDINGS", "dataset_stages", "embedding_stages"]
 
 
 def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
-    """The last is the dataset folder."""
-    plan = _Plan(recipe, raw_dir)
-    plan.add_reading()
-    plan.add_interactions()
-    plan.add_attributes()
+    """Return the stages that build a recipe's dataset, in order. Nothing is downloaded or built.
+
+    Args:
+        recipe: The settings of the dataset.
+        raw_dir: The folder that holds downloads, and raw files that were placed by hand.
+        device: Where BERT runs: "auto", "cpu" or "cuda".
+
+    Returns:
+        The stages, each after those that it reads. The last writes the dataset folder.
+    """
+    raw = RawInputs(recipe, raw_dir)
+    # The columns of a user's own tables are unknown until they are read, so the filter stage checks those.
+    if recipe.source.name != CUSTOM:
+        check_task(recipe.task, raw.release.has_ratings)
+
+    stages = [generate_stage()] if raw.is_generated else []
+    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split))
+    if recipe.filter.min_tagged:
+        raw.require_tags(remedy="filter.min_tagged=0")
+    filtered = filter_stage(recipe.task, recipe.filter, recipe.labels)
+    stages += [filtered, split_stage(recipe.split, recipe.seed)]
+    if stores_negatives(recipe.task, recipe.labels.enabled, raw.release.has_ratings):
+        stages.append(negatives_stage(recipe.negatives, recipe.split, recipe.seed))
+    # The profiles read the interactions from before oversampling, so that turning it on embeds nothing again.
+    interactions = stages[-1]
+    if recipe.oversample.enabled:
+        stages.append(oversample_stage(interactions, recipe.seed))
+
+    imdb_stages = _imdb_stages(recipe, raw)
+    stages += [*imdb_stages, attributes_stage(recipe.attributes, imdb_stages)]
+
     if recipe.word2vec.enabled or recipe.bert.enabled:
-        plan.add_profiles()
-    plan.add_encoders(device)
-    plan.add_audit()
-    plan.add_dataset()
-    return plan.stages
+        raw.require_tags(remedy="word2vec.enabled=false and bert.enabled=false")
+        profiles = profiles_stage(interactions, recipe.profiles, recipe.split)
+        stages += [profiles, *_encoder_stages(recipe, raw, device, profiles=profiles, indexes=filtered)]
+
+    stages.append(audit_stage(stages, recipe.portable()))
+    stages.append(dataset_stage(stages, recipe.portable()))
+    return stages
 
 
 def embedding_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
-    """For a source that is one table of tags. The last is a folder with a dataset's embeddings and nothing else."""
-    plan = _Plan(recipe, raw_dir)
-    plan.add_tags_alone()
-    plan.add_encoders(device)
-    plan.stages.append(plan.gathering(EMBEDDINGS, 1, "assemble:gather", sources=plan.sources()))
-    return plan.stages
+    """Return the stages that embed a single table of tags. The arguments are those of `dataset_stages`."""
+    raw = RawInputs(recipe, raw_dir)
+    tags = read_tags_stage(raw.source, recipe.source, recipe.columns)
+    stages = [tags, *_encoder_stages(recipe, raw, device, profiles=tags, indexes=tags)]
+    stages.append(embeddings_folder_stage(stages, recipe.portable()))
+    return stages
 
 
-def _of(stage: str, *tables: Table) -> Inputs:
-    return {table.file: StageOutput(stage, table.file) for table in tables}
-
-
-class _Plan:
-    def __init__(self, recipe: Recipe, raw_dir: Path) -> None:
-        self.recipe, self.raw_dir = recipe, raw_dir
-        self.raw = RawInputs(recipe, raw_dir)
-        self.stages: list[Stage] = []
-        # The files of the dataset folder, each from the last stage so far that writes it.
-        self.published: Inputs = {}
-        # Profiles read these, because oversampling cannot change them.
-        self.rows_before_oversampling: Inputs = {}
-        # What the encoders read.
-        self.profiles: Inputs = {}
-
-    def add(self, name: str, version: int, builder: str, inputs: Inputs, **settings: Any) -> None:
-        self.stages.append(Stage(name, version, f"pipeline.stages.{builder}", inputs, settings))
-
-    def add_reading(self) -> None:
-        recipe = self.recipe
-        if self.raw.is_generated:
-            self.add(GENERATE, 1, "generate:build", {})
-        settings: dict[str, Any] = {"release": recipe.source.name, "reading": recipe.source.reading}
-        if recipe.source.name == CUSTOM:
-            settings |= {"columns": recipe.columns, "use_split": recipe.split.kind in GIVEN_KINDS}
-        elif recipe.columns != Columns():
-            raise RecmillError(f"The columns of {recipe.source.name} are fixed.\nUse columns.* with the recipe custom.")
-        self.add("read", 3, "read:build", {"source": self.raw.source}, **settings)
-
-    def add_interactions(self) -> None:
-        recipe, labels = self.recipe, self.recipe.labels
-        inputs = _of("read", schema.RAW_INTERACTIONS, USERS.raw_index, ITEMS.raw_index)
-        if recipe.filter.min_tagged:
-            self._require_tags("filter.min_tagged=0")
-            inputs |= _of("read", schema.RAW_TAGS)
-        if recipe.filter.listed_items:
-            inputs |= _of("read", schema.RAW_ITEMS)
-        threshold = labels.threshold if labels.enabled or recipe.filter.min_positives else None
-        settings = {"minimums": recipe.filter, "binarize": labels.enabled, "threshold": threshold}
-        self.add("filter", 2, "filter:build", inputs, **settings)
-
-        ids = _of("filter", USERS.index, ITEMS.index) if recipe.split.kind == "hash" else {}
-        inputs = _of("filter", schema.OBSERVED) | ids
-        self.add("split", 2, "split:build", inputs, split=recipe.split, seed=recipe.seed)
-        rows = _of("split", INTERACTIONS)
-        if labels.enabled or not self.raw.release.has_ratings:
-            inputs = rows | _of("filter", ITEMS.index) | ids
-            if recipe.negatives.pool == "unrated":
-                inputs |= _of("filter", schema.SEEN)
-            settings = {"negatives": recipe.negatives, "split": recipe.split, "seed": recipe.seed}
-            self.add("negatives", 2, "negatives:build", inputs, **settings)
-            rows = _of("negatives", INTERACTIONS)
-        self.rows_before_oversampling = rows
-        if recipe.oversample.enabled:
-            self.add("oversample", 1, "oversample:build", rows, seed=recipe.seed)
-            rows = _of("oversample", INTERACTIONS)
-        self.published |= rows | _of("filter", schema.SEEN)
-
-    def add_attributes(self) -> None:
-        inputs = _of("read", schema.RAW_ITEMS, USERS.raw_fields, ITEMS.raw_fields)
-        inputs |= _of("filter", USERS.index, ITEMS.index)
-        if self.recipe.imdb.enabled:
-            inputs |= self._add_imdb()
-            self.published[schema.IMDB_UNMATCHED_FILE] = StageOutput("attributes", schema.IMDB_UNMATCHED_FILE)
-        elif self.recipe.imdb.path or self.recipe.imdb.corrections:
+def _imdb_stages(recipe: Recipe, raw: RawInputs) -> list[Stage]:
+    if not recipe.imdb.enabled:
+        if recipe.imdb.path or recipe.imdb.corrections:
             log.warning("IMDb is not used, because imdb.enabled is false.")
-        self.add("attributes", 2, "attributes:build", inputs, year_bucket=self.recipe.attributes.year_bucket)
-        self.published |= _of("attributes", USERS.table, ITEMS.table, USERS.attributes, ITEMS.attributes)
+        return []
+    title_files = raw.imdb_files("title.basics", IMDB_AKAS)
+    stages = [match_stage(title_files)]
+    if raw.searches_imdb():
+        stages.append(search_stage(stages[-1], title_files))
+    if corrections := raw.imdb_corrections():
+        stages.append(corrections_stage(stages[-1], corrections))
+    people_files = raw.imdb_files("title.crew", "title.principals", "name.basics")
+    stages.append(credits_stage(stages[-1], people_files, recipe.imdb))
+    return stages
 
-    def _add_imdb(self) -> Inputs:
-        """Returns the final matches and the credits."""
-        items, titles = _of("read", schema.RAW_ITEMS), self.raw.imdb("title.basics", IMDB_AKAS)
-        self.add("imdb-match", 1, "imdb.matching:build", items | titles)
-        matches = _of("imdb-match", schema.MATCHES)
-        if self.raw.searches_imdb():
-            self.add("imdb-search", 1, "imdb.search:build", items | titles | matches)
-            matches = _of("imdb-search", schema.MATCHES)
-        if file := self.raw.corrections():
-            self.add("imdb-corrections", 1, "imdb.corrections:build", items | matches | {"imdb.corrections": file})
-            matches = _of("imdb-corrections", schema.MATCHES)
-        people = self.raw.imdb("title.crew", "title.principals", "name.basics")
-        self.add("imdb-credits", 1, "imdb.credits:build", matches | people, cast=self.recipe.imdb.cast)
-        return matches | _of("imdb-credits", schema.CREDITS)
 
-    def add_profiles(self) -> None:
-        self._require_tags("word2vec.enabled=false and bert.enabled=false")
-        exclude, kind = self.recipe.profiles.exclude, self.recipe.split.kind
-        inputs = _of("read", schema.RAW_TAGS) | _of("filter", USERS.index, ITEMS.index) | self.rows_before_oversampling
-        if exclude == "rated":
-            inputs |= _of("filter", schema.SEEN)
-        settings = {"exclude": exclude, "time_split": kind if kind in TIME_KINDS else None}
-        self.add("profiles", 1, "embeddings.profiles:build", inputs, **settings)
-        self.published |= _of("profiles", schema.PROFILE_TAGS)
-        self.profiles = _of("profiles", USERS.profiles, ITEMS.profiles) | _of("filter", USERS.index, ITEMS.index)
-
-    def add_tags_alone(self) -> None:
-        settings = {"reading": self.recipe.source.reading, "columns": self.recipe.columns}
-        self.add("tags", 1, "read_tags:build", {"source": self.raw.source}, **settings)
-        self.published |= _of("tags", schema.PROFILE_TAGS, USERS.table, ITEMS.table)
-        self.profiles = _of("tags", USERS.profiles, ITEMS.profiles, USERS.index, ITEMS.index)
-
-    def add_encoders(self, device: str) -> None:
-        if self.recipe.word2vec.enabled:
-            self._add_word2vec()
-        if self.recipe.bert.enabled:
-            self._add_bert(device)
-
-    def _add_word2vec(self) -> None:
-        word2vec = self.recipe.word2vec
-        if word2vec.vectors == TRAIN_VECTORS:
-            settings = {"dimension": word2vec.dimension, "epochs": word2vec.epochs, "seed": self.recipe.seed}
-            tags = {schema.PROFILE_TAGS.file: self.published[schema.PROFILE_TAGS.file]}
-            self.add("word-vectors", 1, "embeddings.word_vectors:train", tags, **settings)
+def _encoder_stages(recipe: Recipe, raw: RawInputs, device: str, profiles: Stage, indexes: Stage) -> list[Stage]:
+    inputs = encoder_inputs(profiles, indexes)
+    stages = []
+    if recipe.word2vec.enabled:
+        if recipe.word2vec.vectors == TRAIN_VECTORS:
+            stages.append(train_word_vectors_stage(profiles, recipe.word2vec, recipe.seed))
         else:
-            file = self.raw.word_vectors()
-            self.add("word-vectors", 1, "embeddings.word_vectors:convert", {"word2vec.vectors": file})
-        inputs = self.profiles | _of("word-vectors", schema.WORDS)
-        inputs[schema.WORD_VECTORS_FILE] = StageOutput("word-vectors", schema.WORD_VECTORS_FILE)
-        self.add("word2vec", 1, "embeddings.word2vec:build", inputs)
-        self._publish_vectors("word2vec")
-
-    def _add_bert(self, device: str) -> None:
-        bert = self.recipe.bert
-        is_folder = Path(bert.model).is_absolute()
-        on_hub = HubEncoder(bert.model, bert.revision, self.raw_dir, self.recipe.download.offline)
-        encoder = encoder_folder(Path(bert.model)) if is_folder else on_hub
-        inputs = self.profiles | {"bert.model": encoder}
-        settings = {"pooling": bert.pooling, "precision": bert.precision}
-        options = {"device": device, "batch_tokens": bert.batch_tokens}
-        module = "pipeline.stages.embeddings.bert"
-        self.stages.append(
-            Stage("bert", 1, f"{module}:build", inputs, settings, options, shard=f"{module}:build_shard")
-        )
-        self._publish_vectors("bert")
-
-    def add_audit(self) -> None:
-        recipe = self.recipe
-        for bound, needed in (("min_imdb_coverage", "imdb"), ("max_oov_rate", "word2vec")):
-            if getattr(recipe.audit, bound) is not None and not getattr(recipe, needed).enabled:
-                raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {needed}.enabled=true.")
-        self.stages.append(self.gathering("audit", 1, "audit.verdict:build"))
-
-    def add_dataset(self) -> None:
-        self.stages.append(self.gathering(DATASET, 2, "assemble:build", sources=self.sources()))
-
-    def sources(self) -> dict[str, list[str]]:
-        return {stage.name: _outside_inputs(stage.inputs) for stage in self.stages}
-
-    def gathering(self, name: str, version: int, builder: str, **settings: Any) -> Stage:
-        """A stage that reads the published files, and the manifests of all stages so far."""
-        settings, earlier = {"recipe": self.recipe.portable(), **settings}, tuple(stage.name for stage in self.stages)
-        return Stage(name, version, f"pipeline.stages.{builder}", self.published, settings, describes=earlier)
-
-    def _publish_vectors(self, encoder: str) -> None:
-        self.published |= _of(encoder, schema.TAG_VECTORS[encoder], *(side.vectors(encoder) for side in SIDES))
-
-    def _require_tags(self, remedy: str) -> None:
-        if not self.raw.has_tags:
-            source = self.recipe.source
-            place = without_secrets(source.path) if isinstance(source.path, str) else source.path
-            raise RecmillError(f"{place if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
-
-
-def _outside_inputs(inputs: Mapping[str, StageOutput | RawInput]) -> list[str]:
-    return [name for name, source in inputs.items() if not isinstance(source, StageOutput) or source.stage == GENERATE]
+            stages.append(convert_word_vectors_stage(raw.word_vectors()))
+        stages.append(word2vec_stage(inputs))
+    if recipe.bert.enabled:
+        stages.append(bert_stage(inputs, raw.bert_model(), recipe.bert, device))
+    return stages

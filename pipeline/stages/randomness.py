@@ -1,4 +1,4 @@
-"""Random generators that are the same in every process."""
+"""Create random generators that give the same numbers in every process."""
 
 import hashlib
 
@@ -6,6 +6,6 @@ import numpy as np
 
 
 def generator(*parts: int | str) -> np.random.Generator:
-    """A generator for this seed and purpose, independent of those for any other."""
+    """Return a generator seeded by `parts`, such as a seed and a purpose. Different parts give independent streams."""
     digest = hashlib.sha256("\0".join(map(str, parts)).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest[:16]))

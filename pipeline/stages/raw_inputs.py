@@ -1,10 +1,10 @@
-"""Where a recipe's raw inputs are. Every path that it names is checked here, before any work."""
+"""Locate a recipe's raw inputs. Every path that the recipe names is checked here, before any work starts."""
 
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from pipeline.config.recipe import GOOGLE_NEWS, TRAIN_VECTORS, Recipe, to_valid_name
+from pipeline.config.recipe import Recipe, to_valid_name
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import (
     CUSTOM,
@@ -22,26 +22,35 @@ from pipeline.sources.catalog import (
 from pipeline.sources.download.remote_file import RemoteFile
 from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, plain_name
 from pipeline.sources.tables.discovery import SourceFolder, find_files
+from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
+from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
+from pipeline.stages.generate.stage import GENERATE
+from pipeline.stages.inputs import Inputs
 from pipeline.store.hashing import hash_value
 from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import RawInput, StageOutput
 
-GENERATE = "generate"
 _SQLITE_MAGIC = b"SQLite format 3\0"
-
-Inputs = dict[str, StageOutput | RawInput]
 
 
 class RawInputs:
+    """This class finds the inputs that come from outside the store, without downloading them.
+
+    Attributes:
+        release: The catalogue's entry for the recipe's dataset.
+        source: The dataset's raw files.
+        has_tags: Whether those files include tags, or may do so.
+    """
+
     def __init__(self, recipe: Recipe, raw_dir: Path) -> None:
         self._recipe, self._raw_dir = recipe, raw_dir
         name = recipe.source.name
         self.release = RELEASES[name]
         self.source: StageOutput | RawInput
-        path = recipe.source.path or self._placed_by_hand()
+        path = recipe.source.path or self._find_manual_download()
         if isinstance(path, str):
-            remote = _own_remote(path)
-            # What an archive holds shows only when it is read.
+            remote = _remote_from_url(path)
+            # Any archive may have tags, because its members are unknown until it is downloaded.
             self.has_tags = remote.file.endswith(".zip")
             self.source = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
             return
@@ -52,43 +61,50 @@ class RawInputs:
         if name == CUSTOM:
             raise RecmillError("The recipe custom reads your own tables.\nGive their folder with --source.")
         self.has_tags = TAG_ROWS in self.release.layouts[0].required
-        self.source = (
-            self._remote(self.release.remote) if self.release.remote else StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
-        )
+        if self.release.remote:
+            self.source = self._remote(self.release.remote)
+        else:
+            self.source = StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
 
     @property
     def is_generated(self) -> bool:
+        """Return whether the generate stage writes the source."""
         return isinstance(self.source, StageOutput)
 
     @property
     def imdb_is_database(self) -> bool:
+        """Return whether imdb.path is a cinemagoer database, as opposed to a folder of TSV files."""
         return bool(self._recipe.imdb.path and self._recipe.imdb.path.is_file())
 
-    def imdb(self, *names: str) -> Inputs:
-        """title.akas is left out where it is not to be had."""
+    def imdb_files(self, *names: str) -> Inputs:
+        """Return the inputs that hold the named IMDb tables. title.akas is optional, and is never downloaded."""
         if path := self._recipe.imdb.path:
-            return {IMDB_DATABASE: _database(path)} if self.imdb_is_database else _imdb_files_in(path, names)
-        published = [name for name in names if name != IMDB_AKAS]
+            return {IMDB_DATABASE: _imdb_database(path)} if self.imdb_is_database else _imdb_files_in(path, names)
+        required = [name for name in names if name != IMDB_AKAS]
         if self.is_generated:
-            return {name: StageOutput(GENERATE, IMDB_FILES[name].file) for name in published}
+            return {name: StageOutput(GENERATE, IMDB_FILES[name].file) for name in required}
         if self._recipe.source.name == SYNTHETIC:
             raise RecmillError(
                 "The demo's made-up IMDb files do not describe this --source.\n"
                 "Give --imdb too, or --set imdb.enabled=false."
             )
-        by_hand = _imdb_files_in(self._raw_dir / "imdb", tuple(name for name in names if name == IMDB_AKAS))
-        return {name: self._remote(IMDB_FILES[name]) for name in published} | by_hand
+        files: Inputs = {name: self._remote(IMDB_FILES[name]) for name in required}
+        if IMDB_AKAS in names:
+            files |= _imdb_files_in(self._raw_dir / "imdb", (IMDB_AKAS,))
+        return files
 
     def searches_imdb(self) -> bool:
+        """Return whether unmatched titles are searched for, and check that cinemagoer is installed if so."""
         search = self.imdb_is_database if self._recipe.imdb.search is None else self._recipe.imdb.search
         if search and not find_spec("imdb"):
             raise RecmillError(
-                "Searching IMDb needs cinemagoer, which is under the GPL and so is not installed by itself.\n"
+                "Searching IMDb needs cinemagoer, which is under the GPL and so is not installed by default.\n"
                 "Install recmill[cinemagoer], or --set imdb.search=false."
             )
         return search
 
-    def corrections(self) -> RawInput | None:
+    def imdb_corrections(self) -> RawInput | None:
+        """Return the file that imdb.corrections names, if any."""
         path = self._recipe.imdb.corrections
         if path and not (path.is_file() and Archive(path).is_one_table):
             raise RecmillError(
@@ -98,6 +114,7 @@ class RawInputs:
         return LocalFile(path) if path else None
 
     def word_vectors(self) -> RawInput:
+        """Return the file of pretrained vectors that word2vec.vectors names."""
         vectors = self._recipe.word2vec.vectors
         if vectors == GOOGLE_NEWS:
             return self._remote(GOOGLE_NEWS_VECTORS)
@@ -108,11 +125,26 @@ class RawInputs:
             )
         return LocalFile(Path(vectors))
 
+    def bert_model(self) -> RawInput:
+        """Return the encoder that bert.model names: a local folder, or a model on the Hugging Face hub."""
+        bert = self._recipe.bert
+        if Path(bert.model).is_absolute():
+            return encoder_folder(Path(bert.model))
+        return HubEncoder(bert.model, bert.revision, self._raw_dir, self._recipe.download.offline)
+
+    def require_tags(self, remedy: str) -> None:
+        """Raise an error if the source has no tags. `remedy` names the settings that do without them."""
+        if self.has_tags:
+            return
+        source = self._recipe.source
+        path = without_secrets(source.path) if isinstance(source.path, str) else source.path
+        raise RecmillError(f"{path if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
+
     def _remote(self, remote: Remote) -> RemoteFile:
         return RemoteFile(remote, self._raw_dir, self._recipe.download)
 
-    def _placed_by_hand(self) -> Path | None:
-        """For a release that has no download of its own. None if it has one, or if a mirror is to serve it."""
+    def _find_manual_download(self) -> Path | None:
+        """Find a release that users download themselves. Return None if recmill or a mirror provides it."""
         remote = self.release.remote
         if not remote or remote.downloads:
             return None
@@ -127,8 +159,8 @@ class RawInputs:
         return found
 
 
-def _own_remote(url: str) -> Remote:
-    """Its name tells the file's format, so an address without one can give it after a #."""
+def _remote_from_url(url: str) -> Remote:
+    """Describe a user's own download. The file name gives the format, so a URL may add one after a #."""
     try:
         parts = urlsplit(url)
     except ValueError as error:
@@ -143,7 +175,7 @@ def _own_remote(url: str) -> Remote:
     return Remote(f"own/{folder}/{to_valid_name(name[-60:])}", url, None, "--source PATH", changes=True)
 
 
-def _database(path: Path) -> LocalFile:
+def _imdb_database(path: Path) -> LocalFile:
     with path.open("rb") as stream:
         if stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
             raise RecmillError(
@@ -156,11 +188,13 @@ def _database(path: Path) -> LocalFile:
 def _imdb_files_in(folder: Path, names: tuple[str, ...]) -> Inputs:
     found: Inputs = {}
     for name in names:
-        if file := next((file for file in (folder / f"{name}.tsv.gz", folder / f"{name}.tsv") if file.is_file()), None):
-            found[name] = LocalFile(file)
+        files = [file for file in (folder / f"{name}.tsv.gz", folder / f"{name}.tsv") if file.is_file()]
+        if files:
+            found[name] = LocalFile(files[0])
         elif name != IMDB_AKAS:
+            problem = f"has no {name}.tsv.gz" if folder.is_dir() else "is not a folder"
             raise RecmillError(
-                f"{folder} {f'has no {name}.tsv.gz' if folder.is_dir() else 'is not a folder'}.\n"
+                f"{folder} {problem}.\n"
                 f"Give --imdb a folder with IMDb's {', '.join(IMDB_FILES)}, or leave it out to download them."
             )
     return found

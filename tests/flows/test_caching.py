@@ -19,6 +19,7 @@ FROM_FILTER = {"filter", "attributes", *FROM_SPLIT}
 # A new value for each setting, and the stages besides audit and dataset that it must rebuild.
 CHANGES = {
     "seed": (1, FROM_SPLIT),
+    "task": ("ratings", FROM_FILTER - {"negatives"}),
     "source.name": ("ml-20m", {"read"}),
     "source.encoding": ("latin-1", {"read", "imdb-match", "attributes"}),
     "source.bad_rows": ("skip", {"read"}),

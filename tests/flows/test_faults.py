@@ -96,7 +96,7 @@ def test_a_full_disk_is_named_and_loses_nothing(cli, ok, shop, monkeypatch, erro
         raise error
 
     with monkeypatch.context() as full:
-        full.setattr("pipeline.stages.attributes.build", fail)
+        full.setattr("pipeline.stages.attributes.builder.build", fail)
         if not isinstance(error, OSError):
             full.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
         status, _, err = cli("prepare", shop, "--no-prefect")

@@ -1,1 +1,1 @@
-"""Checks on a finished dataset, from its own files and manifest."""
+"""The audit stage checks a dataset for leakage and damage, using only its own files and manifest."""

@@ -1,10 +1,9 @@
-"""The checks. Each yields its faults in words. None shares code with the stage whose work it judges."""
+"""Define the audit's checks. Each yields a message for each failure, and shares no code with the stage it checks."""
 
 from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from pipeline.config.recipe import TIME_KINDS
 from pipeline.config.schema import (
     FIELD,
     ID_FIELD,
@@ -32,125 +31,144 @@ from pipeline.config.schema import (
     WEIGHT,
 )
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
-from pipeline.stages.audit.subject import IS_HELD_OUT, PAIR, AuditedDataset
+from pipeline.stages.audit.dataset import IS_HELD_OUT, PAIR, AuditedDataset
+from pipeline.stages.split.stage import TIME_KINDS
 
-Faults = Iterator[str]
+Failures = Iterator[str]
 
 
-def sampled_negatives(data: AuditedDataset) -> Faults:
+def sampled_negatives(data: AuditedDataset) -> Failures:
+    """Check that no sampled negative is a positive or, with the `unrated` pool, a rated pair."""
     if SAMPLED not in data.rows.columns:
         return
     sampled, positives = data.rows.filter(SAMPLED), data.rows.filter(pl.col(LABEL) == 1)
-    yield from _any(data, "a sampled negative is a positive", sampled.join(positives, on=PAIR, how="semi"))
+    yield from _fail_if_any(data, "a sampled negative is a positive", sampled.join(positives, on=PAIR, how="semi"))
     if data.recipe["negatives"]["pool"] == "unrated":
-        yield from _any(data, "a sampled negative was rated", sampled.join(data.read(SEEN), on=PAIR, how="semi"))
+        yield from _fail_if_any(
+            data, "a sampled negative was rated", sampled.join(data.read(SEEN), on=PAIR, how="semi")
+        )
 
 
-def disjoint_splits(data: AuditedDataset) -> Faults:
+def disjoint_splits(data: AuditedDataset) -> Failures:
+    """Check that each row is in one known split, and that no row id or pair is repeated."""
     rows = data.rows
-    yield from _any(
+    yield from _fail_if_any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
-    yield from _any(data, "a row_id stands twice", _repeated(rows, pl.col(ROW_ID)))
-    repeated = _repeated(rows, pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX))
+    yield from _fail_if_any(data, "a row_id occurs twice", _duplicated_rows(rows, pl.col(ROW_ID)))
+    repeated = _duplicated_rows(rows, pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX))
     if data.manifest["read"]["repeats"] == "keep":
-        # A log's own rows may repeat a pair. A drawn one may not.
+        # A log's own rows may repeat a pair, but a sampled negative may not.
         repeated = repeated.filter(pl.col(SAMPLED).any().over(PAIR)) if SAMPLED in rows.columns else repeated.clear()
-    in_two = pl.col(SPLIT).n_unique().over(PAIR) > 1
-    remedy = " (mend the split column, or set source.repeats=keep for a log)" * (_kind(data).startswith("given"))
-    yield from _any(data, f"an interaction is in two splits{remedy}", repeated.filter(in_two).unique(PAIR))
-    yield from _any(data, "an interaction stands twice", repeated.filter(~in_two).unique(PAIR))
+    in_two_splits = pl.col(SPLIT).n_unique().over(PAIR) > 1
+    remedy = ""
+    if _split_kind(data).startswith("given"):
+        remedy = " (fix the split column, or set source.repeats=keep for a log)"
+    yield from _fail_if_any(
+        data, f"an interaction is in two splits{remedy}", repeated.filter(in_two_splits).unique(PAIR)
+    )
+    yield from _fail_if_any(data, "an interaction occurs twice", repeated.filter(~in_two_splits).unique(PAIR))
 
 
-def split_protocol(data: AuditedDataset) -> Faults:
-    if _kind(data) == "cold-items":
+def split_protocol(data: AuditedDataset) -> Failures:
+    """Check that training has no cold item, and under a split by time no row later than a held-out one."""
+    if _split_kind(data) == "cold-items":
         shared = data.rows.filter(~IS_HELD_OUT).join(data.rows.filter(IS_HELD_OUT), on=ITEM_IDX, how="semi")
-        yield from _any(data, "a cold item is trained on", shared)
-    if _kind(data) in TIME_KINDS:
-        training = _beside_first_held_out(data, data.rows.filter(~IS_HELD_OUT))
+        yield from _fail_if_any(data, "a cold item is trained on", shared)
+    if _split_kind(data) in TIME_KINDS:
+        training = _with_first_held_out_time(data, data.rows.filter(~IS_HELD_OUT))
         late = training.filter(pl.col(TIMESTAMP) > pl.col("first_held_out"))
-        yield from _any(data, "a training row is later than a held-out one", late)
+        yield from _fail_if_any(data, "a training row is later than a held-out one", late)
 
 
-def profile_tags(data: AuditedDataset) -> Faults:
+def profile_tags(data: AuditedDataset) -> Failures:
+    """Check that no tag of a held-out pair or time is in a profile, and that just the listed tags were embedded."""
     if PROFILE_TAGS not in data:
         return
     tags = data.with_indexes(data.read(PROFILE_TAGS))
     leaked = tags.join(data.rows.filter(IS_HELD_OUT), on=PAIR, how="semi")
-    yield from _any(data, "a held-out pair's tag is in a profile", leaked)
-    if _kind(data) in TIME_KINDS:
+    yield from _fail_if_any(data, "a held-out pair's tag is in a profile", leaked)
+    if _split_kind(data) in TIME_KINDS:
         is_late = pl.col(TIMESTAMP).is_null() | (pl.col(TIMESTAMP) >= pl.col("first_held_out"))
-        yield from _any(
-            data, "a tag from the held-out time is in a profile", _beside_first_held_out(data, tags).filter(is_late)
+        yield from _fail_if_any(
+            data, "a tag from the held-out time is in a profile", _with_first_held_out_time(data, tags).filter(is_late)
         )
-    # These tie the list that was just checked to what was in fact embedded.
+    # The checks above would mean nothing if the encoders had embedded other tags than the listed ones.
     for encoder in data.encoders:
         unlisted = data.read(TAG_VECTORS[encoder]).join(tags, on=TAG, how="anti")
-        yield from _any(data, f"{encoder} embedded a tag that {PROFILE_TAGS.file} lacks", unlisted)
+        yield from _fail_if_any(data, f"{encoder} embedded a tag that {PROFILE_TAGS.file} lacks", unlisted)
         for side in SIDES:
             listed = tags.group_by(side.idx).agg(listed=pl.col(TAG).n_unique())
             counted = data.read(side.vectors(encoder)).join(listed, on=side.idx, how="left")
             differing = counted.filter(pl.col(N_TAGS).ne_missing(pl.col("listed").fill_null(0)))
-            yield from _any(data, f"a {encoder} profile has other tags than {PROFILE_TAGS.file} lists", differing)
+            yield from _fail_if_any(
+                data, f"a {encoder} profile has other tags than {PROFILE_TAGS.file} lists", differing
+            )
 
 
-def oversampling(data: AuditedDataset) -> Faults:
+def oversampling(data: AuditedDataset) -> Failures:
+    """Check that only training rows are repeated, and that every row counts at least once."""
     repeat = pl.col(REPEAT).fill_null(0)
-    yield from _any(data, "a held-out row is oversampled", data.rows.filter(IS_HELD_OUT, repeat > 1))
-    yield from _any(data, "a row has a repeat below 1", data.rows.filter(repeat < 1))
+    yield from _fail_if_any(data, "a held-out row is oversampled", data.rows.filter(IS_HELD_OUT, repeat > 1))
+    yield from _fail_if_any(data, "a row has a repeat below 1", data.rows.filter(repeat < 1))
 
 
-def indexes(data: AuditedDataset) -> Faults:
+def indexes(data: AuditedDataset) -> Failures:
+    """Check that the indexes are contiguous, and that all tables agree on the users and items."""
     seen = data.read(SEEN)
     for side in SIDES:
         index = data.read(side.table).select(side.idx, side.id)
-        is_out_of_line = pl.col(side.idx).ne_missing(pl.int_range(pl.len())) | pl.col(side.id).is_duplicated()
-        yield from _any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_out_of_line))
+        is_invalid = pl.col(side.idx).ne_missing(pl.int_range(pl.len())) | pl.col(side.id).is_duplicated()
+        yield from _fail_if_any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_invalid))
         attributes = data.read(side.attributes)
         vectors = {side.vectors(encoder).file: data.read(side.vectors(encoder)) for encoder in data.encoders}
-        using = {INTERACTIONS.file: data.rows, SEEN.file: seen, side.attributes.file: attributes, **vectors}
-        for file, rows in using.items():
+        referencing = {INTERACTIONS.file: data.rows, SEEN.file: seen, side.attributes.file: attributes, **vectors}
+        for file, rows in referencing.items():
             unknown = rows.select(side.idx).unique().join(index, on=side.idx, how="anti")
-            yield from _any(data, f"{file} has an index without its row in {side.table.file}", unknown)
+            yield from _fail_if_any(data, f"{file} has an index without its row in {side.table.file}", unknown)
         for file, rows in {side.attributes.file: attributes.filter(pl.col(FIELD) == ID_FIELD), **vectors}.items():
             once = rows.filter(pl.col(side.idx).is_unique())
-            yield from _any(
+            yield from _fail_if_any(
                 data, f"an index is without its one row in {file}", index.join(once, on=side.idx, how="anti")
             )
 
 
-def finite_values(data: AuditedDataset) -> Faults:
+def finite_values(data: AuditedDataset) -> Failures:
+    """Check that vectors, weights and ratings are finite, and that labels are 0 or 1."""
     for table in data.vector_tables:
-        if count := sum(int((~_is_finite_vector(block)).sum()) for block in data.vector_blocks(table)):
+        if count := sum(int((~_is_finite_vector(batch)).sum()) for batch in data.vector_batches(table)):
             yield f"{table.file} has a vector that is not finite ({count:,} in all)"
     for side in SIDES:
         weights = data.read(side.attributes).filter(~pl.col(WEIGHT).is_finite().fill_null(False))
-        yield from _any(data, "an attribute's weight is not finite", weights)
+        yield from _fail_if_any(data, "an attribute's weight is not finite", weights)
     is_valid = pl.col(RATING).is_finite() if RATING in data.rows.columns else pl.col(LABEL).is_in([0, 1])
-    yield from _any(
+    yield from _fail_if_any(
         data, "a rating is not finite, or a label is not 0 or 1", data.rows.filter(~is_valid.fill_null(False))
     )
 
 
-def row_counts(data: AuditedDataset) -> Faults:
-    """The rows in were counted line by line as the files were read, and the rows kept are counted here."""
+def row_counts(data: AuditedDataset) -> Failures:
+    """Check that the rows read, which were counted line by line, equal the rows kept plus the rows dropped."""
     manifest = data.manifest
     read, dropped = manifest["read"], manifest["dropped"]
     later = {INTERACTION_ROWS: (data.observed.height, dropped["filter"])}
     if PROFILE_TAGS in data:
         later[TAG_ROWS] = (data.read(PROFILE_TAGS).height, dropped["profiles"])
     for table, rows_in in read["rows_in"].items():
-        if table in later:
-            kept, dropped_later = later[table]
-            in_reading = sum(count for why, count in dropped["read"].items() if why.startswith(f"{table}_"))
-            if rows_in != kept + (left_out := in_reading + sum(dropped_later.values())):
-                yield f"{rows_in:,} rows of {table} came in, but {kept:,} are kept and {left_out:,} dropped"
+        if table not in later:
+            continue
+        kept, dropped_later = later[table]
+        dropped_in_read = sum(count for reason, count in dropped["read"].items() if reason.startswith(f"{table}_"))
+        n_dropped = dropped_in_read + sum(dropped_later.values())
+        if rows_in != kept + n_dropped:
+            yield f"{rows_in:,} rows of {table} came in, but {kept:,} are kept and {n_dropped:,} dropped"
     drawn, sampled = manifest.get("negatives", {}).get("drawn", 0), data.rows.height - data.observed.height
     if drawn != sampled:
         yield f"{drawn:,} negatives were drawn, but {sampled:,} rows are marked as sampled"
 
 
-CHECKS: tuple[Callable[[AuditedDataset], Faults], ...] = (
+# The functions' names are keys of the manifest and of --json, so they must not change.
+CHECKS: tuple[Callable[[AuditedDataset], Failures], ...] = (
     sampled_negatives,
     disjoint_splits,
     split_protocol,
@@ -162,20 +180,21 @@ CHECKS: tuple[Callable[[AuditedDataset], Faults], ...] = (
 )
 
 
-def _kind(data: AuditedDataset) -> str:
+def _split_kind(data: AuditedDataset) -> str:
     return str(data.manifest["split"]["kind"])
 
 
-def _repeated(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+def _duplicated_rows(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
     # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
     keys = rows.select(key).to_series()
     ordered = keys.sort()
     return rows.filter(keys.is_in(ordered.filter(ordered == ordered.shift()).implode()))
 
 
-def _beside_first_held_out(data: AuditedDataset, rows: pl.DataFrame) -> pl.DataFrame:
+def _with_first_held_out_time(data: AuditedDataset, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the time of the first held-out row: of all rows under `time`, and otherwise of the row's user."""
     held_out, first = data.rows.filter(IS_HELD_OUT), pl.col(TIMESTAMP).min().alias("first_held_out")
-    if _kind(data) == "time":
+    if _split_kind(data) == "time":
         return rows.join(held_out.select(first), how="cross")
     return rows.join(held_out.group_by(USER_IDX).agg(first), on=USER_IDX, how="left")
 
@@ -185,9 +204,12 @@ def _is_finite_vector(vectors: pl.Series) -> pl.Series:
     return lists.list.eval(pl.element().is_finite().fill_null(False)).list.all().fill_null(False)
 
 
-def _any(data: AuditedDataset, fault: str, rows: pl.DataFrame) -> Faults:
+def _fail_if_any(data: AuditedDataset, message: str, rows: pl.DataFrame) -> Failures:
+    """Yield `message` with an example and a count, if there are any offending `rows`."""
     if rows.height:
         first = data.with_ids(rows.sort(rows.columns).head(1)).row(0, named=True)
         names = [name for name in (USER_ID, ITEM_ID, TAG) if first.get(name) is not None]
-        example = ", ".join(f"{name} {first[name]!r}" for name in names or [name for name in PAIR if name in first])
-        yield f"{fault}: {example} ({rows.height:,} in all)"
+        if not names:
+            names = [name for name in PAIR if name in first]
+        example = ", ".join(f"{name} {first[name]!r}" for name in names)
+        yield f"{message}: {example} ({rows.height:,} in all)"

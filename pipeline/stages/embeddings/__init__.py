@@ -1,1 +1,1 @@
-"""Tag profiles, and their Word2vec and BERT vectors."""
+"""The embedding stages collect tag profiles, and encode them with Word2vec and BERT."""

@@ -1,10 +1,9 @@
-"""The profiles stage: each user's and item's set of tags, without any that gives a held-out rating away."""
+"""Collect each user's and each item's set of tags, leaving out any tag that could leak a held-out rating."""
 
-from typing import Literal
+from collections.abc import Mapping
 
 import polars as pl
 
-from pipeline.config.recipe import SplitKind
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
@@ -21,29 +20,33 @@ from pipeline.config.schema import (
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages import tables
+from pipeline.stages.embeddings.stage import ProfileSettings
+from pipeline.stages.split.stage import SplitKind
 from pipeline.store.stage import BuildContext, StageReport
 
 
-def build(context: BuildContext, exclude: Literal["held-out", "rated"], time_split: SplitKind | None) -> StageReport:
-    """`time_split` is the split's kind, if it goes by time."""
-    rows = tables.read(context, INTERACTIONS, USER_IDX, ITEM_IDX, SPLIT, *[TIMESTAMP] * bool(time_split))
+def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, SplitKind | None]) -> StageReport:
+    """Write the usable tags and the profiles. `split["kind"]` is None unless the split goes by time."""
+    columns = [USER_IDX, ITEM_IDX, SPLIT]
+    if split["kind"]:
+        columns.append(TIMESTAMP)
+    rows = tables.read(context, INTERACTIONS, *columns)
     tags = tables.read(context, RAW_TAGS)
-    indexes = [tables.read(context, side.index) for side in SIDES]
-    for side, index in zip(SIDES, indexes, strict=True):
-        tags = tags.join(index, on=side.id, how="left", maintain_order="left")
+    for side in SIDES:
+        tags = tags.join(tables.read(context, side.index), on=side.id, how="left", maintain_order="left")
 
-    # A dropped user's tag still describes a kept item, and a kept user's tag on a dropped item that user.
+    # A dropped user's tag still describes a kept item, and a tag on a dropped item still describes a kept user.
     kept = tags.filter(pl.col(USER_IDX).is_not_null() | pl.col(ITEM_IDX).is_not_null())
     dropped = {"tag_of_no_kept_user_or_item": tags.height - kept.height}
-    forbidden = {"tag_of_held_out_pair": rows.filter(pl.col(SPLIT) != TRAIN)}
-    if exclude == "rated":
-        forbidden["tag_of_rated_pair"] = tables.read(context, SEEN)
-    for reason, pairs in forbidden.items():
+    excluded_pairs = {"tag_of_held_out_pair": rows.filter(pl.col(SPLIT) != TRAIN)}
+    if profiles.exclude == "rated":
+        excluded_pairs["tag_of_rated_pair"] = tables.read(context, SEEN)
+    for reason, pairs in excluded_pairs.items():
         allowed = kept.join(pairs, on=[USER_IDX, ITEM_IDX], how="anti", maintain_order="left")
         dropped[reason], kept = kept.height - allowed.height, allowed
-    if time_split:
+    if split["kind"]:
         timed = kept.filter(pl.col(TIMESTAMP) > 0)
-        earlier = tags_in_training_time(timed, rows, per_user=time_split != "time")
+        earlier = tags_in_training_time(timed, rows, per_user=split["kind"] != "time")
         dropped |= {"tag_without_time": kept.height - timed.height, "tag_too_late": timed.height - earlier.height}
         if timed.height < kept.height:
             log.warning(
@@ -60,16 +63,24 @@ def build(context: BuildContext, exclude: Literal["held-out", "rated"], time_spl
     tables.write(context, PROFILE_TAGS, kept)
     counts = {"distinct_tags": kept[TAG].n_unique()}
     for side in SIDES:
-        profiles = kept.select(side.idx, TAG).drop_nulls().unique().sort(side.idx, TAG)
-        tables.write(context, side.profiles, profiles)
-        counts[f"{side.name}s_with_tags"] = profiles[side.idx].n_unique()
+        pairs = kept.select(side.idx, TAG).drop_nulls().unique().sort(side.idx, TAG)
+        tables.write(context, side.profiles, pairs)
+        counts[f"{side.name}s_with_tags"] = pairs[side.idx].n_unique()
     return {"dropped": dropped, "profiles": counts}
 
 
 def tags_in_training_time(tags: pl.DataFrame, rows: pl.DataFrame, per_user: bool) -> pl.DataFrame:
-    """Those no later than the last training row and before the first held-out one: of all rows, or of their user's."""
-    time, trains = pl.col(TIMESTAMP), pl.col(SPLIT) == TRAIN
-    latest = pl.when(~trains.all()).then(pl.min_horizontal(time.filter(trains).max(), time.filter(~trains).min() - 1))
+    """Keep the tags that are no later than the last training row, and earlier than the first held-out row.
+
+    Args:
+        tags: The tags, with their timestamps and user indexes.
+        rows: The interactions, with their timestamps and splits.
+        per_user: Whether to compare a tag with its own user's rows, instead of with all rows.
+    """
+    time, is_training = pl.col(TIMESTAMP), pl.col(SPLIT) == TRAIN
+    last_training, first_held_out = time.filter(is_training).max(), time.filter(~is_training).min()
+    # Without held-out rows, nothing can leak, so the cutoff is null.
+    latest = pl.when(~is_training.all()).then(pl.min_horizontal(last_training, first_held_out - 1))
     if per_user:
         cutoffs = rows.group_by(USER_IDX).agg(latest=latest)
         tags = tags.join(cutoffs, on=USER_IDX, how="left", maintain_order="left")

@@ -1,6 +1,6 @@
-"""The vectors of every text that one encoder has seen, shared by all datasets of a data directory.
+"""Cache the vector of every text that an encoder has seen, for all datasets of a data directory.
 
-They lie in files that never change, each written whole and named by its SHA-256, so that no run needs a lock.
+The files are immutable, written atomically and named by their SHA-256, so no run needs a lock.
 """
 
 import hashlib
@@ -23,7 +23,13 @@ DIGEST_BYTES = 16
 
 
 class VectorCache:
-    """Of the given distinct `texts`, which the methods name by their positions."""
+    """This cache looks up and stores the vectors of a fixed list of texts.
+
+    Args:
+        folder: The cache of one encoder at one precision.
+        texts: Distinct token sequences. The methods refer to them by their positions in this list.
+        dimension: The length of a vector.
+    """
 
     def __init__(self, folder: Path, texts: Sequence[Sequence[int]], dimension: int) -> None:
         self._folder, self._dimension = folder / f"v{VERSION}", dimension
@@ -33,22 +39,24 @@ class VectorCache:
         ]
         mark_used(folder)
         self._files: list[Path] = []
-        self._file_of, self._row_of = np.full(len(texts), -1), np.zeros(len(texts), np.int64)
-        position_of = {digest: position for position, digest in enumerate(self._digests)}
+        self._file_numbers, self._row_numbers = np.full(len(texts), -1), np.zeros(len(texts), np.int64)
+        digest_positions = {digest: position for position, digest in enumerate(self._digests)}
         for file in sorted(self._folder.glob("*.arrow")):
             try:
-                stored = self._mapped(file)["text"].to_pylist()
+                stored = self._map_file(file)["text"].to_pylist()
             except (pa.ArrowException, OSError, ValueError) as error:
                 log.warning("%s cannot be read (%s), so its texts are encoded again. Delete it.", file, error)
                 continue
-            positions = np.array([position_of.get(digest, -1) for digest in stored], np.int64)
+            positions = np.array([digest_positions.get(digest, -1) for digest in stored], np.int64)
             rows = np.flatnonzero(positions >= 0)
-            self._note(file, positions[rows], rows)
+            self._register(file, positions[rows], rows)
 
     def missing(self) -> list[int]:
-        return np.flatnonzero(self._file_of < 0).tolist()
+        """Return the positions of the texts that have no cached vector."""
+        return np.flatnonzero(self._file_numbers < 0).tolist()
 
     def add(self, positions: Sequence[int], vectors: NDArray[np.float32]) -> None:
+        """Save the (positions, dimension) `vectors` as a new file."""
         columns = [
             [self._digests[position] for position in positions],
             pa.FixedSizeListArray.from_arrays(vectors.ravel(), self._dimension),
@@ -62,24 +70,25 @@ class VectorCache:
             publish(draft, file)
         finally:
             draft.unlink(missing_ok=True)
-        self._note(file, np.array(positions), np.arange(len(positions)))
+        self._register(file, np.array(positions), np.arange(len(positions)))
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return the (positions, dimension) vectors, all of which must be cached."""
         vectors = np.empty((len(positions), self._dimension), np.float32)
-        file_of = self._file_of[positions]
-        assert (file_of >= 0).all()
-        for number in np.unique(file_of):
-            # Mapped for this moment only, or its pages would add up in the process's memory.
-            stored = self._mapped(self._files[number])["vector"].values.to_numpy().reshape(-1, self._dimension)
-            is_here = file_of == number
-            vectors[is_here] = stored[self._row_of[positions[is_here]]]
+        file_numbers = self._file_numbers[positions]
+        assert (file_numbers >= 0).all()
+        for number in np.unique(file_numbers):
+            # The file is mapped only briefly, because its pages would otherwise accumulate in the process's memory.
+            stored = self._map_file(self._files[number])["vector"].values.to_numpy().reshape(-1, self._dimension)
+            in_file = file_numbers == number
+            vectors[in_file] = stored[self._row_numbers[positions[in_file]]]
         return vectors
 
-    def _note(self, file: Path, positions: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
-        self._file_of[positions], self._row_of[positions] = len(self._files), rows
+    def _register(self, file: Path, positions: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
+        self._file_numbers[positions], self._row_numbers[positions] = len(self._files), rows
         self._files.append(file)
 
-    def _mapped(self, file: Path) -> pa.RecordBatch:
+    def _map_file(self, file: Path) -> pa.RecordBatch:
         with pa.memory_map(str(file)) as source:
             batch = pa.ipc.open_file(source).get_batch(0)
         if batch.schema != self._schema:

@@ -1,4 +1,4 @@
-"""What both encoders share: the profiles coming in, weighted means, and the three tables going out."""
+"""Read the profiles, pool vectors and write the three vector tables, as both encoders do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,66 +14,88 @@ from pipeline.stages import tables
 from pipeline.store.stage import BuildContext
 
 Matrix = NDArray[np.float32]
-# From some rows' numbers to their vectors.
+# It maps (n,) row numbers to their (n, dimension) vectors.
 Lookup = Callable[[NDArray[np.int64]], Matrix]
 
 
 @dataclass(frozen=True)
-class Profiles:
-    # Distinct and sorted.
+class TagProfiles:
+    """A profile is the set of tags of one user or item.
+
+    Attributes:
+        tags: The distinct tags, sorted.
+        tag_positions: For each user and each item, the positions of its tags in `tags`, in ascending order.
+    """
+
     tags: list[str]
-    # For each index of a side, the positions of its tags in `tags`, in ascending order.
-    members: dict[Side, list[list[int]]]
+    tag_positions: dict[Side, list[list[int]]]
 
 
-def read_profiles(context: BuildContext) -> Profiles:
+def read_profiles(context: BuildContext) -> TagProfiles:
+    """Read the profiles of all users and items. One without tags gets an empty profile."""
     pairs = {side: tables.read(context, side.profiles) for side in SIDES}
     tags = pl.concat(rows[TAG] for rows in pairs.values()).unique().sort().to_list()
     position = {tag: number for number, tag in enumerate(tags)}
-    members: dict[Side, list[list[int]]] = {}
+    tag_positions: dict[Side, list[list[int]]] = {}
     for side, rows in pairs.items():
-        members[side] = [[] for _ in range(tables.read(context, side.index).height)]
+        tag_positions[side] = [[] for _ in range(tables.read(context, side.index).height)]
         for index, tag in rows.iter_rows():
-            members[side][index].append(position[tag])
-    return Profiles(tags, members)
+            tag_positions[side][index].append(position[tag])
+    return TagProfiles(tags, tag_positions)
 
 
-def mixture(groups: Sequence[Sequence[int]], weights: Sequence[Sequence[int]] | None = None) -> csr_array:
-    """A row for each group, with the weight of each of its members."""
+def pooling_weights(groups: Sequence[Sequence[int]], weights: Sequence[Sequence[int]] | None = None) -> csr_array:
+    """Return a sparse (groups, vectors) matrix of each vector's weight in each group.
+
+    Args:
+        groups: The row numbers of each group's vectors.
+        weights: Their weights, in the same layout. Each is 1 by default.
+    """
     starts = np.cumsum([0, *map(len, groups)])
-    members = np.fromiter(chain.from_iterable(groups), np.int64)
-    amounts = np.fromiter(chain.from_iterable(weights), np.float32) if weights else np.ones(len(members), np.float32)
-    return csr_array((amounts, members, starts), shape=(len(groups), members.max(initial=0) + 1))
+    columns = np.fromiter(chain.from_iterable(groups), np.int64)
+    values = np.fromiter(chain.from_iterable(weights), np.float32) if weights else np.ones(len(columns), np.float32)
+    return csr_array((values, columns, starts), shape=(len(groups), columns.max(initial=0) + 1))
 
 
-def means(lookup: Lookup, mixing: csr_array) -> Matrix:
-    """The weighted mean of each row's members, and zeros for a row without any."""
-    used, columns = np.unique(mixing.indices.astype(np.int64), return_inverse=True)
-    compact = csr_array((mixing.data, columns, mixing.indptr), shape=(mixing.shape[0], len(used)))
+def weighted_means(lookup: Lookup, weights: csr_array) -> Matrix:
+    """Return the (groups, dimension) means for (groups, vectors) `weights`. An empty group gets zeros."""
+    used, columns = np.unique(weights.indices.astype(np.int64), return_inverse=True)
+    compact = csr_array((weights.data, columns, weights.indptr), shape=(weights.shape[0], len(used)))
     sums: Matrix = compact @ lookup(used)
-    sums /= np.maximum(mixing.sum(axis=1), 1)[:, None]
+    sums /= np.maximum(weights.sum(axis=1), 1)[:, None]
     return sums
 
 
 def write_vectors(
     context: BuildContext,
     encoder: str,
-    profiles: Profiles,
+    profiles: TagProfiles,
     lookup: Lookup,
-    of_tags: csr_array,
-    of_sides: Mapping[Side, csr_array],
+    tag_weights: csr_array,
+    profile_weights: Mapping[Side, csr_array],
     **tag_columns: object,
 ) -> None:
-    """Each vector is the mean that its row of a mixture describes. Only one row group of them is held at a time."""
+    """Write an encoder's tag, user and item vectors, holding only one row group in memory at a time.
 
-    def groups(rows: pl.DataFrame, mixing: csr_array) -> Iterator[pl.DataFrame]:
+    Args:
+        context: The stage's inputs and output folder.
+        encoder: The encoder's name, which decides the file names.
+        profiles: The tags and profiles to write.
+        lookup: Returns the vectors that are pooled.
+        tag_weights: The (tags, vectors) pooling weights.
+        profile_weights: The (users, vectors) and (items, vectors) pooling weights.
+        tag_columns: Further columns of the tag table.
+    """
+
+    def row_groups(rows: pl.DataFrame, weights: csr_array) -> Iterator[pl.DataFrame]:
         for start in range(0, max(1, rows.height), tables.VECTORS_PER_GROUP):
             part = slice(start, start + tables.VECTORS_PER_GROUP)
-            yield rows[part].with_columns(pl.Series(VECTOR, means(lookup, mixing[part])))
+            yield rows[part].with_columns(pl.Series(VECTOR, weighted_means(lookup, weights[part])))
 
     tables.write_groups(
-        context, TAG_VECTORS[encoder], groups(pl.DataFrame({TAG: profiles.tags, **tag_columns}), of_tags)
+        context, TAG_VECTORS[encoder], row_groups(pl.DataFrame({TAG: profiles.tags, **tag_columns}), tag_weights)
     )
-    for side, mixing in of_sides.items():
-        rows = pl.DataFrame({N_TAGS: [*map(len, profiles.members[side])]}, {N_TAGS: pl.Int32}).with_row_index(side.idx)
-        tables.write_groups(context, side.vectors(encoder), groups(rows, mixing))
+    for side, weights in profile_weights.items():
+        n_tags = [len(tags) for tags in profiles.tag_positions[side]]
+        rows = pl.DataFrame({N_TAGS: n_tags}, {N_TAGS: pl.Int32}).with_row_index(side.idx)
+        tables.write_groups(context, side.vectors(encoder), row_groups(rows, weights))

@@ -1,4 +1,4 @@
-"""The word2vec stage: a vector for each tag, and for each profile the mean of its tags'."""
+"""Embed each tag with word vectors, and each profile as the mean of its tags' vectors."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,29 +11,42 @@ from numpy.typing import NDArray
 from pipeline.config.schema import OOV, WORD, WORD_VECTORS_FILE, WORDS
 from pipeline.progress import log
 from pipeline.stages import tables
-from pipeline.stages.embeddings.vectors import Lookup, Matrix, means, mixture, read_profiles, write_vectors
-from pipeline.stages.embeddings.words import phrase_spellings, spellings, words_of
+from pipeline.stages.embeddings.vectors import (
+    Lookup,
+    Matrix,
+    pooling_weights,
+    read_profiles,
+    weighted_means,
+    write_vectors,
+)
+from pipeline.stages.embeddings.words import phrase_spellings, spellings, split_words
 from pipeline.stages.randomness import generator
 from pipeline.store.stage import BuildContext, StageReport
 
-# The commonest words set the length of a random vector, so that it does not depend on the dataset.
+# The most frequent words set the norm of a random vector, so that it does not depend on the dataset.
 WORDS_FOR_SCALE = 10_000
 
 
 def build(context: BuildContext) -> StageReport:
+    """Write the tag, user and item vectors, and report the out-of-vocabulary rate."""
     profiles = read_profiles(context)
     word_vectors = partial(read_rows, context.inputs[WORD_VECTORS_FILE])
-    of_tags, oov = embed_tags(profiles.tags, tables.read(context, WORDS)[WORD], word_vectors)
-    alone = mixture([[tag] for tag in range(len(of_tags))])
-    of_sides = {side: mixture(members) for side, members in profiles.members.items()}
-    write_vectors(context, "word2vec", profiles, lambda tags: of_tags[tags], alone, of_sides, **{OOV: oov})
+    tag_vectors, oov = embed_tags(profiles.tags, tables.read(context, WORDS)[WORD], word_vectors)
+    identity = pooling_weights([[tag] for tag in range(len(tag_vectors))])
+    profile_weights = {side: pooling_weights(tag_positions) for side, tag_positions in profiles.tag_positions.items()}
+    write_vectors(
+        context, "word2vec", profiles, lambda tags: tag_vectors[tags], identity, profile_weights, **{OOV: oov}
+    )
     log.info("word2vec: %d of %d tags have no known word", oov.sum(), len(oov))
-    counts = {"dimension": of_tags.shape[1], "tags": len(oov), "oov_tags": int(oov.sum())}
+    counts = {"dimension": tag_vectors.shape[1], "tags": len(oov), "oov_tags": int(oov.sum())}
     return {"word2vec": {**counts, "oov_rate": float(oov.mean())}}
 
 
 def read_rows(path: Path, rows: NDArray[np.int64]) -> Matrix:
-    """Not through a memory map, which takes in each row's neighbours too, and so soon the whole file."""
+    """Read some rows of a .npy matrix, as a (rows, dimension) array.
+
+    A memory map would also page in each row's neighbours, and so soon the whole file.
+    """
     layout = np.load(path, mmap_mode="r")
     vectors = np.empty((len(rows), layout.shape[1]), layout.dtype)
     with path.open("rb") as stream:
@@ -44,27 +57,44 @@ def read_rows(path: Path, rows: NDArray[np.int64]) -> Matrix:
 
 
 def embed_tags(tags: Sequence[str], words: pl.Series, word_vectors: Lookup) -> tuple[Matrix, NDArray[np.bool_]]:
-    """Each tag's vector, and whether it is a random one because no word of the tag is known."""
-    wanted = {spelling for tag in tags for spelling in phrase_spellings(tag)}
-    wanted |= {spelling for tag in tags for word in words_of(tag) for spelling in spellings(word)}
-    found = words.is_in(pl.Series(list(wanted), dtype=pl.String).implode()).arg_true()
-    row_of = dict(zip(words.gather(found), found, strict=True))
+    """Embed each tag as a phrase if the vocabulary has it, and otherwise as the mean of its known words.
 
-    rows = [_rows_of(tag, row_of) for tag in tags]
-    vectors = means(word_vectors, mixture(rows))
+    Args:
+        tags: The tags to embed.
+        words: The vocabulary, most frequent first.
+        word_vectors: Returns the vectors at given positions of the vocabulary.
+
+    Returns:
+        The (tags, dimension) vectors, and a (tags,) mask of the tags that have no known word. Each of those gets a
+        random vector that depends only on the tag.
+    """
+    wanted: set[str] = set()
+    for tag in tags:
+        wanted.update(phrase_spellings(tag))
+        for word in split_words(tag):
+            wanted.update(spellings(word))
+    found = words.is_in(pl.Series(list(wanted), dtype=pl.String).implode()).arg_true()
+    word_rows = dict(zip(words.gather(found), found, strict=True))
+
+    rows = [_vocabulary_rows(tag, word_rows) for tag in tags]
+    vectors = weighted_means(word_vectors, pooling_weights(rows))
     oov = np.array([not known for known in rows])
-    commonest = word_vectors(np.arange(min(len(words), WORDS_FOR_SCALE)))
-    length = np.linalg.norm(commonest.astype(np.float64), axis=1).mean()
+    most_frequent = word_vectors(np.arange(min(len(words), WORDS_FOR_SCALE)))
+    norm = np.linalg.norm(most_frequent.astype(np.float64), axis=1).mean()
     for position in np.flatnonzero(oov).tolist():
         direction = generator("unknown tag", tags[position].lower()).standard_normal(vectors.shape[1])
-        vectors[position] = direction * length / np.linalg.norm(direction)
+        vectors[position] = direction * norm / np.linalg.norm(direction)
     return vectors, oov
 
 
-def _rows_of(tag: str, row_of: Mapping[str, int]) -> list[int]:
-    """The whole tag if it is known, or else its known words."""
+def _vocabulary_rows(tag: str, word_rows: Mapping[str, int]) -> list[int]:
+    """Return the row of the whole tag if it is known, and otherwise the rows of its known words."""
 
     def first_known(candidates: list[str]) -> list[int]:
-        return [row_of[spelling] for spelling in candidates if spelling in row_of][:1]
+        return [word_rows[spelling] for spelling in candidates if spelling in word_rows][:1]
 
-    return first_known(phrase_spellings(tag)) or [row for word in words_of(tag) for row in first_known(spellings(word))]
+    rows = first_known(phrase_spellings(tag))
+    if not rows:
+        for word in split_words(tag):
+            rows += first_known(spellings(word))
+    return rows

@@ -1,6 +1,7 @@
-"""The word-vectors stage: a vocabulary, and a matrix of which later stages read only the rows they need."""
+"""Convert or train word vectors, and save them as a vocabulary and a matrix that can be read row by row."""
 
 import zlib
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -9,17 +10,17 @@ from gensim.models import KeyedVectors, Word2Vec
 from pipeline.config.schema import ITEM_ID, PROFILE_TAGS, TAG, WORD, WORD_VECTORS_FILE, WORDS
 from pipeline.errors import RecmillError
 from pipeline.stages import tables
-from pipeline.stages.embeddings.words import words_of
+from pipeline.stages.embeddings.words import split_words
 from pipeline.stages.randomness import generator
 from pipeline.store.stage import BuildContext, StageReport
 
 TEXT_SUFFIXES = {".txt", ".vec"}
 # gensim ignores the rest of a longer sentence.
-LONGEST_SENTENCE = 10_000
+MAX_SENTENCE_WORDS = 10_000
 
 
 def convert(context: BuildContext) -> StageReport:
-    """From word2vec's binary format, or its text format if the name says so. Either may be gzipped."""
+    """Convert a file in word2vec's binary format, or in its text format if the suffix says so. It may be gzipped."""
     path = context.inputs["word2vec.vectors"]
     binary = TEXT_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes)
     try:
@@ -33,29 +34,37 @@ def convert(context: BuildContext) -> StageReport:
         reason = "its header promises more than fits in memory" if isinstance(error, MemoryError) else str(error)[:100]
         raise RecmillError(
             f"{path} is truncated or is not in word2vec's {'binary' if binary else 'text'} format ({reason}).\n"
-            "Get a whole copy. The name of a text file must end in .txt or .vec."
+            "Get a complete copy. The name of a text file must end in .txt or .vec."
         ) from None
     return _save(context, vectors)
 
 
-def train(context: BuildContext, dimension: int, epochs: int, seed: int) -> StageReport:
-    """Skip-gram on the profiles' tags alone. An item's tags, in random order, are a sentence."""
+def train(context: BuildContext, word2vec: Mapping[str, int], seed: int) -> StageReport:
+    """Train skip-gram vectors on the profiles' tags. An item's tags, in random order, form a sentence."""
     rng = generator(seed, "word2vec")
     sentences = []
     for tags in tables.read(context, PROFILE_TAGS).group_by(ITEM_ID, maintain_order=True).agg(TAG)[TAG].to_list():
-        words = [word.lower() for position in rng.permutation(len(tags)) for word in words_of(tags[position])]
-        sentences += [words[at : at + LONGEST_SENTENCE] for at in range(0, len(words), LONGEST_SENTENCE)]
+        words = []
+        for position in rng.permutation(len(tags)):
+            words += [word.lower() for word in split_words(tags[position])]
+        sentences += [words[start : start + MAX_SENTENCE_WORDS] for start in range(0, len(words), MAX_SENTENCE_WORDS)]
     if not sentences:
         raise RecmillError("The tags have no words to train vectors on.\nSet word2vec.enabled=false.")
     # With more than one worker, the vectors would differ from run to run.
     model = Word2Vec(
-        sentences, vector_size=dimension, epochs=epochs, sg=1, min_count=1, workers=1, seed=int(rng.integers(2**31))
+        sentences,
+        vector_size=word2vec["dimension"],
+        epochs=word2vec["epochs"],
+        sg=1,
+        min_count=1,
+        workers=1,
+        seed=int(rng.integers(2**31)),
     )
     return _save(context, model.wv)
 
 
 def _save(context: BuildContext, vectors: KeyedVectors) -> StageReport:
-    # gensim's own format is a pickle. It leaves an empty entry at the end for each repeated word.
+    # gensim's own format is avoided because it is a pickle. gensim leaves a trailing empty entry per repeated word.
     count = len(vectors.key_to_index)
     tables.write(context, WORDS, pl.DataFrame({WORD: vectors.index_to_key[:count]}))
     np.save(context.out / WORD_VECTORS_FILE, vectors.vectors[:count])

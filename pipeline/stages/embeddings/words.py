@@ -1,4 +1,4 @@
-"""How a tag is split into words, and how the GoogleNews vocabulary might spell them."""
+"""Split a tag into words, and list the ways in which the GoogleNews vocabulary might spell them."""
 
 import re
 
@@ -6,18 +6,23 @@ _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
 _LONG_NUMBER = re.compile(r"\d{2,}")
 
 
-def words_of(tag: str) -> list[str]:
+def split_words(tag: str) -> list[str]:
+    """Return the tag's words. An apostrophe inside a word does not split it."""
     return _WORD.findall(tag.replace("\u2019", "'"))
 
 
 def spellings(text: str) -> list[str]:
-    """In order of preference. GoogleNews is case-sensitive, and writes 1980s as ####s."""
+    """Return the spellings to try, best first. GoogleNews is case-sensitive, and writes 1980s as ####s."""
     cases = [text, text.lower(), text.title(), text.capitalize(), text.upper()]
     masked = [_LONG_NUMBER.sub(lambda number: "#" * len(number[0]), case) for case in cases]
     return list(dict.fromkeys(cases + masked))
 
 
 def phrase_spellings(tag: str) -> list[str]:
-    """The whole tag as one entry: "tom hanks" is there as Tom_Hanks, and "sci-fi" as Sci_Fi."""
-    phrases = ("_".join(tag.split()), "_".join(words_of(tag)))
-    return [spelling for phrase in dict.fromkeys(phrases) if phrase for spelling in spellings(phrase)]
+    """Return spellings of the whole tag as one entry, such as Tom_Hanks for "tom hanks" and Sci_Fi for "sci-fi"."""
+    phrases = ("_".join(tag.split()), "_".join(split_words(tag)))
+    candidates = []
+    for phrase in dict.fromkeys(phrases):
+        if phrase:
+            candidates += spellings(phrase)
+    return candidates

@@ -1,1 +1,1 @@
-"""From a movie to its IMDb title, and from there to its directors and cast."""
+"""The IMDb stages match each movie to its IMDb title, and look up its directors and cast."""

@@ -1,13 +1,12 @@
-"""The imdb-corrections stage, and the list of unmatched titles that a file of corrections starts from."""
+"""Apply a user's corrections to the IMDb matches, and list the unmatched titles that corrections start from."""
 
 from pathlib import Path
 
 import polars as pl
 
-from pipeline.config.recipe import Reading
 from pipeline.config.schema import IMDB_ID, IMDB_MATCH, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
 from pipeline.errors import RecmillError
-from pipeline.ordering import in_id_order
+from pipeline.ordering import sort_by_id
 from pipeline.sources.catalog import LINK_ROWS, Layout
 from pipeline.sources.tables import values
 from pipeline.sources.tables.archive import Archive
@@ -15,57 +14,66 @@ from pipeline.sources.tables.columns import Column, Notation
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.records import RecordReader
 from pipeline.stages import tables
+from pipeline.stages.read.stage import Reading
 from pipeline.store.stage import BuildContext, StageReport
 
-# In place of an id: the movie is not on IMDb.
+# A correction has this in place of an id if the movie is not on IMDb.
 NO_MATCH = "none"
 
 
-def _correction(texts: pl.Series, notation: Notation) -> pl.Series:
+def _parse_correction(texts: pl.Series, notation: Notation) -> pl.Series:
     says_none = values.kept_where(texts.str.to_lowercase(), texts.str.to_lowercase() == NO_MATCH)
     return values.imdb_id(texts, notation).fill_null(says_none)
 
 
 _COLUMNS = (
     Column(ITEM_ID, (ITEM_ID, "movieId"), values.any_id, "an id", finish=values.without_float_suffix),
-    Column(IMDB_ID, (IMDB_ID,), _correction, f"an IMDb id or {NO_MATCH}", may_be_empty=True),
+    Column(IMDB_ID, (IMDB_ID,), _parse_correction, f"an IMDb id or {NO_MATCH}", may_be_empty=True),
 )
 
 
 def build(context: BuildContext) -> StageReport:
+    """Validate the corrections, and write the matches with those items overridden."""
     path, item_ids = context.inputs["imdb.corrections"], tables.read(context, RAW_ITEMS)[ITEM_ID]
     files = SourceFiles(Archive(path), Layout(), {LINK_ROWS: [path.name]})
     try:
         rows = RecordReader(files, Reading()).read(LINK_ROWS, _COLUMNS).drop_nulls(IMDB_ID)
     except RecmillError as error:
         # The reader's remedies are source.* settings, which do not apply to this file.
-        fault = str(error).splitlines()[0]
-        raise RecmillError(f"{fault}\nMend it: a UTF-8 table with the columns {ITEM_ID} and {IMDB_ID}.") from None
-    guarded = pl.select(_as_text(pl.lit(item_ids))).to_series()
-    rows = rows.with_columns(pl.col(ITEM_ID).replace(guarded, item_ids)).unique(maintain_order=True)
-    faults = {
+        problem = str(error).splitlines()[0]
+        raise RecmillError(
+            f"{problem}\nFix the file, which must be a UTF-8 table with the columns {ITEM_ID} and {IMDB_ID}."
+        ) from None
+    escaped_ids = pl.select(_escape_formula(pl.lit(item_ids))).to_series()
+    rows = rows.with_columns(pl.col(ITEM_ID).replace(escaped_ids, item_ids)).unique(maintain_order=True)
+    problems = {
         "is not in the source": rows.filter(~pl.col(ITEM_ID).is_in(item_ids.implode())),
         "is given two different titles": rows.filter(pl.col(ITEM_ID).is_duplicated()),
     }
-    for fault, faulty in faults.items():
-        if faulty.height:
-            raise RecmillError(f"{path}: item {faulty[ITEM_ID][0]!r} {fault}.\nFix or remove its line.")
+    for problem, bad_rows in problems.items():
+        if bad_rows.height:
+            raise RecmillError(f"{path}: item {bad_rows[ITEM_ID][0]!r} {problem}.\nFix or remove its line.")
     corrected = rows.with_columns(pl.col(IMDB_ID).replace(NO_MATCH, None), pl.lit("manual").alias(IMDB_MATCH))
     others = tables.read(context, MATCHES).join(corrected, on=ITEM_ID, how="anti")
-    tables.write(context, MATCHES, in_id_order(pl.concat([others, corrected]), ITEM_ID))
+    tables.write(context, MATCHES, sort_by_id(pl.concat([others, corrected]), ITEM_ID))
     return {}
 
 
 def write_unmatched(items: pl.DataFrame, path: Path) -> int:
-    """Once its imdb_id column is filled in, a copy of this is a file of corrections. Returns the number of rows."""
+    """Write the unmatched items as a CSV file, and return their number.
+
+    With its imdb_id column filled in, a copy of the file serves as imdb.corrections.
+    """
     unmatched = items.filter(pl.col(IMDB_ID).is_null(), pl.col(IMDB_MATCH) != "manual")
-    listed = unmatched.select(_as_text(pl.col(ITEM_ID)), IMDB_ID, _as_text(pl.col(TITLE)), YEAR, IMDB_MATCH)
+    listed = unmatched.select(
+        _escape_formula(pl.col(ITEM_ID)), IMDB_ID, _escape_formula(pl.col(TITLE)), YEAR, IMDB_MATCH
+    )
     with path.open("wb") as stream:
         # The BOM tells a spreadsheet the encoding.
         listed.write_csv(stream, include_bom=True)
     return listed.height
 
 
-def _as_text(cell: pl.Expr) -> pl.Expr:
-    """A spreadsheet would take a cell that begins with one of these for a formula."""
+def _escape_formula(cell: pl.Expr) -> pl.Expr:
+    """Prefix an apostrophe to a cell that a spreadsheet would otherwise evaluate as a formula."""
     return cell.str.replace(r"^([-=+@\t\r])", "'${1}")

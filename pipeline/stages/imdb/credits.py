@@ -1,9 +1,11 @@
-"""The imdb-credits stage: the directors and leading cast of the matched titles."""
+"""Look up the directors and leading cast of the matched titles."""
+
+from collections.abc import Mapping
 
 import polars as pl
 
 from pipeline.config.schema import CREDITS, FIELD, IMDB_ID, ITEM_ID, MATCHES, VALUE
-from pipeline.ordering import in_id_order
+from pipeline.ordering import sort_by_id
 from pipeline.stages import tables
 from pipeline.stages.imdb.source import ImdbTables
 from pipeline.store.stage import BuildContext, StageReport
@@ -14,21 +16,22 @@ CAST_CATEGORIES = ["actor", "actress", "self"]
 _TITLE, _PERSON, _NAME = "tconst", "nconst", "primaryName"
 
 
-def build(context: BuildContext, cast: int) -> StageReport:
-    imdb = ImdbTables(context)
+def build(context: BuildContext, imdb: Mapping[str, int]) -> StageReport:
+    """Write each item's directors and cast. `imdb["cast"]` is the number of cast members to keep."""
+    source = ImdbTables(context)
     matches = tables.read(context, MATCHES).drop_nulls(IMDB_ID)
-    crew = imdb.rows_about(matches[IMDB_ID], "title.crew", _TITLE, "directors")
-    principals = imdb.rows_about(matches[IMDB_ID], "title.principals", _TITLE, "ordering", _PERSON, "category")
-    principals = principals.with_columns(imdb.whole_numbers("title.principals", principals["ordering"]))
-    people = pl.concat([directors_of(crew, principals), leading_cast(principals, cast)])
-    names = display_names(people[_PERSON], imdb.rows_about(people[_PERSON], "name.basics", _PERSON, _NAME))
+    crew = source.read_by_id(matches[IMDB_ID], "title.crew", _TITLE, "directors")
+    principals = source.read_by_id(matches[IMDB_ID], "title.principals", _TITLE, "ordering", _PERSON, "category")
+    principals = principals.with_columns(source.parse_integers("title.principals", principals["ordering"]))
+    people = pl.concat([all_directors(crew, principals), leading_cast(principals, imdb["cast"])])
+    names = display_names(people[_PERSON], source.read_by_id(people[_PERSON], "name.basics", _PERSON, _NAME))
     credits = matches.join(people, left_on=IMDB_ID, right_on=_TITLE).join(names, on=_PERSON)
-    tables.write(context, CREDITS, in_id_order(credits.sort(FIELD, VALUE), ITEM_ID))
+    tables.write(context, CREDITS, sort_by_id(credits.sort(FIELD, VALUE), ITEM_ID))
     return {}
 
 
-def directors_of(crew: pl.DataFrame, principals: pl.DataFrame) -> pl.DataFrame:
-    """From both files: title.principals leaves out some co-directors, and the files can be a day apart."""
+def all_directors(crew: pl.DataFrame, principals: pl.DataFrame) -> pl.DataFrame:
+    """Return the directors from both tables: title.principals omits some co-directors, and they can be a day apart."""
     listed = crew.select(_TITLE, pl.col("directors").str.split(",").alias(_PERSON)).explode(_PERSON)
     billed = principals.filter(pl.col("category") == "director").select(_TITLE, _PERSON)
     directors = pl.concat([listed, billed]).drop_nulls().unique()
@@ -36,7 +39,7 @@ def directors_of(crew: pl.DataFrame, principals: pl.DataFrame) -> pl.DataFrame:
 
 
 def leading_cast(principals: pl.DataFrame, count: int) -> pl.DataFrame:
-    """The first `count` people in billing order. Someone with two roles counts once."""
+    """Return each title's first `count` cast members in billing order. Someone with two roles counts once."""
     billed = (
         principals.filter(pl.col("category").is_in(CAST_CATEGORIES))
         .drop_nulls(_PERSON)
@@ -48,7 +51,7 @@ def leading_cast(principals: pl.DataFrame, count: int) -> pl.DataFrame:
 
 
 def display_names(people: pl.Series, names: pl.DataFrame) -> pl.DataFrame:
-    """One distinct value a person: the name, with the id where it is shared, or the id where none is known."""
+    """Return a unique value for each person: the name, with the id added if it is shared, or else the id alone."""
     known = people.unique().to_frame().join(names.unique(_PERSON, keep="first"), on=_PERSON, how="left")
     name, person = pl.col(_NAME), pl.col(_PERSON)
     distinct = pl.when(name.is_duplicated()).then(name + " (" + person + ")").otherwise(name)

@@ -1,10 +1,10 @@
-"""Film titles reduced to what MovieLens's and IMDb's spellings have in common."""
+"""Normalise film titles, so that MovieLens's and IMDb's spellings can be compared."""
 
 import re
 
 import polars as pl
 
-# "(1995)", or a series' "(2005-2008)". Written so that both re and polars take it.
+# This matches "(1995)", or a series' "(2005-2008)", in a syntax that both re and polars accept.
 _TRAILING_YEAR = r"\(([0-9]{4})(?:[-\u2013][0-9]{0,4})?\)+$"
 
 _ARTICLES = "the|a|an|la|le|les|l'|il|lo|i|gli|el|los|las|der|die|das|den|det|de|het|un|une|una|ein|eine|en|o|os"
@@ -13,7 +13,7 @@ _YEAR = re.compile(rf"\s*{_TRAILING_YEAR}")
 _LAST_BRACKET = re.compile(r"^(.*\S)\s*\(([^()]*)\)$")
 _ALIAS_MARK = re.compile(r"^(?:a\.?k\.?a\.?|aka:)\s+", re.IGNORECASE)
 
-# Letters and signs that Unicode does not decompose.
+# Unicode normalisation does not decompose these letters and signs.
 _SPELLED_OUT = {"&": " and ", "ø": "o", "æ": "ae", "œ": "oe", "ß": "ss", "ł": "l", "ð": "d", "þ": "th"}
 _NUMBER_WORDS = "one two three four five six seven eight nine ten eleven twelve thirteen".split()  # noqa: SIM905
 _ROMAN_NUMBERS = {"ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6, "vii": 7, "viii": 8, "ix": 9}
@@ -21,11 +21,16 @@ _NUMBERS = {**{word: value for value, word in enumerate(_NUMBER_WORDS, start=1)}
 
 
 def year_of(title: pl.Expr) -> pl.Expr:
+    """Extract the year in brackets at the end of a title, or null if there is none."""
     return title.str.extract(_TRAILING_YEAR).cast(pl.Int32)
 
 
-def names_of(title: str) -> list[str]:
-    """The main title first, then its alternatives: "Hate (Haine, La) (1995)" is also "La Haine"."""
+def title_variants(title: str) -> list[str]:
+    """Return the main title first, and then its alternatives.
+
+    >>> title_variants("Hate (Haine, La) (1995)")
+    ['Hate', 'La Haine', 'Hate (Haine, La)']
+    """
     whole = main = _YEAR.sub("", title).strip()
     alternatives = []
     while bracket := _LAST_BRACKET.match(main):
@@ -37,7 +42,7 @@ def names_of(title: str) -> list[str]:
 
 
 def title_key(title: pl.Expr) -> pl.Expr:
-    """Without case, accents, punctuation, spaces or a leading English article, and with numbers as digits."""
+    """Drop case, accents, punctuation, spaces and a leading English article, and write numbers as digits."""
     words = (
         title.str.normalize("NFKD")
         .str.to_lowercase()

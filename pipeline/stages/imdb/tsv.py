@@ -1,4 +1,4 @@
-"""IMDb's TSV files, streamed: the largest has 100 million rows, of which a dataset needs a few."""
+"""Stream IMDb's TSV files. The largest has 100 million rows, of which a dataset needs only a few."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -9,10 +9,10 @@ import polars as pl
 from pipeline.errors import RecmillError
 
 
-def read_selection(
+def read_table(
     path: Path, columns: Sequence[str], select: Callable[[pl.LazyFrame], pl.LazyFrame], scratch: Path
 ) -> pl.DataFrame:
-    """What `select` keeps of the file's `columns`, which are all text."""
+    """Return what `select` keeps of the `columns`, as strings. `scratch` is a folder for a temporary file."""
     try:
         # The files have no quoting: a title may open a quote that it never closes.
         rows = pl.scan_csv(path, separator="\t", quote_char=None, null_values="\\N", infer_schema=False, glob=False)
@@ -20,7 +20,7 @@ def read_selection(
             raise RecmillError(
                 f"{path} has no column {missing[0]}.\nUse IMDb's file as published: tab-separated, with its header."
             )
-        # Through a file, because collect() takes four times the memory on the full files.
+        # The result goes through a file, because collect() takes four times the memory on the full files.
         with tempfile.TemporaryFile(dir=scratch) as selection:
             select(rows.select(columns)).sink_parquet(selection)
             selection.seek(0)

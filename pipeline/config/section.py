@@ -1,0 +1,18 @@
+"""Define the base class of a recipe's sections, and the value types that several sections use."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# The upper bounds keep a typo from overflowing a 32-bit column.
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
+Size = Annotated[int, Field(ge=1, le=1_000_000)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Bound = Annotated[float, Field(ge=0, le=1)]
+Address = Annotated[str, Field(pattern=r"^https?://.")]
+
+
+class Section(BaseModel):
+    """A section is one table of a recipe. It is immutable, and refuses unknown keys, NaN and infinity."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

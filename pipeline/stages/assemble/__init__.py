@@ -1,0 +1,1 @@
+"""The dataset and embeddings stages collect the finished tables in one folder."""

@@ -1,0 +1,1 @@
+"""The attributes stage writes the user and item tables, and their attributes."""

@@ -1,0 +1,98 @@
+"""Run the audit, either as the stage before a dataset is published or on a finished folder."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from pipeline.errors import RecmillError
+from pipeline.progress import log
+from pipeline.stages.assemble.builder import merge_reports
+from pipeline.stages.audit.checks import CHECKS
+from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.stage import AuditSettings
+from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics
+from pipeline.store.artifact import read_manifest
+from pipeline.store.hashing import hash_file
+from pipeline.store.stage import BuildContext, StageReport
+
+_READ_ERRORS = (OSError, pa.ArrowException, pl.exceptions.PolarsError, KeyError)
+
+
+def build(context: BuildContext, recipe: dict[str, Any]) -> StageReport:
+    """Audit the files that are about to be published, and fail the run if any check fails."""
+    report = run_checks(
+        AuditedDataset(context.inputs, merge_reports(context, recipe)), AuditSettings(**recipe["audit"])
+    )
+    if failures := list(chain.from_iterable(report["checks"].values())):
+        raise RecmillError(
+            f"The audit failed: {'; '.join(failures)}.\nNo dataset was published. Fix the data or the recipe."
+        )
+    statistics = report["figures"]
+    log.info(
+        "audit: passed, with %d cold users and %d cold items",
+        statistics["cold_user_count"],
+        statistics["cold_item_count"],
+    )
+    return {"audit": report}
+
+
+def audit_folder(folder: Path, bounds: Mapping[str, Any]) -> StageReport:
+    """Audit a finished dataset, and also check its files against their hashes.
+
+    Args:
+        folder: The dataset folder.
+        bounds: Settings of the [audit] section, which override those of the dataset's own recipe.
+
+    Returns:
+        The report of `run_checks`.
+    """
+    manifest = read_manifest(folder)
+    if not manifest or manifest.get("stage") != "dataset" or "audit" not in manifest.get("recipe", {}):
+        raise RecmillError(
+            f"{folder} is not a dataset folder: it has no manifest.json that describes a dataset.\n"
+            "Give the path that recmill prepare prints."
+        )
+    files = {name: folder / name for name in manifest["files"]}
+    return run_checks(
+        AuditedDataset(files, manifest), AuditSettings(**manifest["recipe"]["audit"] | dict(bounds)), files_unchanged
+    )
+
+
+def files_unchanged(data: AuditedDataset) -> Iterator[str]:
+    """Check that every file exists and has the hash that the manifest records."""
+    for name, path in data.files.items():
+        if not path.is_file():
+            yield f"{name} is missing"
+        elif hash_file(path) != data.manifest["files"][name]["sha256"]:
+            yield f"{name} has changed since it was written"
+
+
+def run_checks(
+    data: AuditedDataset, bounds: AuditSettings, *extra_checks: Callable[[AuditedDataset], Iterator[str]]
+) -> StageReport:
+    """Run every check, even after one has failed.
+
+    Returns:
+        A report with `passed`, each check's failure messages under `checks`, and the statistics under `figures`.
+    """
+    statistics: Statistics = {}
+
+    def within_bounds(data: AuditedDataset) -> Iterator[str]:
+        statistics.update(compute_statistics(data))
+        yield from check_bounds(statistics, bounds)
+
+    checks: dict[str, list[str]] = {}
+    for check in (*extra_checks, *CHECKS, within_bounds):
+        failures = checks[check.__name__] = []
+        try:
+            failures.extend(check(data))
+        except _READ_ERRORS as error:
+            # One damaged table must not hide what the other checks find.
+            failures.append(
+                f"the dataset could not be checked ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
+            )
+    return {"passed": not any(checks.values()), "checks": checks, "figures": statistics}

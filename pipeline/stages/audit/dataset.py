@@ -1,0 +1,89 @@
+"""Give the audit access to a dataset's tables and manifest."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from pipeline.config.schema import (
+    INTERACTIONS,
+    ITEM_IDX,
+    SAMPLED,
+    SIDES,
+    SPLIT,
+    TAG_VECTORS,
+    TRAIN,
+    USER_IDX,
+    VECTOR,
+    Table,
+)
+
+PAIR = [USER_IDX, ITEM_IDX]
+IS_HELD_OUT = pl.col(SPLIT) != TRAIN
+_VECTORS_PER_BATCH = 1 << 13
+
+
+class AuditedDataset:
+    """This class reads the dataset under audit, whether it is published already or about to be.
+
+    Args:
+        files: The path of each file, by its name in the dataset folder.
+        manifest: The dataset's manifest, or the merged reports that will become it.
+    """
+
+    def __init__(self, files: Mapping[str, Path], manifest: Mapping[str, Any]) -> None:
+        self.files, self.manifest, self.recipe = files, manifest, manifest["recipe"]
+
+    def __contains__(self, table: Table) -> bool:
+        return table.file in self.files
+
+    def read(self, table: Table) -> pl.DataFrame:
+        """Read a table without its vectors, which can take gigabytes."""
+        with pq.ParquetFile(self.files[table.file]) as file:
+            return pl.DataFrame(file.read([name for name in file.schema_arrow.names if name != VECTOR]))
+
+    def vector_batches(self, table: Table) -> Iterator[pl.Series]:
+        """Yield a table's vectors in batches of bounded size."""
+        with pq.ParquetFile(self.files[table.file]) as file:
+            for batch in file.iter_batches(_VECTORS_PER_BATCH, columns=[VECTOR]):
+                yield pl.Series(batch[VECTOR])
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """Return all interactions, sampled negatives included."""
+        return self.read(INTERACTIONS)
+
+    @cached_property
+    def observed(self) -> pl.DataFrame:
+        """Return the interactions that came from the source."""
+        return self.rows.filter(~pl.col(SAMPLED)) if SAMPLED in self.rows.columns else self.rows
+
+    @property
+    def encoders(self) -> list[str]:
+        """Return the names of the encoders whose vectors the dataset has."""
+        return [name for name, table in TAG_VECTORS.items() if table in self]
+
+    @property
+    def vector_tables(self) -> list[Table]:
+        """Return the tag, user and item vector tables of every encoder."""
+        tables = []
+        for encoder in self.encoders:
+            tables.append(TAG_VECTORS[encoder])
+            tables += [side.vectors(encoder) for side in SIDES]
+        return tables
+
+    def with_ids(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Add the user and item ids that belong to the indexes in `rows`."""
+        for side in SIDES:
+            if side.idx in rows.columns and side.id not in rows.columns:
+                rows = rows.join(self.read(side.table).select(side.idx, side.id), on=side.idx, how="left")
+        return rows
+
+    def with_indexes(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Add the user and item indexes that belong to the ids in `rows`. An unknown id gets null."""
+        for side in SIDES:
+            rows = rows.join(self.read(side.table).select(side.idx, side.id), on=side.id, how="left")
+        return rows

@@ -1,0 +1,57 @@
+"""Compute the statistics that the audit reports, and check them against a recipe's bounds."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS
+from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
+from pipeline.stages.audit.stage import AuditSettings
+
+Statistics = dict[str, int | float]
+
+
+def compute_statistics(data: AuditedDataset) -> Statistics:
+    """Return the dataset's statistics. Those that a recipe can bound are shares, except for `rows`."""
+    observed, rows_in = data.observed, data.manifest["read"]["rows_in"]
+    bad = {table: data.manifest["dropped"]["read"][f"{table}_bad_row"] for table in rows_in}
+    statistics: Statistics = {
+        "rows": observed.height,
+        "bad_rows": max(_share(bad[table], rows_in[table]) for table in rows_in),
+        "bad_row_count": sum(bad.values()),
+    }
+    cold = {}
+    for side in SIDES:
+        held_out = observed.filter(IS_HELD_OUT).select(side.idx).unique()
+        cold[side] = held_out.join(observed.filter(~IS_HELD_OUT), on=side.idx, how="anti")
+        statistics[f"cold_{side.name}s"] = _share(cold[side].height, held_out.height)
+        statistics[f"cold_{side.name}_count"] = cold[side].height
+    if data.encoders:
+        # Every encoder has the same tag counts.
+        tagged = data.read(ITEMS.vectors(data.encoders[0])).filter(pl.col(N_TAGS) > 0)
+        statistics["cold_items_with_tags"] = cold[ITEMS].join(tagged, on=ITEM_IDX, how="semi").height
+    negatives = data.manifest.get("negatives", {"drawn": 0, "shortfall": 0})
+    statistics["shortfall"] = _share(negatives["shortfall"], negatives["drawn"] + negatives["shortfall"])
+    statistics["shortfall_count"] = negatives["shortfall"]
+    if IMDB_ID in (items := data.read(ITEMS.table)).columns:
+        statistics["imdb_coverage"] = _share(items[IMDB_ID].count(), items.height)
+    if "word2vec" in data.encoders:
+        oov = data.read(TAG_VECTORS["word2vec"])[OOV]
+        statistics["oov_rate"] = _share(int(oov.sum()), len(oov))
+    return statistics
+
+
+def check_bounds(statistics: Statistics, bounds: AuditSettings) -> Iterator[str]:
+    """Yield a message for each bound that is violated, or whose statistic the dataset lacks."""
+    for setting, bound in bounds.model_dump(exclude_none=True).items():
+        direction, _, name = setting.partition("_")
+        if name not in statistics:
+            yield f"audit.{setting} is set, but the dataset has no {name}"
+            continue
+        is_violated = statistics[name] < bound if direction == "min" else statistics[name] > bound
+        if is_violated:
+            yield f"{name} is {round(statistics[name], 4):,}, which breaks audit.{setting}={bound}"
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else 0.0

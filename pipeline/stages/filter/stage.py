@@ -1,0 +1,45 @@
+"""Declare the settings, inputs and version of the filter stage."""
+
+from pipeline.config import schema
+from pipeline.config.schema import ITEMS, USERS
+from pipeline.config.section import Count, Section
+from pipeline.config.task import Task, binarizes_ratings
+from pipeline.stages.inputs import from_stage
+from pipeline.store.stage import Stage
+
+
+class LabelSettings(Section):
+    """The [labels] section says whether ratings become positives, and above which rating."""
+
+    enabled: bool = False
+    threshold: float = 3.0
+
+
+class FilterSettings(Section):
+    """The [filter] section says what a user or an item needs in order to be kept."""
+
+    min_positives: Count = 0
+    min_rated: Count = 0
+    min_tagged: Count = 0
+    listed_items: bool = False
+    min_item_rows: Count = 0
+    k_core: Count = 0
+
+
+def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings) -> Stage:
+    """Return the stage that filters the raw interactions and indexes the users and items that remain."""
+    inputs = from_stage("read", schema.RAW_INTERACTIONS, USERS.raw_index, ITEMS.raw_index)
+    if filter.min_tagged:
+        inputs |= from_stage("read", schema.RAW_TAGS)
+    if filter.listed_items:
+        inputs |= from_stage("read", schema.RAW_ITEMS)
+    enabled = binarizes_ratings(task, labels.enabled)
+    # An unused threshold stays out of the key, so that changing it rebuilds nothing.
+    threshold = labels.threshold if enabled or filter.min_positives else None
+    return Stage(
+        "filter",
+        version=2,
+        builder="pipeline.stages.filter.builder:build",
+        inputs=inputs,
+        settings={"task": task, "filter": filter, "labels": {"enabled": enabled, "threshold": threshold}},
+    )

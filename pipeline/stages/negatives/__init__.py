@@ -1,0 +1,1 @@
+"""The negatives stage samples negative items for each user."""

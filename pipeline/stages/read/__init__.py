@@ -1,0 +1,1 @@
+"""The read stage turns any source into the same set of tables."""

@@ -1,0 +1,120 @@
+"""Declare the settings, inputs and version of the read stage."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from pipeline.config.section import Address, Section
+from pipeline.errors import RecmillError
+from pipeline.sources.catalog import CUSTOM, RELEASES, Quoting
+from pipeline.stages.split.stage import GIVEN_KINDS, SplitSettings
+from pipeline.store.stage import RawInput, Stage, StageOutput
+
+
+def _check_release(name: str) -> str:
+    if name not in RELEASES:
+        raise ValueError(f"choose one of {', '.join(RELEASES)}")
+    return name
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("choose a text encoding, such as utf-8 or latin-1") from None
+    return name
+
+
+def _check_date_format(text: str) -> str:
+    if "%" not in text or re.sub("%[YymdbBaAHIMSpzs]|%[.]f", "", text).count("%"):
+        raise ValueError("write it with %Y, %y, %m, %b, %B, %d, %H, %I, %M, %S, %p and %z, as in %d/%m/%Y")
+    return text
+
+
+def _split_at_commas(names: Any) -> Any:
+    """Parse a list that was typed as text after --set."""
+    if not isinstance(names, str):
+        return names
+    return [name.strip().strip("\"'") for name in names.strip("[]").split(",") if name.strip()]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+
+
+class Reading(Section):
+    """These settings say how files are parsed. None means the source's default, or what its values suggest."""
+
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    quoting: Quoting | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: Annotated[str, AfterValidator(_check_date_format)] | None = None
+    bad_rows: Literal["error", "skip"] = "error"
+    repeats: Literal["latest", "keep"] | None = None
+
+
+class SourceSettings(Reading):
+    """The [source] section says which dataset to read, where it is and how to parse it."""
+
+    name: Annotated[str, AfterValidator(_check_release)]
+    path: Address | Path | None = None
+
+    @property
+    def reading(self) -> Reading:
+        """Return only the parsing settings."""
+        return Reading(**self.model_dump(exclude={"name", "path"}))
+
+    def without_path(self) -> Self:
+        """Return a copy for a stage's key, which identifies the files by their content and not by their path."""
+        return self.model_copy(update={"path": None})
+
+
+class Columns(Section):
+    """The [columns] section says what the columns of a user's own tables mean."""
+
+    user_id: str | None = None
+    item_id: str | None = None
+    rating: str | None = None
+    label: str | None = None
+    timestamp: str | None = None
+    split: str | None = None
+    tag: str | None = None
+    title: str | None = None
+    year: str | None = None
+    imdb_id: str | None = None
+    categories: Names = ()
+    lists: Names = ()
+    numbers: Names = ()
+    text: Names = ()
+    ignore: Names = ()
+    list_separator: str = "|"
+
+    @property
+    def kinds(self) -> dict[str, tuple[str, ...]]:
+        """Return the names of the attribute columns, by kind."""
+        return {"categories": self.categories, "lists": self.lists, "numbers": self.numbers, "text": self.text}
+
+    @model_validator(mode="after")
+    def _check_one_kind_per_column(self) -> Self:
+        seen: set[str] = set()
+        for columns in self.kinds.values():
+            names = {name.lower() for name in columns}
+            if repeated := names & seen:
+                raise ValueError(f"{min(repeated)!r} is listed in two of columns.categories, lists, numbers and text")
+            seen |= names
+        return self
+
+
+def read_stage(files: StageOutput | RawInput, source: SourceSettings, columns: Columns, split: SplitSettings) -> Stage:
+    """Return the stage that reads the source's raw `files`."""
+    settings: dict[str, Any] = {"source": source.without_path()}
+    if source.name == CUSTOM:
+        # Only whether the split column is used matters here, so the kinds that agree on that share a key.
+        kind = " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None
+        settings |= {"columns": columns, "split": {"kind": kind}}
+    elif columns != Columns():
+        raise RecmillError(f"The columns of {source.name} are fixed.\nUse columns.* with the recipe custom.")
+    return Stage(
+        "read", version=3, builder="pipeline.stages.read.builder:build", inputs={"source": files}, settings=settings
+    )

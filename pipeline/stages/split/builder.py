@@ -1,0 +1,143 @@
+"""Assign each interaction to the training, validation or test set."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.config.schema import (
+    INTERACTIONS,
+    ITEM_IDX,
+    OBSERVED,
+    REPEAT,
+    ROW_ID,
+    SPLIT,
+    TEST,
+    TIMESTAMP,
+    USER_IDX,
+)
+from pipeline.errors import RecmillError
+from pipeline.stages import tables
+from pipeline.stages.randomness import generator
+from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
+from pipeline.stages.split.stage import TIME_KINDS, SplitSettings
+from pipeline.store.stage import BuildContext, StageReport
+
+# This temporary column holds each row's position in a random permutation.
+_RANDOM_RANK = "random_rank"
+
+
+def build(context: BuildContext, split: SplitSettings, seed: int) -> StageReport:
+    """Write the interactions with their split and row id, and report the kind of split that was used."""
+    rows, kind = tables.read(context, OBSERVED), str(split.kind)
+    if kind == "auto":
+        kind = "given" if SPLIT in rows.columns else "user-ratio"
+    if kind == "hash":
+        positions = PairHash.from_context(context, split, seed).splits(rows[USER_IDX], rows[ITEM_IDX])
+        rows = rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
+    elif kind != "given":
+        rows = assign_splits(rows, split, generator(seed, "split"))
+    tables.write(context, INTERACTIONS, rows.with_columns(pl.lit(1).alias(REPEAT)).with_row_index(ROW_ID))
+    return {"split": {"kind": kind}}
+
+
+def assign_splits(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator) -> pl.DataFrame:
+    """Return the rows with a `split` column, for any kind of split that is random or goes by time.
+
+    Shares are rounded to the nearest row. Each group that is split, such as a user's rows, keeps one for training.
+
+    Args:
+        rows: The interactions. Their order is preserved.
+        split: The kind of split and its shares.
+        rng: The source of the random order, which also breaks ties in time.
+    """
+    if split.kind in TIME_KINDS:
+        _require_timestamps(rows, split.kind)
+    rows = rows.with_columns(pl.Series(_RANDOM_RANK, rng.permutation(rows.height)))
+    random_rank = pl.col(_RANDOM_RANK)
+    size, user_size = pl.len(), pl.len().over(USER_IDX)
+    match split.kind:
+        case "global-ratio":
+            splits = _split_by_shares(random_rank, size, split)
+        case "k-fold":
+            start = split.fold * rows.height // split.folds
+            end = (split.fold + 1) * rows.height // split.folds
+            n_held_out = pl.min_horizontal(end - start + _round_half_up(size * split.valid), size - 1)
+            splits = _split_by_counts((random_rank - start) % rows.height, pl.lit(end - start), n_held_out)
+        case "cold-items":
+            items = rows[ITEM_IDX].unique().sort()
+            item_rank = pl.col(ITEM_IDX).replace_strict(items, pl.Series(rng.permutation(len(items))))
+            splits = _split_by_shares(item_rank, pl.lit(len(items)), split)
+        case "time":
+            # The "max" rank keeps rows with equal timestamps together, in the earlier split.
+            splits = _split_by_shares(pl.col(TIMESTAMP).rank("max", descending=True) - 1, size, split)
+            _require_every_split(rows, splits, _split_by_shares(random_rank, size, split))
+        case "user-time":
+            splits = _split_by_shares(_recency_rank(), user_size, split)
+        case "leave-last-out":
+            n_test = pl.min_horizontal(1, user_size - 1)
+            n_held_out = pl.min_horizontal(2 if split.valid > 0 else 1, user_size - 1)
+            splits = _split_by_counts(_recency_rank(), n_test, n_held_out)
+        case "given-test":
+            splits = _validation_from_training(rows, split.valid)
+        case _:
+            splits = _split_by_shares(random_rank.rank("ordinal").over(USER_IDX) - 1, user_size, split)
+    return rows.with_columns(splits.alias(SPLIT)).drop(_RANDOM_RANK)
+
+
+def _round_half_up(amount: pl.Expr) -> pl.Expr:
+    return (amount + 0.5).floor()
+
+
+def _split_by_shares(position: pl.Expr, size: pl.Expr, split: SplitSettings) -> pl.Expr:
+    """Split a group of `size` members by their 0-based `position`: test first, then validation, then training."""
+    n_test = pl.min_horizontal(_round_half_up(size * split.test), size - 1)
+    n_held_out = pl.min_horizontal(_round_half_up(size * (split.test + split.valid)), size - 1)
+    return _split_by_counts(position, n_test, n_held_out)
+
+
+def _split_by_counts(position: pl.Expr, n_test: pl.Expr, n_held_out: pl.Expr) -> pl.Expr:
+    """Assign positions below `n_test` to test, others below `n_held_out` to validation, and the rest to training."""
+    test, valid, train = (pl.lit(name, tables.SPLITS) for name in SPLIT_NAMES)
+    return pl.when(position < n_test).then(test).when(position < n_held_out).then(valid).otherwise(train)
+
+
+def _recency_rank() -> pl.Expr:
+    """Rank each user's rows from the latest, which is 0. Ties are random, because id order would favour some items."""
+    return pl.int_range(pl.len()).over(USER_IDX, order_by=[TIMESTAMP, _RANDOM_RANK], descending=True)
+
+
+def _validation_from_training(rows: pl.DataFrame, share: float) -> pl.Expr:
+    """Keep the source's test rows, and take a share of each user's other rows for validation."""
+    if SPLIT not in rows.columns:
+        raise RecmillError("split.kind=given-test needs a split column.\nAdd one, or choose another kind.")
+    is_test = pl.col(SPLIT) == TEST
+    position = pl.col(_RANDOM_RANK).rank("ordinal").over(USER_IDX, is_test) - 1
+    others = _split_by_shares(position, pl.len().over(USER_IDX, is_test), SplitSettings(valid=share, test=0))
+    return pl.when(is_test).then(pl.lit(TEST, tables.SPLITS)).otherwise(others)
+
+
+def _require_timestamps(rows: pl.DataFrame, kind: str) -> None:
+    time = pl.col(TIMESTAMP)
+    if TIMESTAMP not in rows.columns:
+        problem = "the source has none"
+    elif unknown := rows.filter(time.is_null() | (time <= 0)).height:
+        problem = f"{unknown:,} of the {rows.height:,} rows have none, or 0"
+    elif rows[TIMESTAMP].n_unique() == 1:
+        problem = "they are all the same"
+    elif kind != "time" and rows.select((time == time.first().over(USER_IDX)).all()).item():
+        problem = "each user's are all the same"
+    else:
+        return
+    raise RecmillError(
+        f"split.kind={kind} needs timestamps, but {problem}.\nFix the timestamps, or choose another split.kind."
+    )
+
+
+def _require_every_split(rows: pl.DataFrame, splits: pl.Expr, without_ties: pl.Expr) -> None:
+    """Raise an error if tied timestamps leave a split empty that would otherwise have rows."""
+    found = set(rows.select(splits.unique()).to_series())
+    wanted = set(rows.select(without_ties.unique()).to_series())
+    if empty := sorted(wanted - found):
+        raise RecmillError(
+            f"So many rows share a timestamp that split.kind=time leaves no {empty[0]} rows.\n"
+            f"Raise split.{empty[0]}, or choose another split.kind."
+        )
