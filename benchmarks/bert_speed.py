@@ -15,15 +15,15 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
-from pipeline.stages.embeddings.time_stage import Pooling
-from pipeline.store.time_stage import BuildContext
 
 from benchmarks.measure import PEERS, cost_of, seconds_of
 from pipeline.config.schema import SIDES, TAG
 from pipeline.stages.embeddings.bert import embed
 from pipeline.stages.embeddings.bert_encoder import BertEncoder
 from pipeline.stages.embeddings.encoder_source import HubEncoder
+from pipeline.stages.embeddings.stage import Pooling
 from pipeline.store.hashing import FileHashes
+from pipeline.store.stage import BuildContext
 
 # The peer runs at its defaults, and then in recmill's precision at several batch sizes, of which the best counts.
 PEER_DEFAULT, PEER_BATCHES = ("float32", 32), (8, 32, 128)
