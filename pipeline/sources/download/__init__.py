@@ -1,1 +1,1 @@
-"""Downloading raw files."""
+"""Download raw files, and refresh those that their publishers replace."""

@@ -1,4 +1,4 @@
-"""Book-Crossing (Ziegler and others, 2005), in its original layout and in Kaggle's."""
+"""Read Book-Crossing (Ziegler and others, 2005), in its original layout or in Kaggle's."""
 
 import polars as pl
 
@@ -8,10 +8,10 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import values
 from pipeline.sources.tables.columns import Column, Notation
-from pipeline.sources.tables.records import Mend, RecordReader
+from pipeline.sources.tables.records import Preprocessor, RecordReader
 
 # The crawl was in 2004, and lists some forthcoming books. 0 stands for no year.
-BELIEVABLE_YEARS = (1000, 2006)
+PLAUSIBLE_YEARS = (1000, 2006)
 AUTHOR, PUBLISHER, LOCATION, AGE = "author", "publisher", "location", "age"
 
 
@@ -38,32 +38,37 @@ USERS = (
 
 
 def read_original(records: RecordReader) -> RawTables:
-    return _read(records, lambda texts: texts, lambda texts: texts)
+    """Read the original BX-*.csv files."""
+    return _read(records)
 
 
 def read_kaggle(records: RecordReader) -> RawTables:
-    """These files were made by reading the originals without their backslash escapes, which is undone here."""
+    """Read Kaggle's copy, undoing the damage from its conversion, which ignored the backslash escapes."""
     return _read(
         records,
-        lambda books: _unshifted(books).with_columns(_requoted(name) for name in (TITLE, AUTHOR, PUBLISHER)),
-        lambda users: users.with_columns(_requoted(LOCATION)),
+        lambda books: _realign_columns(books).with_columns(
+            _restore_quotes(name) for name in (TITLE, AUTHOR, PUBLISHER)
+        ),
+        lambda users: users.with_columns(_restore_quotes(LOCATION)),
     )
 
 
-def _read(records: RecordReader, mend_books: Mend, mend_users: Mend) -> RawTables:
-    books = records.read_by_id(ITEM_ROWS, BOOKS, mend=mend_books)
-    users = records.read_by_id(USER_ROWS, USERS, mend=mend_users)
+def _read(
+    records: RecordReader, fix_books: Preprocessor | None = None, fix_users: Preprocessor | None = None
+) -> RawTables:
+    books = records.read_by_id(ITEM_ROWS, BOOKS, preprocess=fix_books)
+    users = records.read_by_id(USER_ROWS, USERS, preprocess=fix_users)
     year = pl.col(YEAR).cast(pl.Int32, strict=False)
     books = books.with_columns(
-        *(fields.unescaped(books[name]) for name in (TITLE, AUTHOR, PUBLISHER)),
-        pl.when(year.is_between(*BELIEVABLE_YEARS)).then(year),
+        *(fields.unescape_html(books[name]) for name in (TITLE, AUTHOR, PUBLISHER)),
+        pl.when(year.is_between(*PLAUSIBLE_YEARS)).then(year),
     )
     country = pl.col(LOCATION).str.split(",").list.last().str.strip_chars(' "').str.to_lowercase().replace("n/a", "")
     return RawTables(
         items=books,
         item_fields=pl.concat(
             [
-                *(fields.categories(books, ITEM_ID, name, _one_spelling(name)) for name in (AUTHOR, PUBLISHER)),
+                *(fields.categories(books, ITEM_ID, name, _canonical_spelling(name)) for name in (AUTHOR, PUBLISHER)),
                 fields.words(books, ITEM_ID, "title_word", pl.col(TITLE)),
             ]
         ),
@@ -77,23 +82,23 @@ def _read(records: RecordReader, mend_books: Mend, mend_users: Mend) -> RawTable
     )
 
 
-def _one_spelling(name: str) -> pl.Expr:
-    """Of SUE GRAFTON and Sue Grafton, the one that sorts last, which is seldom the one in capitals."""
+def _canonical_spelling(name: str) -> pl.Expr:
+    """Unify spellings that differ only in case. The one that sorts last wins, as it is seldom in capitals."""
     return pl.col(name).max().over(pl.col(name).str.to_lowercase())
 
 
-def _unshifted(books: pl.DataFrame) -> pl.DataFrame:
-    """A title that ended in a quote swallowed its author, and the later columns moved one to the left."""
+def _realign_columns(books: pl.DataFrame) -> pl.DataFrame:
+    """Fix the rows whose title ends in a quote: it absorbed the author, and later columns moved one to the left."""
     parts = pl.col(TITLE).str.extract_groups(r'^(.*)\\";(.*)"$').struct
     is_shifted = parts.field("1").is_not_null() & pl.col(AUTHOR).str.contains(r"^[0-9]+$")
-    right = {TITLE: parts.field("1") + '"', AUTHOR: parts.field("2"), YEAR: pl.col(AUTHOR), PUBLISHER: pl.col(YEAR)}
+    corrected = {TITLE: parts.field("1") + '"', AUTHOR: parts.field("2"), YEAR: pl.col(AUTHOR), PUBLISHER: pl.col(YEAR)}
     return books.with_columns(
-        pl.when(is_shifted).then(text).otherwise(name).alias(name) for name, text in right.items()
+        pl.when(is_shifted).then(text).otherwise(name).alias(name) for name, text in corrected.items()
     )
 
 
-def _requoted(name: str) -> pl.Expr:
-    r"""Kaggle has A \B\" C" for A "B" C."""
+def _restore_quotes(name: str) -> pl.Expr:
+    r"""Restore A "B" C, which Kaggle's copy has as A \B\" C" instead."""
     text = pl.col(name)
     is_mangled = text.str.ends_with('"') & text.str.contains("\\", literal=True)
     return pl.when(is_mangled).then(text.str.strip_suffix('"').str.replace_all(r'\\"?', '"')).otherwise(text)

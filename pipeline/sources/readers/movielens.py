@@ -1,4 +1,4 @@
-"""MovieLens: 100K, the "::" releases (1M, 10M) and the CSV ones (latest-small, 20M, 25M, 32M)."""
+"""Read MovieLens: 100K, the "::" releases (1M, 10M) and the CSV releases (latest-small, 20M, 25M, 32M)."""
 
 from collections.abc import Mapping
 
@@ -13,27 +13,61 @@ from pipeline.sources.tables.columns import Column, Parser
 from pipeline.sources.tables.records import RecordReader
 from pipeline.stages.imdb.titles import year_of
 
-# What the codes of users.dat stand for, by the release's README.
+# The occupation that each code in users.dat stands for, according to the release's README.
 OCCUPATIONS = (
-    *("other", "academic/educator", "artist", "clerical/admin", "college/grad student", "customer service"),
-    *("doctor/health care", "executive/managerial", "farmer", "homemaker", "K-12 student", "lawyer"),
-    *("programmer", "retired", "sales/marketing", "scientist", "self-employed", "technician/engineer"),
-    *("tradesman/craftsman", "unemployed", "writer"),
+    "other",
+    "academic/educator",
+    "artist",
+    "clerical/admin",
+    "college/grad student",
+    "customer service",
+    "doctor/health care",
+    "executive/managerial",
+    "farmer",
+    "homemaker",
+    "K-12 student",
+    "lawyer",
+    "programmer",
+    "retired",
+    "sales/marketing",
+    "scientist",
+    "self-employed",
+    "technician/engineer",
+    "tradesman/craftsman",
+    "unemployed",
+    "writer",
 )
 # The flags of u.item, after the one for "unknown".
 GENRES_100K = (
-    *("Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama", "Fantasy"),
-    *("Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western"),
+    "Action",
+    "Adventure",
+    "Animation",
+    "Children's",
+    "Comedy",
+    "Crime",
+    "Documentary",
+    "Drama",
+    "Fantasy",
+    "Film-Noir",
+    "Horror",
+    "Musical",
+    "Mystery",
+    "Romance",
+    "Sci-Fi",
+    "Thriller",
+    "War",
+    "Western",
 )
 NO_GENRES = "(no genres listed)"
 GENRE = "genre"
 
 
-def _decoded(meanings: Mapping[int, str]) -> Parser:
-    return lambda texts, _: texts.str.strip_suffix(".0").replace({str(code): name for code, name in meanings.items()})
+def _code_parser(names: Mapping[int, str]) -> Parser:
+    """Return a parser that replaces each known code by its name."""
+    return lambda texts, _: texts.str.strip_suffix(".0").replace({str(code): name for code, name in names.items()})
 
 
-def _text(name: str) -> Column:
+def _text_column(name: str) -> Column:
     return Column(name, (name,))
 
 
@@ -46,31 +80,38 @@ TAGS = (_USER, _MOVIE, values.tag_column("tag"), _TIME)
 MOVIES = (_MOVIE, _TITLE, Column(GENRE, ("genres",)))
 LINKS = (_MOVIE, Column(IMDB_ID, ("imdbId",), values.imdb_id, "an IMDb number", may_be_empty=True))
 USERS_1M = (
-    *(_USER, _text("gender")),
-    Column("age", ("age",), _decoded(fields.AGE_GROUPS)),
-    Column("occupation", ("occupation",), _decoded(dict(enumerate(OCCUPATIONS)))),
-    _text("zip"),
+    _USER,
+    _text_column("gender"),
+    Column("age", ("age",), _code_parser(fields.AGE_GROUPS)),
+    Column("occupation", ("occupation",), _code_parser(dict(enumerate(OCCUPATIONS)))),
+    _text_column("zip"),
 )
 USERS_100K = (
-    *(_USER, Column("age", ("age",), values.between(0, 999), "a number", may_be_empty=True)),
-    *map(_text, ("gender", "occupation", "zip")),
+    _USER,
+    Column("age", ("age",), values.between(0, 999), "a number", may_be_empty=True),
+    *map(_text_column, ("gender", "occupation", "zip")),
 )
 MOVIES_100K = (
-    *(_MOVIE, _TITLE, *map(_text, ("released", "video", "url"))),
+    _MOVIE,
+    _TITLE,
+    *map(_text_column, ("released", "video", "url")),
     *(Column(genre, (genre,), values.label, "0 or 1") for genre in ("unknown", *GENRES_100K)),
 )
 
 
 def read_dat(records: RecordReader) -> RawTables:
+    """Read ML-1M or ML-10M, whose .dat files have no header and separate fields with "::"."""
     return _read(records, "::")
 
 
 def read_csv(records: RecordReader) -> RawTables:
+    """Read a release that comes as CSV files with headers."""
     return _read(records, None)
 
 
 def read_100k(records: RecordReader) -> RawTables:
-    movies = _dated(records.read_by_id(ITEM_ROWS, MOVIES_100K, "|"))
+    """Read ML-100K, whose genres are one column of flags each."""
+    movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES_100K, "|"))
     users = records.read_by_id(USER_ROWS, USERS_100K, "|").with_columns(age=fields.age_group(pl.col("age")))
     genres = pl.concat_list(pl.when(pl.col(genre) == 1).then(pl.lit(genre)) for genre in GENRES_100K)
     released = pl.col("released").str.extract(r"([0-9]{4})$").cast(pl.Int32)
@@ -83,7 +124,7 @@ def read_100k(records: RecordReader) -> RawTables:
 
 
 def _read(records: RecordReader, separator: str | None) -> RawTables:
-    movies = _dated(records.read_by_id(ITEM_ROWS, MOVIES, separator))
+    movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES, separator))
     genres = fields.lists(movies, ITEM_ID, GENRE, pl.col(GENRE).str.split("|"))
     return RawTables(
         items=movies.join(records.read_by_id(LINK_ROWS, LINKS), on=ITEM_ID, how="full", coalesce=True),
@@ -94,8 +135,8 @@ def _read(records: RecordReader, separator: str | None) -> RawTables:
     )
 
 
-def _dated(movies: pl.DataFrame) -> pl.DataFrame:
-    return movies.with_columns(fields.unescaped(movies[TITLE]), year_of(pl.col(TITLE)).alias(YEAR))
+def _add_year(movies: pl.DataFrame) -> pl.DataFrame:
+    return movies.with_columns(fields.unescape_html(movies[TITLE]), year_of(pl.col(TITLE)).alias(YEAR))
 
 
 def _demographics(users: pl.DataFrame) -> pl.DataFrame:

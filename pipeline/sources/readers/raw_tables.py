@@ -1,4 +1,4 @@
-"""The tables that every reader returns."""
+"""Define the tables that every reader returns."""
 
 from dataclasses import dataclass, field
 
@@ -9,12 +9,20 @@ from pipeline.store.stage import StageReport
 
 @dataclass(frozen=True)
 class RawTables:
-    """Of the columns of `items` and `tags`, a reader gives those that its source has."""
+    """Holds a source's tables, with their original ids.
+
+    Attributes:
+        interactions: The user id, the item id, a rating or a label, and optionally a timestamp and a split.
+        items: The item id, and those of title, year and IMDb id that the source has.
+        user_fields: The users' attributes, as built by the `fields` module.
+        item_fields: The items' attributes, in the same form.
+        tags: The item id and the tag, with the user id and timestamp if the source has them.
+        notes: Further entries for the manifest's "read" section.
+    """
 
     interactions: pl.DataFrame
     items: pl.DataFrame
     user_fields: pl.DataFrame
     item_fields: pl.DataFrame
     tags: pl.DataFrame = field(default_factory=pl.DataFrame)
-    # What else the manifest should say of the reading.
     notes: StageReport = field(default_factory=dict)

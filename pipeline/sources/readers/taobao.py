@@ -1,4 +1,4 @@
-"""Taobao's display-advertising log (Alimama; Tianchi dataset 56). Its logged non-clicks are the negatives."""
+"""Read Taobao's display-advertising log (Alimama; Tianchi dataset 56). Its logged non-clicks are the negatives."""
 
 import polars as pl
 
@@ -25,22 +25,24 @@ USER_CODES = {
 AD_CODES = {"category": "cate_id", "campaign": "campaign_id", "customer": "customer", "brand": "brand"}
 
 
-def _codes(headers: dict[str, str]) -> list[Column]:
+def _code_columns(headers: dict[str, str]) -> list[Column]:
     return [Column(name, (header,), values.digits, "a code", may_be_empty=True) for name, header in headers.items()]
 
 
 _USER = Column(USER_ID, ("user", "userid"), values.digits, "a whole number")
 _AD = Column(ITEM_ID, ("adgroup_id",), values.digits, "a whole number")
 LOG = (
-    *(_USER, _AD),
+    _USER,
+    _AD,
     Column(LABEL, ("clk",), values.label, "0 or 1"),
     Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED),
 )
-PROFILES = (_USER, *_codes(USER_CODES))
-ADS = (_AD, *_codes(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))
+PROFILES = (_USER, *_code_columns(USER_CODES))
+ADS = (_AD, *_code_columns(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))
 
 
 def read(records: RecordReader) -> RawTables:
+    """Read the click log, the ads' features and the users' profiles."""
     users, ads = records.read_by_id(USER_ROWS, PROFILES), records.read_by_id(ITEM_ROWS, ADS)
     return RawTables(
         items=ads,
@@ -56,6 +58,6 @@ def read(records: RecordReader) -> RawTables:
 
 
 def _price_band(price: pl.Expr) -> pl.Expr:
-    """Each twice the last, since prices span many orders of magnitude."""
+    """Bucket prices by powers of two, since they span many orders of magnitude."""
     low = pl.lit(2.0).pow((price.cast(pl.Float64).log(2) + 1e-9).floor()).cast(pl.Int64, strict=False)
     return pl.when(price < 1).then(pl.lit("under 1")).otherwise(pl.format("{}-{}", low, 2 * low))

@@ -1,1 +1,1 @@
-"""Reading tables of any format into typed columns."""
+"""Read delimited text and Parquet into validated, typed columns. `records.RecordReader` is the entry point."""

@@ -1,4 +1,4 @@
-"""The files of a zip or a folder, as streams. Nothing is ever unpacked to disk."""
+"""Open the files of a zip or a folder as streams, without unpacking anything to disk."""
 
 import gzip
 import io
@@ -14,16 +14,19 @@ from pipeline.errors import RecmillError
 from pipeline.sources.tables import limits
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
+_CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 def plain_name(member: str) -> str:
-    """The file's name in lower case, and as it would be once unpacked."""
+    """Return a member's file name in lower case, without a .gz or .tar.gz suffix."""
     return PurePosixPath(member).name.lower().removesuffix(".tar.gz").removesuffix(".gz")
 
 
 class Archive:
-    """A zip, a folder, or a single table. Any member may be gzipped, or be a .tar.gz of one file."""
+    """Gives uniform access to a zip, a folder or a single table.
+
+    A member is a file's path relative to the archive. Any member may be gzipped, or be a .tar.gz of one file.
+    """
 
     def __init__(self, path: Path) -> None:
         if not path.exists():
@@ -34,14 +37,15 @@ class Archive:
         self._root = path.parent if self.is_one_table else path
         self._zipped_sizes: dict[str, int] = {}
         if self._is_zip:
-            with self._zip() as archive:
+            with self._open_zip() as archive:
                 self._zipped_sizes = {file.filename: file.file_size for file in archive.filelist if not file.is_dir()}
 
     def describe(self, member: str) -> str:
+        """Return the member's full path, for messages."""
         return f"{self._root}/{member}"
 
     def files(self, depth: int, under: str = "") -> list[str]:
-        """The files that lie `depth` folders below `under`, without those that systems and tools leave about."""
+        """List the members that lie exactly `depth` folders below the folder `under`, except hidden ones."""
         if self.is_one_table:
             names = [self.path.name] if depth == 0 else []
         elif self._is_zip:
@@ -51,43 +55,49 @@ class Archive:
         else:
             found = (self.path / under).glob("*/" * depth + "*")
             names = [file.relative_to(self.path).as_posix() for file in found if file.is_file()]
-        return sorted(name for name in names if self.is_one_table or not _is_litter(name))
+        return sorted(name for name in names if self.is_one_table or not _is_hidden(name))
 
     def entries(self, under: str) -> list[str]:
-        """The files and folders directly in the folder `under`."""
+        """List the files and folders directly in the folder `under`."""
         if not self._is_zip:
             return sorted(entry.relative_to(self.path).as_posix() for entry in (self.path / under).iterdir())
         paths = {entry for path in map(PurePosixPath, self._zipped_sizes) for entry in (path, *path.parents)}
         return sorted(str(path) for path in paths if path.name and path.parent == PurePosixPath(under))
 
     def check_size(self, members: Collection[str]) -> None:
-        # zipfile reads no more than a member declares.
+        """Raise if these members of a zip together unpack to more than the limit."""
+        # The declared sizes can be trusted, because zipfile never reads past them.
         _check_size(str(self.path), sum(self._zipped_sizes.get(member, 0) for member in members))
 
     @contextmanager
     def open(self, member: str) -> Iterator[io.BufferedIOBase]:
-        place = self.describe(member)
+        """Open a member as a stream of its decompressed bytes."""
+        file_name = self.describe(member)
         with ExitStack() as stack:
-            stream = self._open_stored(member, stack)
+            stream = self._open_raw(member, stack)
             is_gzipped = member.lower().endswith(".gz")
             try:
                 if member.lower().endswith(".tar.gz"):
-                    stream = _only_file(stack.enter_context(tarfile.open(fileobj=stream, mode="r:gz")), place)
+                    stream = _open_single_file(
+                        stack.enter_context(tarfile.open(fileobj=stream, mode="r:gz")), file_name
+                    )
                 elif is_gzipped:
                     stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
-                    # A gzip file does not declare its size, but skipping is far quicker than parsing.
-                    _check_size(place, stream.seek(limits.UNPACKED_BYTES + 1))
+                    # A gzip file does not declare its size, but seeking to its end is far quicker than parsing it.
+                    _check_size(file_name, stream.seek(limits.UNPACKED_BYTES + 1))
                     stream.seek(0)
                 yield cast(io.BufferedIOBase, stream)
-            except _DAMAGE as error:
+            except _CORRUPTION_ERRORS as error:
                 if not is_gzipped:
                     raise
-                raise RecmillError(f"{place} is truncated or is not gzipped ({error}).\nGet a whole copy.") from None
+                raise RecmillError(
+                    f"{file_name} is truncated or is not gzipped ({error}).\nGet a complete copy of the file."
+                ) from None
 
-    def _open_stored(self, member: str, stack: ExitStack) -> IO[bytes]:
+    def _open_raw(self, member: str, stack: ExitStack) -> IO[bytes]:
         if not self._is_zip:
             return stack.enter_context((self._root / member).open("rb"))
-        archive = stack.enter_context(self._zip())
+        archive = stack.enter_context(self._open_zip())
         try:
             return stack.enter_context(archive.open(member))
         except (RuntimeError, NotImplementedError):
@@ -96,38 +106,38 @@ class Archive:
             ) from None
 
     @contextmanager
-    def _zip(self) -> Iterator[zipfile.ZipFile]:
+    def _open_zip(self) -> Iterator[zipfile.ZipFile]:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
-        except _DAMAGE as error:
+        except _CORRUPTION_ERRORS as error:
             raise RecmillError(
                 f"{self.path} is truncated, damaged or not a zip archive ({error}).\n"
                 "Download it again, or give --source the unpacked folder."
             ) from None
 
 
-def _is_litter(member: str) -> bool:
-    """Such as __MACOSX/, ._ratings.csv, Spark's _SUCCESS, or the ~$ lock of an open spreadsheet."""
+def _is_hidden(member: str) -> bool:
+    """Recognise system files such as __MACOSX/, ._ratings.csv, Spark's _SUCCESS or a spreadsheet's ~$ lock."""
     return any(part.startswith((".", "_", "~$")) for part in PurePosixPath(member).parts)
 
 
-def _only_file(tar: tarfile.TarFile, place: str) -> IO[bytes]:
+def _open_single_file(tar: tarfile.TarFile, file_name: str) -> IO[bytes]:
     files, size = [], 0
     for file in tar:
         size += file.size
-        _check_size(place, size)
-        if file.isfile() and not _is_litter(file.name):
+        _check_size(file_name, size)
+        if file.isfile() and not _is_hidden(file.name):
             files.append(file)
     stream = tar.extractfile(files[0]) if len(files) == 1 else None
     if stream is None:
-        raise RecmillError(f"{place} holds {len(files)} files, not one.\nUnpack it and give --source the folder.")
+        raise RecmillError(f"{file_name} holds {len(files)} files, not one.\nUnpack it and give --source the folder.")
     return stream
 
 
-def _check_size(place: str, size: int) -> None:
+def _check_size(file_name: str, size: int) -> None:
     if size > limits.UNPACKED_BYTES:
         raise RecmillError(
-            f"{place} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**30:g} GiB.\n"
+            f"{file_name} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**30:g} GiB.\n"
             "If you trust it, unpack it yourself and give --source the folder."
         )

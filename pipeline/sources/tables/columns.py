@@ -1,4 +1,4 @@
-"""What a reader asks of a file: its columns, and how their text becomes values."""
+"""Describe the columns that a reader wants from a file, and the open file that supplies them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,50 +6,63 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-# Beside the text of a block's columns: each row's number, and how many fields it has.
+# Every block has these two extra columns: each row's line or row number, and its number of fields.
 LINE, WIDTH = "#line", "#width"
 
 
 @dataclass
 class Notation:
-    """How one file writes numbers and dates: as the settings say, or as its own values have shown so far."""
+    """Holds how one text file writes numbers and dates, from the settings or inferred from the values read so far."""
 
     decimal: str | None = None
     date_format: str | None = None
-    # Where these separate the fields, a point may well separate thousands.
+    # In a file whose fields are separated by semicolons, a point may well separate thousands.
     semicolons: bool = False
-    # By column: its decimal mark, or its order of day and month.
-    shown: dict[str, str] = field(default_factory=dict)
+    # The decimal mark, or the order of day and month, that was inferred for each column.
+    inferred: dict[str, str] = field(default_factory=dict)
 
 
 class AmbiguousError(Exception):
-    """A value that has two readings. Skipping its line would not mend the others."""
+    """Signals a value that can be read in two ways. It affects the whole column, so its row cannot just be skipped."""
 
     def __init__(self, text: str, reason: str, remedy: str) -> None:
         self.text, self.reason, self.remedy = text, reason, remedy
 
 
-# From text to values, with null where the text is not what is expected.
+# Turns the cells of a column into values, with null for each cell that is invalid.
 Parser = Callable[[pl.Series, Notation], pl.Series]
 
 
 @dataclass(frozen=True)
 class Column:
+    """Describes how to find one column in a file and how to turn its cells into values.
+
+    Attributes:
+        name: The column's name in the result.
+        headers: The names that it may have in a file, with the publisher's spelling first.
+        parse: Parses text cells.
+        expected: What a valid cell is, to complete the message "'abc' is not ...".
+        may_be_empty: Whether a missing cell gives null. Otherwise it makes a bad row.
+        optional: Whether the file may lack the column.
+        free_text: Whether a cell may contain the separator, in a file that has no quoting.
+        finish: Post-processes a whole file's values. It may be given only the distinct ones.
+        convert: Validates cells that Parquet stores typed, and returns the same dtype as `parse`. Columns whose
+            values are strings, such as ids, need none: each distinct cell is formatted and given to `parse`.
+    """
+
     name: str
-    # What a header may call it, the publisher's spelling first.
     headers: tuple[str, ...]
     parse: Parser = lambda texts, _: texts
     expected: str = "text"
     may_be_empty: bool = False
-    # The file need not have it.
     optional: bool = False
-    # It may hold the separator of a file that has no quoting.
     free_text: bool = False
-    # Applied to a whole file's values, or to its distinct ones.
     finish: Callable[[pl.Series], pl.Series] = lambda values: values
+    convert: Parser | None = None
 
     def position_in(self, header: Sequence[str]) -> int | None:
-        keys = [*map(header_key, header)]
+        """Return the column's index in `header`, or None if it is absent."""
+        keys = [header_key(name) for name in header]
         for wanted in self.headers:
             if wanted in header:
                 return header.index(wanted)
@@ -60,18 +73,24 @@ class Column:
 
 @dataclass(frozen=True)
 class OpenTable:
-    """An open file of any format."""
+    """Gives access to an open file of any format.
 
-    # "ratings.csv, line" or "ratings.parquet, row".
-    place: str
+    Attributes:
+        row_prefix: What precedes a row's number in a message: "ratings.csv, line" or "ratings.parquet, row".
+        header: The file's column names.
+        blocks: Given the header index of each wanted column by name, yields blocks of those columns with LINE and
+            WIDTH. Text cells are trimmed, and a missing one is "". A missing typed cell is null.
+        semicolons: Whether semicolons separate the fields.
+        dtype: Given a name in the header, returns the dtype that `blocks` gives that column.
+    """
+
+    row_prefix: str
     header: list[str]
-    # Given the positions of some named columns: blocks of their trimmed text, with LINE and WIDTH.
     blocks: Callable[[Mapping[str, int]], Iterator[pl.DataFrame]]
     semicolons: bool = False
-    # Positions of the columns whose text was made from typed numbers.
-    typed: frozenset[int] = frozenset()
+    dtype: Callable[[str], pl.DataType] = lambda name: pl.String()
 
 
 def header_key(name: str) -> str:
-    """User-ID, user_id and userId are one name."""
+    """Normalise a column name, so that User-ID, user_id and userId compare equal."""
     return re.sub(r"[\s_.\-\"']+", "", name).casefold()

@@ -1,4 +1,4 @@
-"""Delimited text as a sheet: with a header and quoting, or in a publisher's fixed columns."""
+"""Split delimited text into columns, either by a header and quoting or by a publisher's fixed layout."""
 
 import csv
 import itertools
@@ -14,7 +14,7 @@ from pipeline.errors import RecmillError
 from pipeline.sources.catalog import Quoting
 from pipeline.sources.tables.columns import LINE, WIDTH, Column, OpenTable
 
-# How far down a file its header may stand, below a title or blank lines.
+# The header must be among this many first lines, since a title or blank lines may precede it.
 HEADER_LINES = 20
 SEPARATORS = ",;\t|"
 
@@ -26,32 +26,45 @@ _DIALECTS: dict[Quoting, dict[str, Any]] = {
 }
 
 
-def with_header(blocks: Iterator[pl.Series], place: str, columns: Sequence[Column], quoting: Quoting) -> OpenTable:
-    """The header is the line that names the most of `columns`, and of such lines the first with the most words."""
+def open_with_header(
+    blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], quoting: Quoting
+) -> OpenTable:
+    """Open a text table that has a header, detecting the header's line and the separator.
+
+    The header is the line that names the most of `columns`. Of such lines, the first with the most words wins.
+
+    Args:
+        blocks: The file's lines, in blocks.
+        file_name: The file's name, for messages.
+        columns: The columns that the header is expected to name.
+        quoting: How a quote is escaped inside a quoted field.
+    """
     top = pl.Series([], dtype=pl.String)
     for block in blocks:
         top = pl.concat([top, block])
         if len(top) >= HEADER_LINES:
             break
 
-    def fitness(header: list[str]) -> tuple[int, int]:
+    def header_score(header: list[str]) -> tuple[int, int]:
         named = sum(column.position_in(header) is not None for column in columns)
         return named, sum(bool(re.search(r"[^\W\d]", name)) for name in header)
 
     dialect = {"skipinitialspace": True, **_DIALECTS[quoting]}
-    candidates = [
-        ([name.strip() for name in next(csv.reader([line], delimiter=separator, **dialect), [])], number, separator)
-        for number, line in enumerate(top[:HEADER_LINES] if len(top) else [""], start=1)
-        for separator in SEPARATORS
-    ]
-    header, number, separator = max(candidates, key=lambda candidate: fitness(candidate[0]))
-    below = itertools.chain([top[number:]], blocks)
-    rows = _quoted(below, number + 1, place, {"delimiter": separator, **dialect})
-    return OpenTable(f"{place}, line", header, partial(_picked, rows, header), semicolons=separator == ";")
+    candidates = []
+    for number, line in enumerate(top[:HEADER_LINES] if len(top) else [""], start=1):
+        for separator in SEPARATORS:
+            names = next(csv.reader([line], delimiter=separator, **dialect), [])
+            candidates.append(([name.strip() for name in names], number, separator))
+    header, number, separator = max(candidates, key=lambda candidate: header_score(candidate[0]))
+    body = itertools.chain([top[number:]], blocks)
+    rows = _split_fields(body, number + 1, file_name, {"delimiter": separator, **dialect})
+    return OpenTable(f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";")
 
 
-def without_header(blocks: Iterator[pl.Series], place: str, columns: Sequence[Column], separator: str) -> OpenTable:
-    """`columns` are all the file's, in order. There is no quoting."""
+def open_without_header(
+    blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], separator: str
+) -> OpenTable:
+    """Open a text table that has neither a header nor quoting. `columns` are all of its columns, in order."""
     fields = pl.col(_FIELDS).str.split(separator)
     if any(column.free_text for column in columns):
         plain = f"([^{re.escape(separator[0])}]*)"
@@ -62,36 +75,40 @@ def without_header(blocks: Iterator[pl.Series], place: str, columns: Sequence[Co
     def rows() -> Iterator[pl.DataFrame]:
         first_line = 1
         for lines in blocks:
-            yield _numbered(lines, first_line).with_columns(fields.alias(_FIELDS))
+            yield _number_lines(lines, first_line).with_columns(fields.alias(_FIELDS))
             first_line += len(lines)
 
     header = [column.headers[0] for column in columns]
-    return OpenTable(f"{place}, line", header, partial(_picked, rows(), header))
+    return OpenTable(f"{file_name}, line", header, partial(_select_columns, rows(), header))
 
 
-def _numbered(lines: pl.Series, first_line: int) -> pl.DataFrame:
+def _number_lines(lines: pl.Series, first_line: int) -> pl.DataFrame:
     return lines.alias(_FIELDS).to_frame().with_row_index(LINE, offset=first_line)
 
 
-def _quoted(
-    blocks: Iterator[pl.Series], first_line: int, place: str, dialect: Mapping[str, Any]
+def _split_fields(
+    blocks: Iterator[pl.Series], first_line: int, file_name: str, dialect: Mapping[str, Any]
 ) -> Iterator[pl.DataFrame]:
+    """Split each block of lines into rows of fields, respecting quotes."""
     special = [] if "quoting" in dialect else ['"', dialect.get("escapechar", '"')]
     for lines in blocks:
         if not special or not lines.str.contains_any(special).any():
             # Ratings are seldom quoted, and splitting them in polars is many times faster.
-            yield _numbered(lines, first_line).with_columns(pl.col(_FIELDS).str.split(dialect["delimiter"]))
+            yield _number_lines(lines, first_line).with_columns(pl.col(_FIELDS).str.split(dialect["delimiter"]))
             first_line += len(lines)
             continue
-        rows, line_count = _parse_quoted(lines, blocks, first_line, place, dialect)
+        rows, line_count = _parse_quoted(lines, blocks, first_line, file_name, dialect)
         yield rows
         first_line += line_count
 
 
 def _parse_quoted(
-    lines: pl.Series, later_blocks: Iterator[pl.Series], first_line: int, place: str, dialect: Mapping[str, Any]
+    lines: pl.Series, later_blocks: Iterator[pl.Series], first_line: int, file_name: str, dialect: Mapping[str, Any]
 ) -> tuple[pl.DataFrame, int]:
-    """The block's rows, and those of the next if a quoted field runs on into it."""
+    """Parse a block with the csv module, and return its rows and the number of lines consumed.
+
+    If a quoted field continues into the next block, that block is consumed too.
+    """
     line_count = 0
 
     def source() -> Iterator[str]:
@@ -109,7 +126,7 @@ def _parse_quoted(
             rows.append(next(records))
         except csv.Error as error:
             raise RecmillError(
-                f"{place}, line {numbers[-1]}: a quoted field does not end as it should ({error}).\nClose the "
+                f"{file_name}, line {numbers[-1]}: a quoted field does not end as it should ({error}).\nClose the "
                 "quote and write any quote inside the field twice, or --set source.quoting=none or backslash."
             ) from None
     # polars itself builds a column of lists many times more slowly.
@@ -117,14 +134,21 @@ def _parse_quoted(
     return pl.DataFrame(pa.table(columns)), line_count
 
 
-def _picked(rows: Iterable[pl.DataFrame], header: list[str], positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+def _select_columns(
+    rows: Iterable[pl.DataFrame], header: list[str], positions: Mapping[str, int]
+) -> Iterator[pl.DataFrame]:
+    """Yield the wanted fields as trimmed columns, without blank lines and repeated headers."""
     fields = pl.col(_FIELDS)
-    texts = [fields.list.get(at, null_on_oob=True).str.strip_chars().alias(name) for name, at in positions.items()]
+    texts = [
+        fields.list.get(index, null_on_oob=True).str.strip_chars().alias(name) for name, index in positions.items()
+    ]
     # Files that were joined with cat repeat their header, and their BOM.
     blanks, names = " \t\xa0\ufeff", "".join(header)
-    is_row = ~fields.list.join("").str.strip_chars(blanks).is_in(["", names])
-    # Joining is slow, and the first field clears nearly every block.
-    has_other_lines = pl.lit(names).str.starts_with(fields.list.first().fill_null("").str.strip_chars(blanks)).any()
+    is_data_row = ~fields.list.join("").str.strip_chars(blanks).is_in(["", names])
+    # Joining is slow, and the first field alone rules out blank lines and headers in nearly every block.
+    may_have_other_lines = (
+        pl.lit(names).str.starts_with(fields.list.first().fill_null("").str.strip_chars(blanks)).any()
+    )
     for block in rows:
-        kept = block.filter(is_row) if block.select(has_other_lines).item() else block
+        kept = block.filter(is_data_row) if block.select(may_have_other_lines).item() else block
         yield kept.select(LINE, fields.list.len().alias(WIDTH), *texts).fill_null("")

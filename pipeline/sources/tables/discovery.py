@@ -1,4 +1,4 @@
-"""Which files of an archive are which table, however deep it keeps them. No file is read."""
+"""Find the files of each table in a zip or folder, by their names alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from pipeline.store.hashing import FileHashes, hash_value
 
 # Keeps a --source that names a whole disk by mistake from being searched to the end.
 FOLDER_DEPTH = 4
-# What the user's own tables may be called. The first name that is there counts.
-OWN_TABLE_NAMES = {
+# The names that a user's own tables may have. The first one that is present is used.
+CUSTOM_TABLE_NAMES = {
     INTERACTION_ROWS: ("interactions", "ratings"),
     USER_ROWS: ("users",),
     ITEM_ROWS: ("items", "movies"),
@@ -22,40 +22,57 @@ OWN_TABLE_NAMES = {
 
 @dataclass(frozen=True)
 class SourceFiles:
+    """Lists the files that make up a source.
+
+    Attributes:
+        archive: The zip, folder or single file.
+        layout: The layout that the files match.
+        members: The archive members that hold the parts of each table that is present.
+        unused: The files beside a user's own tables that look like tables, but have none of the known names.
+    """
+
     archive: Archive
     layout: Layout
-    # The parts of each table that is there.
     members: Mapping[str, list[str]]
-    # Files beside the user's own tables that look like tables too.
-    passed_over: Sequence[str] = ()
+    unused: Sequence[str] = ()
 
     def describe(self, table: str) -> str:
+        """Return the path of the table's first part, for messages."""
         return self.archive.describe(self.members[table][0])
 
 
 @dataclass(frozen=True)
 class SourceFolder:
-    """A raw input. It is listed anew for each fingerprint, so a part that arrives during a run is noticed."""
+    """Implements RawInput for a folder of tables."""
 
     path: Path
     release: str
 
     def fingerprint(self, hashes: FileHashes) -> str:
+        """Hash the tables' files. The folder is listed each time, so a part that arrives during a run is noticed."""
         members = find_files(self.path, self.release).members
         return hash_value({part: hashes.of(self.path / part) for parts in members.values() for part in parts})
 
     def fetch(self, hashes: FileHashes) -> Path:
+        """Return the folder's path."""
         return self.path
 
 
 def find_files(path: Path, release: str) -> SourceFiles:
+    """Find a source's tables, and check that they are within the size limit.
+
+    Args:
+        path: A zip, a folder or a single table.
+        release: A key of `catalog.RELEASES`, which says what files to look for.
+    """
     archive, layouts = Archive(path), RELEASES[release].layouts
-    found = _own_tables(archive, layouts[0]) if release == CUSTOM else _release(archive, layouts)
+    found = _find_custom_tables(archive, layouts[0]) if release == CUSTOM else _find_release(archive, layouts)
     archive.check_size([part for parts in found.members.values() for part in parts])
     return found
 
 
-def _release(archive: Archive, layouts: tuple[Layout, ...]) -> SourceFiles:
+def _find_release(archive: Archive, layouts: tuple[Layout, ...]) -> SourceFiles:
+    """Find the shallowest folder that has all the required files of one of the layouts."""
     missing = list(layouts[0].required.values())
     for depth in range(FOLDER_DEPTH):
         folders: dict[PurePosixPath, dict[str, str]] = {}
@@ -72,7 +89,7 @@ def _release(archive: Archive, layouts: tuple[Layout, ...]) -> SourceFiles:
                 if not absent:
                     complete.setdefault(folder, SourceFiles(archive, layout, members))
         if complete:
-            return complete[_only_folder(archive, list(complete))]
+            return complete[_single_folder(archive, list(complete))]
     wanted = ", or with ".join(", ".join(layout.required.values()) for layout in layouts)
     raise RecmillError(
         f"{archive.path} has no {' or '.join(missing)}, so it is not the release that this recipe reads.\n"
@@ -80,7 +97,7 @@ def _release(archive: Archive, layouts: tuple[Layout, ...]) -> SourceFiles:
     )
 
 
-def _only_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPath:
+def _single_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPath:
     if len(folders) > 1:
         raise RecmillError(
             f"{archive.path} holds more than one release: {', '.join(map(str, folders))}.\nGive --source just one."
@@ -88,21 +105,23 @@ def _only_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPat
     return folders[0]
 
 
-def _own_tables(archive: Archive, layout: Layout) -> SourceFiles:
+def _find_custom_tables(archive: Archive, layout: Layout) -> SourceFiles:
+    """Find the shallowest folder that has a table of interactions, and the other tables beside it."""
     if archive.is_one_table:
         return SourceFiles(archive, layout, {INTERACTION_ROWS: archive.files(0)})
-    names = OWN_TABLE_NAMES[INTERACTION_ROWS]
+    names = CUSTOM_TABLE_NAMES[INTERACTION_ROWS]
     for depth in range(FOLDER_DEPTH):
-        # The innermost counts, since a folder called ratings may as well hold all the tables as the parts of one.
-        roots = {
-            next((entry.parent for entry in (path, *path.parents) if _stem(entry) in names), None)
-            for path in map(PurePosixPath, archive.files(depth))
-        }
-        if folders := sorted(root for root in roots if root is not None):
-            root = _only_folder(archive, folders)
+        roots = set()
+        for path in map(PurePosixPath, archive.files(depth)):
+            # The innermost match wins, since a folder called ratings may hold all the tables, not the parts of one.
+            if matches := [entry for entry in (path, *path.parents) if _stem(entry) in names]:
+                roots.add(matches[0].parent)
+        if roots:
+            root = _single_folder(archive, sorted(roots))
             tables = _tables_in(archive, root)
             others = [file for file in archive.files(0, str(root)) if [file] not in tables.values()]
-            return SourceFiles(archive, layout, tables, [f for f in others if plain_name(f).endswith(TABLE_SUFFIXES)])
+            unused = [file for file in others if plain_name(file).endswith(TABLE_SUFFIXES)]
+            return SourceFiles(archive, layout, tables, unused)
     raise RecmillError(
         f"{archive.path} has no table called interactions.\n"
         "Name the file interactions.csv, .tsv or .parquet, or put its parts into a folder called interactions."
@@ -110,6 +129,7 @@ def _own_tables(archive: Archive, layout: Layout) -> SourceFiles:
 
 
 def _tables_in(archive: Archive, root: PurePosixPath) -> dict[str, list[str]]:
+    """Return the parts of each table in the folder `root`."""
     entries, files = archive.entries(str(root)), archive.files(0, str(root))
 
     def parts_of(entry: str) -> list[str]:
@@ -117,26 +137,26 @@ def _tables_in(archive: Archive, root: PurePosixPath) -> dict[str, list[str]]:
         return [entry] if entry in files else sorted(below)
 
     tables = {}
-    for table, names in OWN_TABLE_NAMES.items():
+    for table, names in CUSTOM_TABLE_NAMES.items():
         for name in names:
-            named = {entry: parts_of(entry) for entry in entries if _stem(PurePosixPath(entry)) == name}
-            if any(named.values()):
-                tables[table] = _only_readable(archive, named)
+            candidates = {entry: parts_of(entry) for entry in entries if _stem(PurePosixPath(entry)) == name}
+            if any(candidates.values()):
+                tables[table] = _single_readable_table(archive, candidates)
                 break
     return tables
 
 
-def _only_readable(archive: Archive, named: Mapping[str, list[str]]) -> list[str]:
-    """A spreadsheet or a backup may lie beside a table, but is not passed over if it is all there is."""
-    readable = [entry for entry, parts in named.items() if parts and all(map(_is_readable, parts))]
+def _single_readable_table(archive: Archive, candidates: Mapping[str, list[str]]) -> list[str]:
+    """Return the parts of the one candidate that can be read, ignoring a spreadsheet or backup beside it."""
+    readable = [entry for entry, parts in candidates.items() if parts and all(map(_is_readable, parts))]
     if len(readable) > 1:
         raise RecmillError(f"{archive.path} has both {readable[0]} and {readable[1]}.\nKeep one of them.")
     if not readable:
-        unreadable = next(part for parts in named.values() for part in parts if not _is_readable(part))
+        unreadable = next(part for parts in candidates.values() for part in parts if not _is_readable(part))
         raise RecmillError(
             f"{archive.describe(unreadable)} is not CSV, TSV or Parquet.\nSave it as one of these, or move it away."
         )
-    return named[readable[0]]
+    return candidates[readable[0]]
 
 
 def _is_readable(member: str) -> bool:

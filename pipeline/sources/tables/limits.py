@@ -1,6 +1,6 @@
-"""The largest input that is read. docs/sources.md sets each beside real data."""
+"""Define the largest inputs that are read. docs/sources.md compares each limit with real data."""
 
-# Below the csv module's own limit for a field.
+# This must stay below the csv module's own limit for a field.
 LINE_CHARACTERS = 100_000
 TAG_CHARACTERS = 10_000
 UNPACKED_BYTES = 4 << 30

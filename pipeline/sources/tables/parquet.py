@@ -1,7 +1,6 @@
-"""A Parquet file as a sheet. Its values become text, so that they meet the same checks as a CSV file's."""
+"""Read a Parquet file in blocks, keeping the types of its numbers, booleans, dates and lists."""
 
 import io
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,51 +10,60 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import RecmillError
 from pipeline.sources.tables.columns import LINE, WIDTH, OpenTable
+from pipeline.sources.tables.values import kept_where
 
 BLOCK_ROWS = 1 << 19
 
 
-def parquet_sheet(stream: io.BufferedIOBase, place: str) -> OpenTable:
-    with _damage(place):
+def open_parquet(stream: io.BufferedIOBase, file_name: str) -> OpenTable:
+    """Open a Parquet stream as a table. `file_name` is used in messages."""
+    with _explain_read_errors(file_name):
         file = pq.ParquetFile(stream)
         schema = file.schema_arrow
 
     def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+        stored_names = {name: schema.names[index] for name, index in positions.items()}
         first_row = 1
-        with _damage(place):
-            for batch in file.iter_batches(BLOCK_ROWS, columns=[schema.names[at] for at in positions.values()]):
-                stored = {name: schema.names[at] for name, at in positions.items()}
-                texts = pl.DataFrame(
-                    [_as_text(pl.Series(name, batch[own]), own, place) for name, own in stored.items()]
+        with _explain_read_errors(file_name):
+            for batch in file.iter_batches(BLOCK_ROWS, columns=list(stored_names.values())):
+                block = pl.DataFrame(
+                    _normalise(pl.Series(name, batch[stored]), stored, file_name)
+                    for name, stored in stored_names.items()
                 )
-                yield texts.with_row_index(LINE, first_row).with_columns(pl.lit(len(schema)).alias(WIDTH))
+                yield block.with_row_index(LINE, first_row).with_columns(pl.lit(len(schema)).alias(WIDTH))
                 first_row += len(batch)
 
-    typed = [at for at, kind in enumerate(schema.types) if pa.types.is_floating(kind) or pa.types.is_decimal(kind)]
-    return OpenTable(f"{place}, row", schema.names, blocks, typed=frozenset(typed))
+    def dtype(name: str) -> pl.DataType:
+        with _explain_read_errors(file_name):
+            return _normalise(pl.Series(pa.nulls(0, schema.field(name).type)), name, file_name).dtype
+
+    return OpenTable(f"{file_name}, row", schema.names, blocks, dtype=dtype)
 
 
-def _as_text(values: pl.Series, stored_name: str, place: str) -> pl.Series:
-    kind = values.dtype
-    if isinstance(kind, pl.List | pl.Array) and not (kind.inner.is_float() or kind.inner.is_nested()):
-        lists = values.cast(pl.List(pl.String)).list.drop_nulls().to_list()
-        texts = [json.dumps(members, ensure_ascii=False) if members else "" for members in lists]
-        return pl.Series(values.name, texts, pl.String)
-    if kind.is_nested() or kind in (pl.Duration, pl.Binary):
+def _normalise(cells: pl.Series, stored_name: str, file_name: str) -> pl.Series:
+    """Trim text, make NaN and empty lists null, and refuse the types that no column can use."""
+    dtype = cells.dtype
+    if dtype.is_float():
+        return cells.fill_nan(None)
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime):
+        return cells
+    if isinstance(dtype, pl.List | pl.Array) and not (dtype.inner.is_float() or dtype.inner.is_nested()):
+        # A list's members are category names, whatever their type.
+        lists = cells.cast(pl.List(pl.String)).list.drop_nulls()
+        return kept_where(lists, lists.list.len() > 0)
+    if dtype.is_nested() or dtype in (pl.Duration, pl.Binary):
         raise RecmillError(
-            f"{place}: the column {stored_name!r} is of type {kind}, which cannot be read.\n"
+            f"{file_name}: the column {stored_name!r} is of type {dtype}, which cannot be read.\n"
             "Convert it, or name it in columns.ignore."
         )
-    if kind.is_float():
-        values = values.fill_nan(None)
-    return values.cast(pl.String).str.strip_chars().fill_null("")
+    return cells.cast(pl.String).str.strip_chars().fill_null("")
 
 
 @contextmanager
-def _damage(place: str) -> Iterator[None]:
+def _explain_read_errors(file_name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
         raise RecmillError(
-            f"{place} is truncated, damaged or not Parquet ({str(error).splitlines()[0]}).\nWrite it again."
+            f"{file_name} is truncated, damaged or not Parquet ({str(error).splitlines()[0]}).\nWrite the file again."
         ) from None

@@ -1,10 +1,9 @@
-"""A source's tables as typed columns. A bad row is named by its file and line, or counted."""
+"""Read a source's tables into validated, typed columns. A bad row is reported with its file and line, or counted."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -17,118 +16,235 @@ from pipeline.sources.tables import delimited
 from pipeline.sources.tables.archive import plain_name
 from pipeline.sources.tables.columns import LINE, WIDTH, AmbiguousError, Column, Notation, OpenTable, header_key
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.parquet import parquet_sheet
-from pipeline.sources.tables.text import line_blocks, refuse_utf8
+from pipeline.sources.tables.parquet import open_parquet
+from pipeline.sources.tables.text import line_blocks, reject_utf8_copy
+from pipeline.sources.tables.typed import to_text
 from pipeline.sources.tables.values import is_missing
 
-Mend = Callable[[pl.DataFrame], pl.DataFrame]
+# Corrects the cells of a block before they are parsed.
+Preprocessor = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class RecordReader:
+    """Reads the tables of one source, and counts the rows that it reads and drops.
+
+    Args:
+        files: The files of each table.
+        reading: The recipe's settings for encoding, quoting, numbers, dates and bad rows.
+
+    Attributes:
+        rows_in: The number of rows in each table's files.
+        dropped: The number of rows that were left out, by table and reason.
+    """
+
     def __init__(self, files: SourceFiles, reading: Reading) -> None:
         self.files, self._reading = files, reading
-        # The rows in each table's files, and those that were left out, by table and reason.
         self.rows_in: dict[str, int] = {}
         self.dropped: dict[str, int] = {}
 
     def header(self, table: str, columns: Sequence[Column]) -> list[str]:
-        """The names in the table's first part. `columns` help to tell its header from a title."""
-        with self._open(self.files.members[table][0], columns, None) as sheet:
-            return sheet.header
+        """Return the column names of the table's first part. `columns` help to tell a header from a title line."""
+        with self._open(self.files.members[table][0], columns) as file:
+            return file.header
 
     def sample(self, table: str, columns: Sequence[Column], name: str) -> pl.Series:
-        """The first block's text in the column called `name`."""
-        with self._open(self.files.members[table][0], columns, None) as sheet:
-            blocks = sheet.blocks({"id": 0, "text": sheet.header.index(name)})
-            return next((block["text"] for block in blocks), pl.Series([], dtype=pl.String))
+        """Return the unparsed cells of the column `name` in the table's first block."""
+        with self._open(self.files.members[table][0], columns) as file:
+            # A partition column is not in the file, so the first column is read too, to give the block its length.
+            blocks = file.blocks({"first": 0, "cells": file.header.index(name)})
+            return next((block["cells"] for block in blocks), pl.Series([], dtype=pl.String))
+
+    def stored_dtypes(self, table: str, columns: Sequence[Column]) -> dict[str, list[pl.DataType]]:
+        """Return, by column name, the dtype of the column's unparsed cells in each part of the table."""
+        dtypes: dict[str, list[pl.DataType]] = {column.name: [] for column in columns}
+        for member in self.files.members[table]:
+            with self._open(member, columns) as file:
+                for column in columns:
+                    # A column that is absent or repeated counts as text here, and `read` reports it.
+                    index = column.position_in(file.header)
+                    if index is None or file.header.count(file.header[index]) > 1:
+                        dtypes[column.name].append(pl.String())
+                    else:
+                        dtypes[column.name].append(file.dtype(file.header[index]))
+        return dtypes
 
     def read(
-        self, table: str, columns: Sequence[Column], separator: str | None = None, mend: Mend = lambda texts: texts
+        self,
+        table: str,
+        columns: Sequence[Column],
+        separator: str | None = None,
+        preprocess: Preprocessor | None = None,
     ) -> pl.DataFrame:
-        """A table that the source lacks is empty. `mend` sees the text of each block before it is parsed.
+        """Read and validate all parts of a table.
 
-        With a `separator`, the file has no header and `columns` are all of its own, in order.
+        Args:
+            table: The table's name, such as INTERACTION_ROWS.
+            columns: The columns to read.
+            separator: The field separator of a file without a header. `columns` must then list all of the file's
+                columns, in order.
+            preprocess: Corrects each block before it is parsed.
+
+        Returns:
+            The valid rows, in file order. A table that the source lacks has no rows.
         """
         if table not in self.files.members:
-            return _empty(columns)
+            return _empty_table(columns)
         self.rows_in[table] = self.dropped[f"{table}_bad_row"] = 0
         parts, headers = [], []
         for member in self.files.members[table]:
-            with self._open(member, columns, separator) as sheet:
-                place = self.files.archive.describe(member)
-                headers.append(set(map(header_key, sheet.header)) - {""})
+            with self._open(member, columns, separator) as file:
+                file_name = self.files.archive.describe(member)
+                headers.append(set(map(header_key, file.header)) - {""})
                 if headers[-1] != headers[0]:
                     raise RecmillError(
-                        f"{place} has other columns than {self.files.describe(table)}.\n"
-                        "Give every part of a table the same ones."
+                        f"{file_name} has other columns than {self.files.describe(table)}.\n"
+                        "Give every part of a table the same columns."
                     )
-                parts.append(self._typed(table, sheet, _positions(place, sheet.header, columns), mend))
+                positions = _find_columns(file_name, file.header, columns)
+                parts.append(self._read_part(table, file, positions, preprocess))
         rows = pl.concat(parts)
         if rows.is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
             raise RecmillError(
-                f"{self.files.describe(table)} holds no rows that can be read.\nCheck that it is complete."
+                f"{self.files.describe(table)} holds no rows that can be read.\nCheck that the file is complete."
             )
         return rows
 
     def read_by_id(
-        self, table: str, columns: Sequence[Column], separator: str | None = None, mend: Mend = lambda texts: texts
+        self,
+        table: str,
+        columns: Sequence[Column],
+        separator: str | None = None,
+        preprocess: Preprocessor | None = None,
     ) -> pl.DataFrame:
-        """The same, with only the last row of each id in the first column."""
-        rows = self.read(table, columns, separator, mend)
+        """Read a table as `read` does, and keep only the last row of each id. The id is the first of `columns`."""
+        rows = self.read(table, columns, separator, preprocess)
         kept = rows.unique(columns[0].name, keep="last", maintain_order=True)
         self.dropped[f"{table}_repeated_id"] = rows.height - kept.height
         return kept
 
     @contextmanager
-    def _open(self, member: str, columns: Sequence[Column], separator: str | None) -> Iterator[OpenTable]:
+    def _open(self, member: str, columns: Sequence[Column], separator: str | None = None) -> Iterator[OpenTable]:
         archive, layout = self.files.archive, self.files.layout
-        place, encoding = archive.describe(member), self._reading.encoding or layout.encoding
+        file_name, encoding = archive.describe(member), self._reading.encoding or layout.encoding
         with archive.open(member) as stream:
             if plain_name(member).endswith((".parquet", ".pq")):
-                yield _with_partitions(parquet_sheet(stream, place), member)
+                yield _add_partition_columns(open_parquet(stream, file_name), member)
                 return
             if encoding != "utf-8" and not self._reading.encoding:
-                refuse_utf8(stream, encoding, place)
+                reject_utf8_copy(stream, encoding, file_name)
                 stream.seek(0)
-            lines = line_blocks(stream, encoding, place)
+            lines = line_blocks(stream, encoding, file_name)
             if separator:
-                yield delimited.without_header(lines, place, columns, separator)
+                yield delimited.open_without_header(lines, file_name, columns, separator)
             else:
                 quoting = self._reading.quoting or layout.quoting
-                yield _with_partitions(delimited.with_header(lines, place, columns, quoting), member)
+                yield _add_partition_columns(delimited.open_with_header(lines, file_name, columns, quoting), member)
 
-    def _typed(self, table: str, sheet: OpenTable, positions: Mapping[Column, int], mend: Mend) -> pl.DataFrame:
-        notation = Notation(self._reading.decimal, self._reading.date_format, sheet.semicolons)
-        notation.shown.update({column.name: "." for column, at in positions.items() if at in sheet.typed})
-        # The texts of interactions repeat, and take a quarter of the memory as categories.
-        coded: dict[Any, Any] = {pl.String: pl.Categorical} if table == INTERACTION_ROWS else {}
-        parts = [_empty(list(positions)).cast(coded)]
-        for block in map(mend, sheet.blocks({column.name: at for column, at in positions.items()})):
-            whole = block.filter(pl.col(WIDTH) == len(sheet.header))
-            values = {column: _parsed(column, whole, notation, sheet, at) for column, at in positions.items()}
-            invalid = {column: _is_invalid(column, whole[column.name], values[column]) for column in positions}
-            is_good = ~pl.DataFrame({column.name: bad for column, bad in invalid.items()}).max_horizontal()
-            good = pl.DataFrame({column.name: parsed for column, parsed in values.items()}).filter(is_good)
-            if good.height < block.height and self._reading.bad_rows != "skip":
-                row = block.join(whole.filter(is_good), on=LINE, how="anti").sort(LINE).row(0, named=True)
-                faulty = [column for column, bad in invalid.items() if row[LINE] in whole[LINE].filter(bad)]
-                raise RecmillError(
-                    f"{sheet.place} {row[LINE]}: {_fault(row, faulty, positions, sheet.header)}.\n"
-                    "Fix the line, or skip such lines with --set source.bad_rows=skip."
-                )
+    def _read_part(
+        self, table: str, file: OpenTable, positions: Mapping[Column, int], preprocess: Preprocessor | None
+    ) -> pl.DataFrame:
+        """Parse one file block by block, and raise on its first bad row unless bad rows are skipped."""
+        notation = Notation(self._reading.decimal, self._reading.date_format, file.semicolons)
+        # The strings of interactions repeat, and take a quarter of the memory as categoricals.
+        string_dtype = pl.Categorical if table == INTERACTION_ROWS else pl.String
+        parts = [_empty_table(list(positions)).cast({pl.String: string_dtype})]
+        for block in file.blocks({column.name: index for column, index in positions.items()}):
+            if preprocess:
+                block = preprocess(block)
+            rows = block.filter(pl.col(WIDTH) == len(file.header))
+            values, is_invalid = {}, {}
+            for column, index in positions.items():
+                cells = rows[column.name]
+                try:
+                    values[column.name] = _parse(column, cells, notation, string_dtype)
+                except AmbiguousError as error:
+                    raise _ambiguous_value_error(error, file, index, cells, rows[LINE]) from None
+                is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
+            invalid_cells = pl.DataFrame(is_invalid)
+            valid = pl.DataFrame(values).filter(~invalid_cells.max_horizontal())
+            if valid.height < block.height and self._reading.bad_rows != "skip":
+                raise _bad_row_error(file, positions, block, invalid_cells.with_columns(rows[LINE]))
             self.rows_in[table] += block.height
-            self.dropped[f"{table}_bad_row"] += block.height - good.height
-            parts.append(good.cast(coded))
-        rows = pl.concat(parts)
-        return rows.with_columns(_finished(column, rows[column.name]) for column in positions)
+            self.dropped[f"{table}_bad_row"] += block.height - valid.height
+            parts.append(valid.cast({pl.String: string_dtype}))
+        part = pl.concat(parts)
+        return part.with_columns(_finish(column, part[column.name]) for column in positions)
 
 
-def _empty(columns: Sequence[Column]) -> pl.DataFrame:
+def _empty_table(columns: Sequence[Column]) -> pl.DataFrame:
     no_texts = pl.Series([], dtype=pl.String)
     return pl.DataFrame({column.name: column.parse(no_texts, Notation()) for column in columns})
 
 
-def _finished(column: Column, values: pl.Series) -> pl.Series:
+def _find_columns(file_name: str, header: list[str], columns: Sequence[Column]) -> dict[Column, int]:
+    """Return the header index of each column that the file has."""
+    positions = {}
+    for column in columns:
+        index = column.position_in(header)
+        if index is None and not column.optional:
+            example = ",".join(other.headers[0] for other in columns if not other.optional)
+            raise RecmillError(
+                f"{file_name} has no header with a column {column.headers[0]}.\n"
+                f"Begin it with a line that names its columns, such as {example}."
+            )
+        if index is None:
+            continue
+        if sum(header_key(name) == header_key(header[index]) for name in header) > 1:
+            raise RecmillError(f"{file_name} has more than one column called {header[index]!r}.\nRename or remove one.")
+        positions[column] = index
+    return positions
+
+
+def _add_partition_columns(file: OpenTable, member: str) -> OpenTable:
+    """Add a constant column for each folder such as split=train/, which Spark and pyarrow leave out of the files."""
+    partitions = {}
+    for folder in PurePosixPath(member).parent.parts:
+        name, equals, value = unquote(folder).partition("=")
+        if equals and name not in file.header:
+            partitions[name] = value.removeprefix("__HIVE_DEFAULT_PARTITION__")
+    if not partitions:
+        return file
+    header, stored_width = [*file.header, *partitions], len(file.header)
+
+    def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+        stored = {name: index for name, index in positions.items() if index < stored_width}
+        constants = {name: pl.lit(partitions[header[positions[name]]]) for name in positions if name not in stored}
+        for block in file.blocks(stored):
+            yield block.with_columns(pl.col(WIDTH) + len(partitions), **constants)
+
+    def dtype(name: str) -> pl.DataType:
+        return pl.String() if name in partitions else file.dtype(name)
+
+    return replace(file, header=header, blocks=blocks, dtype=dtype)
+
+
+def _parse(column: Column, cells: pl.Series, notation: Notation, string_dtype: type[pl.DataType]) -> pl.Series:
+    """Turn text or typed cells into the column's values, with null for each invalid cell."""
+    if cells.dtype == pl.String:
+        return column.parse(cells, notation)
+    if column.convert:
+        return column.convert(cells, notation)
+    # polars formats numbers with a point, whatever the recipe says of text files.
+    notation = replace(notation, decimal=".")
+    if cells.dtype == pl.List or cells.is_empty():
+        return column.parse(to_text(cells), notation)
+    # Ids repeat, so each distinct one is formatted only once.
+    distinct = cells.unique()
+    values = column.parse(to_text(distinct), notation)
+    if values.dtype == pl.String:
+        values = values.cast(string_dtype)
+    indexes = cells.to_physical().replace_strict(distinct.to_physical(), pl.int_range(len(distinct), eager=True))
+    return values.gather(indexes)
+
+
+def _is_invalid(column: Column, cells: pl.Series, values: pl.Series) -> pl.Series:
+    if column.may_be_empty and values.has_nulls():
+        return values.is_null() & ~is_missing(cells)
+    return values.is_null()
+
+
+def _finish(column: Column, values: pl.Series) -> pl.Series:
+    """Apply `column.finish`, to only the distinct values of a categorical."""
     if values.dtype != pl.Categorical:
         return column.finish(values)
     distinct = values.unique()
@@ -136,59 +252,31 @@ def _finished(column: Column, values: pl.Series) -> pl.Series:
     return values if finished.equals(distinct) else translated(values.to_physical(), distinct.to_physical(), finished)
 
 
-def _positions(place: str, header: list[str], columns: Sequence[Column]) -> dict[Column, int]:
-    positions = {}
-    for column in columns:
-        at = column.position_in(header)
-        if at is None and not column.optional:
-            raise RecmillError(
-                f"{place} has no header with a column {column.headers[0]}.\nBegin it with a line that names its "
-                f"columns, such as {','.join(other.headers[0] for other in columns if not other.optional)}."
-            )
-        if at is None:
-            continue
-        if sum(header_key(name) == header_key(header[at]) for name in header) > 1:
-            raise RecmillError(f"{place} has more than one column called {header[at]!r}.\nRename or remove one.")
-        positions[column] = at
-    return positions
+def _ambiguous_value_error(
+    error: AmbiguousError, file: OpenTable, column_index: int, cells: pl.Series, lines: pl.Series
+) -> RecmillError:
+    texts = to_text(cells)
+    row = texts.str.contains(error.text, literal=True).arg_true()[0]
+    return RecmillError(
+        f"{file.row_prefix} {lines[row]}: {file.header[column_index]} {texts[row]!r} {error.reason}.\n{error.remedy}"
+    )
 
 
-def _with_partitions(sheet: OpenTable, member: str) -> OpenTable:
-    """Folders such as split=train/ are columns that Spark and pyarrow leave out of the files."""
-    folders = [unquote(part).partition("=") for part in PurePosixPath(member).parent.parts]
-    constants = {name: value for name, equals, value in folders if equals and name not in sheet.header}
-    if not constants:
-        return sheet
-    header, stored = [*sheet.header, *constants], len(sheet.header)
-
-    def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
-        texts = {name: constants[header[at]] for name, at in positions.items() if at >= stored}
-        for block in sheet.blocks({name: at for name, at in positions.items() if at < stored}):
-            yield block.with_columns(
-                pl.col(WIDTH) + len(constants),
-                *(pl.lit(text.removeprefix("__HIVE_DEFAULT_PARTITION__")).alias(name) for name, text in texts.items()),
-            )
-
-    return replace(sheet, header=header, blocks=blocks)
-
-
-def _parsed(column: Column, rows: pl.DataFrame, notation: Notation, sheet: OpenTable, at: int) -> pl.Series:
-    try:
-        return column.parse(rows[column.name], notation)
-    except AmbiguousError as error:
-        row = rows.filter(pl.col(column.name).str.contains(error.text, literal=True)).row(0, named=True)
-        raise RecmillError(
-            f"{sheet.place} {row[LINE]}: {sheet.header[at]} {row[column.name]!r} {error.reason}.\n{error.remedy}"
-        ) from None
-
-
-def _is_invalid(column: Column, texts: pl.Series, values: pl.Series) -> pl.Series:
-    return values.is_null() & ~is_missing(texts) if column.may_be_empty and values.has_nulls() else values.is_null()
-
-
-def _fault(row: Mapping[str, object], faulty: list[Column], positions: Mapping[Column, int], header: list[str]) -> str:
-    if not faulty:
+def _bad_row_error(
+    file: OpenTable, positions: Mapping[Column, int], block: pl.DataFrame, invalid_cells: pl.DataFrame
+) -> RecmillError:
+    """Describe a block's first bad row. `invalid_cells` has LINE and a flag per column, for rows of the right width."""
+    valid_lines = invalid_cells.filter(~invalid_cells.drop(LINE).max_horizontal())
+    row = block.join(valid_lines, on=LINE, how="anti").sort(LINE).head(1)
+    line, width, header = row[LINE].item(), row[WIDTH].item(), file.header
+    if width != len(header):
         names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
-        return f"it has {row[WIDTH]} field{'s' * (row[WIDTH] != 1)}, not {len(header)} ({names})"
-    column = faulty[0]
-    return f"{header[positions[column]]} {str(row[column.name])[:40]!r} is not {column.expected}"
+        fields = "1 field" if width == 1 else f"{width} fields"
+        problem = f"it has {fields}, not {len(header)} ({names})"
+    else:
+        is_invalid = invalid_cells.row(by_predicate=pl.col(LINE) == line, named=True)
+        column = next(column for column in positions if is_invalid[column.name])
+        problem = f"{header[positions[column]]} {to_text(row[column.name]).item()[:40]!r} is not {column.expected}"
+    return RecmillError(
+        f"{file.row_prefix} {line}: {problem}.\nFix the line, or skip such lines with --set source.bad_rows=skip."
+    )

@@ -1,4 +1,4 @@
-"""Parsers for the ids, numbers and words of a column."""
+"""Parse the text of a column into ids, numbers and labels. Each parser returns null for an invalid cell."""
 
 from collections.abc import Mapping
 
@@ -8,49 +8,54 @@ from pipeline.config.schema import TAG
 from pipeline.sources.tables import limits
 from pipeline.sources.tables.columns import AmbiguousError, Column, Notation, Parser
 
-# Only where a number or a time belongs: as an id, a category or a tag, these are text like any other.
+# These mean a missing value only in a column of numbers or times. As an id, a category or a tag they are plain text.
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"]
-# What a spreadsheet leaves of a long number. The digits that it dropped told ids apart.
-_ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"
+# A spreadsheet rounds a long number to this form, which loses the digits that distinguish ids.
+_ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
 
 
 def kept_where(values: pl.Series, condition: pl.Series) -> pl.Series:
+    """Return `values` with null wherever `condition` does not hold."""
     return pl.select(pl.when(condition).then(values)).to_series().alias(values.name)
 
 
-def is_missing(texts: pl.Series) -> pl.Series:
-    return texts.str.to_lowercase().is_in(_MISSING)
+def is_missing(cells: pl.Series) -> pl.Series:
+    """Flag the missing cells: null in a typed column, and "", "NA" and the like in text."""
+    return cells.str.to_lowercase().is_in(_MISSING) if cells.dtype == pl.String else cells.is_null()
 
 
 def digits(texts: pl.Series, _: Notation) -> pl.Series:
-    """A whole number, as text."""
-    # pandas writes 12 as 12.0 once its column has a gap.
+    """Parse whole numbers, and return their digits as strings."""
+    # pandas writes 12 as 12.0 once its column has a missing value.
     whole = texts.str.strip_suffix(".0")
     return kept_where(whole, whole.str.contains(r"^[0-9]+$"))
 
 
 def any_id(texts: pl.Series, _: Notation) -> pl.Series:
-    return kept_where(texts, (texts != "") & ~texts.str.contains(_ROUNDED))
+    """Accept any text as an id, unless it is empty or a number that a spreadsheet has rounded."""
+    return kept_where(texts, (texts != "") & ~texts.str.contains(_ROUNDED_ID))
 
 
 def without_float_suffix(texts: pl.Series) -> pl.Series:
-    """A column in which every value ends in .0 held whole numbers before pandas saved it."""
-    given = texts.filter(texts != "")
-    were_floats = given.str.ends_with(".0").all() and given.str.contains(r"^-?[0-9]+\.0$").all()
+    """Strip ".0" if every value ends in it, since such a column held integers before pandas saved it."""
+    present = texts.filter(texts != "")
+    were_floats = present.str.ends_with(".0").all() and present.str.contains(r"^-?[0-9]+\.0$").all()
     return texts.str.strip_suffix(".0") if were_floats else texts
 
 
 def imdb_id(texts: pl.Series, notation: Notation) -> pl.Series:
-    """From a number, an id or the address of a title's page."""
+    """Parse a number, an id or the URL of a title's page into an IMDb id such as tt0012345."""
     number = digits(texts.str.replace(r"(?i)^(?:.*/title/)?tt([0-9]+)(?:[/?].*)?$", "$1"), notation)
     # Spreadsheets drop the leading zeros, which IMDb's ids have up to seven digits.
     return "tt" + number.str.zfill(7)
 
 
-def one_of(meanings: Mapping[str, object], kind: type[pl.DataType]) -> Parser:
-    return lambda texts, _: texts.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=kind)
+def one_of(mapping: Mapping[str, object], dtype: type[pl.DataType]) -> Parser:
+    """Return a parser that looks each lower-cased cell up in `mapping`, and gives values of `dtype`."""
+    return lambda texts, _: texts.str.to_lowercase().replace_strict(mapping, default=None, return_dtype=dtype)
 
 
+# Parses a binary label to 1 or 0.
 label = one_of(
     {
         **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "t", "y"], 1),
@@ -61,6 +66,7 @@ label = one_of(
 
 
 def tag_column(*headers: str) -> Column:
+    """Return the Column for tags, which a file may call any of `headers`."""
     return Column(
         TAG,
         headers,
@@ -71,40 +77,49 @@ def tag_column(*headers: str) -> Column:
 
 
 def between(low: float, high: float) -> Parser:
+    """Return a parser that accepts the numbers from `low` to `high`."""
+
     def parse(texts: pl.Series, _: Notation) -> pl.Series:
-        # No such scale reaches a thousand, so a comma can only be a decimal one.
+        # These ranges are too small for grouped thousands, so a comma can only be a decimal mark.
         values = texts.str.replace(",", ".", literal=True).cast(pl.Float32, strict=False)
         return kept_where(values, values.is_between(low, high))
 
     return parse
 
 
-def number_readings(texts: pl.Series) -> dict[str, pl.Series]:
-    """What each text is worth, if anything, with a point as the decimal mark and with a comma."""
-    readings = {}
-    for mark, other in (".,", ",."):
+def parse_with_each_mark(texts: pl.Series) -> dict[str, pl.Series]:
+    """Parse numbers twice, and return the results by decimal mark: "." and ","."""
+    parsed = {}
+    for mark, other in ((".", ","), (",", ".")):
         grouping = f"[{other} '\u2019\xa0\u202f]"
         whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
         signed = texts.str.replace("\u2212", "-", literal=True)
         is_number = signed.str.contains(rf"^[-+]?{whole}(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?$")
         values = signed.str.replace_all(grouping, "").str.replace(",", ".").cast(pl.Float32, strict=False)
-        readings[mark] = kept_where(values, is_number & values.is_finite())
-    return readings
+        parsed[mark] = kept_where(values, is_number & values.is_finite())
+    return parsed
 
 
 def number(texts: pl.Series, notation: Notation) -> pl.Series:
-    """Any finite number. "1,234" needs another value in its column, or a setting, to show the decimal mark."""
+    """Parse finite numbers as float32.
+
+    A cell such as "1,234" is ambiguous, unless a setting or another cell of its column gives the decimal mark.
+    """
     distinct = texts.unique(maintain_order=True)
-    readings = number_readings(distinct)
-    mark = notation.shown.get(texts.name) or notation.decimal or _decimal_mark(distinct, readings, notation.semicolons)
+    parsed = parse_with_each_mark(distinct)
+    mark = (
+        notation.inferred.get(texts.name)
+        or notation.decimal
+        or _infer_decimal_mark(distinct, parsed, notation.semicolons)
+    )
     if mark:
-        notation.shown[texts.name] = mark
-    return texts.replace_strict(distinct, readings[mark or "."]).cast(pl.Float32)
+        notation.inferred[texts.name] = mark
+    return texts.replace_strict(distinct, parsed[mark or "."]).cast(pl.Float32)
 
 
-def _decimal_mark(texts: pl.Series, readings: Mapping[str, pl.Series], semicolons: bool) -> str | None:
-    """None while the values are the same either way."""
-    point, comma = readings["."], readings[","]
+def _infer_decimal_mark(texts: pl.Series, parsed: Mapping[str, pl.Series], semicolons: bool) -> str | None:
+    """Return the decimal mark that the cells imply, or None if both marks give the same numbers."""
+    point, comma = parsed["."], parsed[","]
     only_point = texts.filter(point.is_not_null() & comma.is_null())
     only_comma = texts.filter(comma.is_not_null() & point.is_null())
     remedy = "Say which is the decimal mark, with --set source.decimal=. or --set source.decimal=,"
@@ -112,8 +127,8 @@ def _decimal_mark(texts: pl.Series, readings: Mapping[str, pl.Series], semicolon
         raise AmbiguousError(only_comma[0], f"has a decimal comma, but {only_point[0]!r} has a point", remedy)
     if len(only_point) or len(only_comma):
         return "." if len(only_point) else ","
-    either = texts.filter(point != comma)
-    unclear = either if semicolons else either.filter(either.str.contains(","))
-    if len(unclear):
-        raise AmbiguousError(unclear[0], "may have decimals or thousands", remedy)
-    return "." if len(either) else None
+    differing = texts.filter(point != comma)
+    ambiguous = differing if semicolons else differing.filter(differing.str.contains(","))
+    if len(ambiguous):
+        raise AmbiguousError(ambiguous[0], "may have decimals or thousands", remedy)
+    return "." if len(differing) else None

@@ -1,1 +1,1 @@
-"""The reader for a user's own tables."""
+"""Read a user's own tables, whose columns are matched by name."""

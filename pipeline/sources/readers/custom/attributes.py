@@ -1,7 +1,8 @@
-"""The attribute columns of the user's own tables: categories, lists, numbers and text."""
+"""Turn the extra columns of a user's own tables into attributes of four kinds: categories, lists, numbers and text."""
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 import polars as pl
@@ -10,84 +11,138 @@ from pipeline.config.recipe import Columns
 from pipeline.config.schema import ID_FIELD, TITLE
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.columns import Header, is_among
-from pipeline.sources.tables import values
-from pipeline.sources.tables.columns import Column
+from pipeline.sources.tables import typed, values
+from pipeline.sources.tables.columns import Column, Notation
 from pipeline.sources.tables.records import RecordReader
 
 CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
-WORDS_OF_A_TEXT = 5
+# A column is inferred to be text if most of its cells have at least this many words.
+MIN_TEXT_WORDS = 5
 
 _BRACKETED = r"(?s)^\[.*\]$"
-_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
+_LIST_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
 
 
-def kinds_of(records: RecordReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
-    """By column. What the recipe does not state is told from the values."""
-    names = [*header.others, *(column.headers[0] for role, column in header.known.items() if role == TITLE)]
-    stated = {name: kind for name in names for kind, among in columns.kinds.items() if is_among(name, among)}
-    unstated = [Column(_alias(name), (name,)) for name in header.others if name not in stated]
-    texts = records.read(table, [*header.known.values(), *unstated]) if unstated else pl.DataFrame()
-    told = {column.headers[0]: _kind(texts[column.name], columns.list_separator) for column in unstated}
-    return dict(sorted((told | stated).items()))
+def attribute_kinds(records: RecordReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
+    """Return the kind of each attribute column, sorted by name.
+
+    Args:
+        records: The source's reader.
+        table: The table of users or of items.
+        header: That table's columns.
+        columns: The recipe's settings. A kind that they do not state is inferred from the column's type and cells.
+    """
+    names = list(header.others)
+    if TITLE in header.known:
+        names.append(header.known[TITLE].headers[0])
+    kinds = {}
+    for name in names:
+        for kind, stated_names in columns.kinds.items():
+            if is_among(name, stated_names):
+                kinds[name] = kind
+    if unstated := [name for name in header.others if name not in kinds]:
+        kinds |= _infer_kinds(records, table, list(header.known.values()), unstated, columns.list_separator)
+    return dict(sorted(kinds.items()))
 
 
-def attribute_column(name: str, kind: str) -> Column:
+def attribute_column(name: str, kind: str, list_separator: str) -> Column:
+    """Return the Column that reads the file's column `name` as an attribute of this kind."""
+    alias, headers = _alias(name), (name,)
     if kind == NUMBERS:
         expected = "a number (columns.categories would take the column as it is)"
-        return Column(_alias(name), (name,), values.number, expected, may_be_empty=True)
-    return Column(_alias(name), (name,), finish=_one_spelling if kind == CATEGORIES else lambda texts: texts)
-
-
-def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str, list_separator: str) -> pl.DataFrame:
-    value, field = pl.col(_alias(name)), field_name(name)
+        return Column(alias, headers, values.number, expected, may_be_empty=True, convert=typed.number)
     if kind == LISTS:
-        texts = rows[_alias(name)]
-        members = pl.Series([_members(text, list_separator) for text in texts], dtype=pl.List(pl.String))
-        return fields.lists(rows, id_column, field, pl.lit(members))
-    build = {CATEGORIES: fields.categories, NUMBERS: fields.numbers, TEXT: fields.words}[kind]
-    return build(rows, id_column, field, value)
+
+        def to_lists(cells: pl.Series, _: Notation) -> pl.Series:
+            if cells.dtype == pl.List:
+                return cells
+            lists = [_split_list(text, list_separator) for text in typed.to_text(cells)]
+            return pl.Series(lists, dtype=pl.List(pl.String))
+
+        return Column(alias, headers, to_lists, may_be_empty=True, convert=to_lists)
+    if kind == CATEGORIES:
+        return Column(alias, headers, finish=_normalise_categories)
+    return Column(alias, headers)
+
+
+def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str) -> pl.DataFrame:
+    """Return the (id, field, value, weight) rows of a column that was read with `attribute_column`."""
+    build = {CATEGORIES: fields.categories, LISTS: fields.lists, NUMBERS: fields.numbers, TEXT: fields.words}[kind]
+    return build(rows, id_column, field_name(name), pl.col(_alias(name)))
 
 
 def field_name(name: str) -> str:
-    # The field "id" is taken.
+    """Return the attribute field for a column: its name in lower case."""
+    # The field "id" is reserved for the id of the user or item itself.
     return f"{ID_FIELD} column" if name.lower() == ID_FIELD else name.lower()
 
 
 def _alias(name: str) -> str:
-    """A name that is no role's, and that polars does not take for a pattern."""
+    """Return a name that cannot clash with a role, and that polars does not take for a regular expression."""
     return f"column {name}"
 
 
-def _kind(texts: pl.Series, list_separator: str) -> str:
-    given = texts.filter(~values.is_missing(texts))
+def _infer_kinds(
+    records: RecordReader, table: str, known: list[Column], names: Sequence[str], list_separator: str
+) -> dict[str, str]:
+    """Infer each kind from the column's Parquet type, or from its cells if any part stores it as text."""
+    text_columns = {name: Column(_alias(name), (name,)) for name in names}
+    stored_dtypes = records.stored_dtypes(table, [*known, *text_columns.values()])
+    kinds, to_inspect = {}, {}
+    for name, column in text_columns.items():
+        dtypes = stored_dtypes[column.name]
+        if all(dtype == pl.List for dtype in dtypes):
+            kinds[name] = LISTS
+        elif all(dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean for dtype in dtypes):
+            kinds[name] = CATEGORIES
+        elif all(dtype.is_numeric() for dtype in dtypes):
+            to_inspect[name] = Column(
+                column.name, (name,), values.number, may_be_empty=True, convert=lambda cells, _: cells.cast(pl.Float32)
+            )
+        else:
+            to_inspect[name] = column
+    if to_inspect:
+        rows = records.read(table, [*known, *to_inspect.values()])
+        for name, column in to_inspect.items():
+            cells = rows[column.name].filter(~values.is_missing(rows[column.name]))
+            kinds[name] = _kind_of_texts(cells, list_separator) if cells.dtype == pl.String else _kind_of_numbers(cells)
+    return kinds
 
-    def mostly(holds: pl.Series) -> bool:
-        return 2 * holds.sum() > len(given)
 
-    if mostly(given.str.contains(_BRACKETED)):
-        return LISTS
-    # A column of prices is taken for numbers, so that its signs get a message and do not make categories of it.
-    readings = pl.DataFrame(values.number_readings(given.str.strip_chars("$€£¥% \xa0")))
+def _kind_of_numbers(numbers: pl.Series) -> str:
     # Whole numbers are as often codes as amounts, and a code taken for an amount would mislead a model.
-    has_fractions = readings.select(pl.any_horizontal(pl.all() % 1 != 0).any()).item()
-    if has_fractions and mostly(readings.max_horizontal().is_not_null()) and not given.str.contains("^0[0-9]").any():
+    is_finite = numbers.is_finite()
+    return NUMBERS if _mostly(is_finite) and (numbers.filter(is_finite) % 1 != 0).any() else CATEGORIES
+
+
+def _kind_of_texts(texts: pl.Series, list_separator: str) -> str:
+    if _mostly(texts.str.contains(_BRACKETED)):
+        return LISTS
+    # Prices count as numbers, so that their currency signs raise an error instead of making categories of them.
+    parsed = pl.DataFrame(values.parse_with_each_mark(texts.str.strip_chars("$€£¥% \xa0")))
+    has_fractions = parsed.select(pl.any_horizontal(pl.all() % 1 != 0).any()).item()
+    if has_fractions and _mostly(parsed.max_horizontal().is_not_null()) and not texts.str.contains("^0[0-9]").any():
         return NUMBERS
-    is_listed = given.str.contains(list_separator, literal=True)
-    if mostly(~is_listed & (given.str.count_matches(r"\S+") >= WORDS_OF_A_TEXT)):
+    has_separator = texts.str.contains(list_separator, literal=True)
+    if _mostly(~has_separator & (texts.str.count_matches(r"\S+") >= MIN_TEXT_WORDS)):
         return TEXT
-    return LISTS if is_listed.any() else CATEGORIES
+    return LISTS if has_separator.any() else CATEGORIES
 
 
-def _one_spelling(texts: pl.Series) -> pl.Series:
-    """pandas, spreadsheets and Parquet each write whole numbers and truth values their own way."""
+def _mostly(condition: pl.Series) -> bool:
+    return 2 * condition.sum() > len(condition)
+
+
+def _normalise_categories(texts: pl.Series) -> pl.Series:
+    """Spell booleans and whole numbers one way, since pandas, spreadsheets and Parquet each have their own."""
     lower = texts.str.to_lowercase()
     return lower if lower.is_in(["true", "false", ""]).all() else values.without_float_suffix(texts)
 
 
-def _members(text: str, list_separator: str) -> list[str]:
+def _split_list(text: str, list_separator: str) -> list[str]:
+    """Split a cell that is written as a|b, as JSON, or as Python and numpy print a list."""
     if not re.match(_BRACKETED, text):
         return text.split(list_separator)
     with suppress(ValueError, RecursionError):
         return [str(member) for member in json.loads(text, parse_float=str, parse_int=str) if member is not None]
-    # As Python and numpy print a list.
-    return ["".join(groups) for groups in _MEMBER.findall(text[1:-1])]
+    return ["".join(groups) for groups in _LIST_MEMBER.findall(text[1:-1])]

@@ -1,4 +1,4 @@
-"""Which column of the user's own tables is what."""
+"""Match the columns of a user's own tables to their roles, such as user id, rating or timestamp."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from pipeline.config.schema import (
 )
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.tables import times, values
+from pipeline.sources.tables import times, typed, values
 from pipeline.sources.tables.columns import Column, header_key
 from pipeline.sources.tables.records import RecordReader
 
@@ -33,16 +33,16 @@ _SPLITS = {
 }
 
 
-def _id(name: str, *headers: str) -> Column:
+def _id_column(name: str, *headers: str) -> Column:
     expected = "an id: it is empty, or a spreadsheet has rounded it"
     return Column(name, headers, values.any_id, expected, finish=values.without_float_suffix)
 
 
-_USER = _id(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
+_USER = _id_column(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
 _ITEM_NAMES = ("item_id", "item", "iid", "movie_id", "product_id", "book_id")
-# Beside a column called id, these are attributes.
+# These are the item's id only if the table has no column called id. Otherwise they are attributes.
 _ITEM_CODES = ("isbn", "asin", "sku")
-_ITEM = _id(ITEM_ID, *_ITEM_NAMES, *_ITEM_CODES)
+_ITEM = _id_column(ITEM_ID, *_ITEM_NAMES, *_ITEM_CODES)
 _TIME = Column(
     TIMESTAMP,
     ("timestamp", "time", "datetime", "date", "ts", "created_at"),
@@ -50,14 +50,16 @@ _TIME = Column(
     times.EXPECTED,
     may_be_empty=True,
     optional=True,
+    convert=typed.seconds,
 )
 
-# Each column is called as its setting in [columns] is.
+# The roles that each table's columns can have. A role is named after its setting in [columns].
 ROLES = {
     INTERACTION_ROWS: (
-        *(_USER, _ITEM),
-        Column(RATING, ("rating", "stars", "score"), values.number, "a number", optional=True),
-        Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True),
+        _USER,
+        _ITEM,
+        Column(RATING, ("rating", "stars", "score"), values.number, "a number", optional=True, convert=typed.number),
+        Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed.label),
         _TIME,
         Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True),
     ),
@@ -65,7 +67,15 @@ ROLES = {
     ITEM_ROWS: (
         replace(_ITEM, headers=(*_ITEM_NAMES, "id", *_ITEM_CODES)),
         Column(TITLE, ("title",), optional=True),
-        Column(YEAR, ("year",), values.between(0, 9999), "a year", may_be_empty=True, optional=True),
+        Column(
+            YEAR,
+            ("year",),
+            values.between(0, 9999),
+            "a year",
+            may_be_empty=True,
+            optional=True,
+            convert=typed.between(0, 9999),
+        ),
         Column(IMDB_ID, ("imdb_id",), values.imdb_id, "an IMDb id", may_be_empty=True, optional=True),
     ),
     TAG_ROWS: (replace(_USER, optional=True), _ITEM, values.tag_column("tag"), _TIME),
@@ -74,53 +84,65 @@ ROLES = {
 
 @dataclass(frozen=True)
 class Header:
-    """One table's columns, as its file spells them."""
+    """Holds the result of matching one table's columns to roles.
 
-    # By role.
+    Attributes:
+        known: The column of each role that was found, with the file's spelling as its only header.
+        missing: The required roles for which no column was found.
+        others: The names of the columns that have no role and are not ignored.
+        names: All column names, as the file spells them.
+    """
+
     known: dict[str, Column]
-    # Roles that the table needs, and has no column for.
     missing: list[str]
-    # Neither known nor ignored.
     others: list[str]
     names: list[str]
 
 
 def header_of(records: RecordReader, table: str, columns: Columns) -> Header:
+    """Read a table's header and match its columns to roles.
+
+    Args:
+        records: The source's reader.
+        table: The table's name, such as INTERACTION_ROWS.
+        columns: The recipe's settings, which take precedence over the usual names.
+    """
     mapped = {role: name for role, name in columns.model_dump().items() if isinstance(name, str)}
     roles = [
         replace(role, headers=(mapped[role.name], *role.headers)) if role.name in mapped else role
         for role in ROLES[table]
     ]
     names = records.header(table, roles)
-    # A row number that pandas or R wrote has no name of its own.
-    free = [name for name in names if name and not name.startswith(("Unnamed: ", "__index_level_"))]
-    free = [name for name in free if not is_among(name, columns.ignore)]
+    # pandas and R save their row index as a column with no name, or with one of these.
+    unassigned = [name for name in names if name and not name.startswith(("Unnamed: ", "__index_level_"))]
+    unassigned = [name for name in unassigned if not is_among(name, columns.ignore)]
     known = {}
-    # The recipe's word goes before the usual names.
+    # The roles that the recipe maps choose their columns first.
     for role in sorted(roles, key=lambda role: role.name not in mapped):
-        is_attribute = role.name in (YEAR, IMDB_ID) and any(
-            is_among(role.name, kind) for kind in columns.kinds.values()
-        )
-        if (at := role.position_in(free)) is not None and not is_attribute:
-            known[role.name] = replace(role, headers=(free.pop(at),), optional=False)
+        has_stated_kind = any(is_among(role.name, stated) for stated in columns.kinds.values())
+        is_attribute = role.name in (YEAR, IMDB_ID) and has_stated_kind
+        if (index := role.position_in(unassigned)) is not None and not is_attribute:
+            known[role.name] = replace(role, headers=(unassigned.pop(index),), optional=False)
     missing = [role.name for role in roles if not role.optional and role.name not in known]
-    return Header({role.name: known[role.name] for role in roles if role.name in known}, missing, free, names)
+    return Header({role.name: known[role.name] for role in roles if role.name in known}, missing, unassigned, names)
 
 
 def is_among(name: str, names: Sequence[str]) -> bool:
+    """Return whether `name` is one of `names`, ignoring letter case and punctuation."""
     return header_key(name) in map(header_key, names)
 
 
 def check_names(headers: dict[str, Header], columns: Columns) -> None:
-    """A misspelt name in the recipe would otherwise change nothing, and say nothing."""
-    everywhere = list(dict.fromkeys(name for header in headers.values() for name in header.names if name))
+    """Raise if the recipe names a column that no table has, since a typo would otherwise be ignored silently."""
+    all_names = list(dict.fromkeys(name for header in headers.values() for name in header.names if name))
     for setting, given in columns.model_dump(exclude={"list_separator"}, exclude_none=True).items():
         for name in [given] if isinstance(given, str) else given:
-            if not is_among(name, everywhere):
+            if not is_among(name, all_names):
                 raise RecmillError(
-                    f"columns.{setting} names {name!r}, which no table has.\nThe columns are {listed(everywhere)}."
+                    f"columns.{setting} names {name!r}, which no table has.\nThe columns are {listed(all_names)}."
                 )
 
 
 def listed(names: Sequence[str]) -> str:
+    """Format names for a message, shortening long names and long lists."""
     return ", ".join(repr(name[:40]) for name in names[:30]) + (", …" if len(names) > 30 else "")

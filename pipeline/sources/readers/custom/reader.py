@@ -1,4 +1,4 @@
-"""The user's own tables: interactions, and perhaps users, items and tags."""
+"""Read a user's own tables: the interactions, and optionally users, items and tags."""
 
 import polars as pl
 
@@ -8,88 +8,97 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
-from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, field_name, kinds_of
+from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, attribute_kinds, field_name
 from pipeline.sources.readers.custom.columns import Header, check_names, header_of, listed
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import values
+from pipeline.sources.tables import typed, values
 from pipeline.sources.tables.columns import Column, Notation, header_key
 from pipeline.sources.tables.records import RecordReader
 from pipeline.stages.imdb.titles import year_of
 
 
 def read(records: RecordReader, columns: Columns, use_split: bool) -> RawTables:
-    """`use_split` is false if the recipe makes its own split."""
-    if records.files.passed_over:
-        log.warning("read: not used, as no table has such a name: %s", listed(records.files.passed_over))
+    """Read the tables of the `custom` source.
+
+    Args:
+        records: The source's reader.
+        columns: The recipe's column names and attribute kinds.
+        use_split: Whether to read a split column. It is false if the recipe makes its own split.
+    """
+    if records.files.unused:
+        log.warning(
+            "read: these files are not used, because no table has such a name: %s", listed(records.files.unused)
+        )
     headers = {table: header_of(records, table, columns) for table in records.files.members}
     check_names(headers, columns)
     for table, header in headers.items():
         _check_roles(records.files.describe(table), table, header)
 
-    interactions = _interactions(records, headers[INTERACTION_ROWS], use_split)
-    described, attributes, kinds = {}, {}, {}
+    interactions = _read_interactions(records, headers[INTERACTION_ROWS], use_split)
+    rows, attributes, field_kinds = {}, {}, {}
     for table, id_column in ((USER_ROWS, USER_ID), (ITEM_ROWS, ITEM_ID)):
-        found = kinds_of(records, table, headers[table], columns) if table in headers else {}
-        wanted = [*headers[table].known.values()] if table in headers else [Column(id_column, ())]
-        rows = records.read_by_id(table, [*wanted, *(attribute_column(*column) for column in found.items())])
-        _warn_of_strangers(records, table, rows[id_column], interactions[id_column])
-        described[table] = rows
-        attributes[table] = fields.together(
-            id_column, (attribute_fields(rows, id_column, *column, columns.list_separator) for column in found.items())
+        if table in headers:
+            kinds = attribute_kinds(records, table, headers[table], columns)
+            wanted = list(headers[table].known.values())
+        else:
+            kinds, wanted = {}, [Column(id_column, ())]
+        wanted += [attribute_column(name, kind, columns.list_separator) for name, kind in kinds.items()]
+        rows[table] = records.read_by_id(table, wanted)
+        _warn_of_unlisted_ids(records, table, rows[table][id_column], interactions[id_column])
+        attributes[table] = fields.concat(
+            id_column, [attribute_fields(rows[table], id_column, name, kind) for name, kind in kinds.items()]
         )
-        kinds[table] = {field_name(name): kind for name, kind in found.items()}
-        if found:
-            log.info("read: %s have %s", table, ", ".join(f"{name!r} as {kind}" for name, kind in found.items()))
+        field_kinds[table] = {field_name(name): kind for name, kind in kinds.items()}
+        if kinds:
+            log.info("read: %s have %s", table, ", ".join(f"{name!r} as {kind}" for name, kind in kinds.items()))
     return RawTables(
         interactions=interactions,
-        items=_dated(described[ITEM_ROWS]),
+        items=_add_year_and_title(rows[ITEM_ROWS]),
         user_fields=attributes[USER_ROWS],
         item_fields=attributes[ITEM_ROWS],
         tags=records.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
-        notes={"attribute_kinds": kinds},
+        notes={"attribute_kinds": field_kinds},
     )
 
 
-def _check_roles(place: str, table: str, header: Header) -> None:
+def _check_roles(file_name: str, table: str, header: Header) -> None:
+    """Raise if a table lacks a required column, or has both ratings and labels."""
     # Without their users, the tags of held-out pairs could not be kept out of the profiles.
     may_have_users = table == TAG_ROWS and USER_ID not in header.known and header.others
     if missing := header.missing or ([USER_ID] if may_have_users else []):
         found = f"its columns are {listed(header.names)}" if any(header.names) else "it is empty"
         ignore = "" if header.missing else ", or name the other columns in columns.ignore"
         raise RecmillError(
-            f"{place} has no column {missing[0]}: {found}.\n"
+            f"{file_name} has no column {missing[0]}: {found}.\n"
             f"Begin it with a header that has one, or say which it is with --set columns.{missing[0]}=NAME{ignore}."
         )
     if RATING in header.known and LABEL in header.known:
         names = [header.known[role].headers[0] for role in (RATING, LABEL)]
         raise RecmillError(
-            f"{place} has both ratings and labels, in {listed(names)}.\nName one of them in columns.ignore."
+            f"{file_name} has both ratings and labels, in {listed(names)}.\nName one of them in columns.ignore."
         )
 
 
-def _interactions(records: RecordReader, header: Header, use_split: bool) -> pl.DataFrame:
-    place = records.files.describe(INTERACTION_ROWS)
+def _read_interactions(records: RecordReader, header: Header, use_split: bool) -> pl.DataFrame:
+    """Read the interactions. Without ratings or labels, every row is a positive."""
+    file_name = records.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
     unused = [*header.others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
-    is_bare = RATING not in header.known and LABEL not in header.known
-    if is_bare:
-        _refuse_unnamed_target(records, header)
+    is_implicit = RATING not in header.known and LABEL not in header.known
+    if is_implicit:
+        _reject_unmapped_target(records, header)
     if unused:
-        log.warning("read: %s has columns that are not used: %s", place, listed(unused))
+        log.warning("read: %s has columns that are not used: %s", file_name, listed(unused))
     rows = records.read(INTERACTION_ROWS, wanted)
-    return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_bare else rows
+    return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
 
 
-def _refuse_unnamed_target(records: RecordReader, header: Header) -> None:
-    """Ratings under a name of their own would otherwise all become positives."""
+def _reject_unmapped_target(records: RecordReader, header: Header) -> None:
+    """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
     for name in header.others:
         if header_key(name).endswith("id"):
             continue
-        texts = records.sample(INTERACTION_ROWS, [*header.known.values()], name)
-        texts = texts.filter(~values.is_missing(texts))
-        point, comma = values.number_readings(texts).values()
-        is_target = point.is_not_null() | comma.is_not_null() | values.label(texts, Notation()).is_not_null()
-        if 2 * is_target.sum() > len(texts):
+        if _looks_like_target(records.sample(INTERACTION_ROWS, list(header.known.values()), name)):
             raise RecmillError(
                 f"{records.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
                 "one.\nName it in columns.rating, columns.label or columns.timestamp, or in columns.ignore to make "
@@ -97,17 +106,33 @@ def _refuse_unnamed_target(records: RecordReader, header: Header) -> None:
             )
 
 
-def _warn_of_strangers(records: RecordReader, table: str, described: pl.Series, used: pl.Series) -> None:
-    ids = used.unique().cast(pl.String)
-    strangers = ids.filter(~ids.is_in(described.implode()))
-    if table in records.files.members and len(strangers):
+def _looks_like_target(cells: pl.Series) -> bool:
+    """Return whether most of the cells that are present are numbers or labels."""
+    cells = cells.filter(~values.is_missing(cells))
+    if cells.dtype == pl.String:
+        point, comma = values.parse_with_each_mark(cells).values()
+        is_target = point.is_not_null() | comma.is_not_null() | values.label(cells, Notation()).is_not_null()
+    else:
+        is_target = typed.number(cells, Notation()).is_not_null() | typed.label(cells, Notation()).is_not_null()
+    return 2 * is_target.sum() > len(cells)
+
+
+def _warn_of_unlisted_ids(records: RecordReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
+    ids = interaction_ids.unique().cast(pl.String)
+    unlisted = ids.filter(~ids.is_in(table_ids.implode()))
+    if table in records.files.members and len(unlisted):
         log.warning(
             "read: %s has no row for %d of the %d %s in the interactions, such as %r",
-            *(records.files.describe(table), len(strangers), len(ids), table, strangers.min()),
+            records.files.describe(table),
+            len(unlisted),
+            len(ids),
+            table,
+            unlisted.min(),
         )
 
 
-def _dated(items: pl.DataFrame) -> pl.DataFrame:
-    stated = pl.col(YEAR).cast(pl.Int32).replace(0, None) if YEAR in items.columns else pl.lit(None, pl.Int32)
-    titled = pl.col(TITLE).replace("", None) if TITLE in items.columns else pl.lit(None, pl.String)
-    return items.with_columns(stated.fill_null(year_of(titled)).alias(YEAR), titled.alias(TITLE))
+def _add_year_and_title(items: pl.DataFrame) -> pl.DataFrame:
+    """Make empty titles null, and take a missing year from the title."""
+    year = pl.col(YEAR).cast(pl.Int32).replace(0, None) if YEAR in items.columns else pl.lit(None, pl.Int32)
+    title = pl.col(TITLE).replace("", None) if TITLE in items.columns else pl.lit(None, pl.String)
+    return items.with_columns(year.fill_null(year_of(title)).alias(YEAR), title.alias(TITLE))

@@ -1,4 +1,4 @@
-"""A commented recipe for a folder of the user's own tables."""
+"""Write the commented recipe that `recmill init` offers for a folder of a user's own tables."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pipeline.config.recipe import Recipe
 from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, kinds_of
+from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
 from pipeline.sources.readers.custom.columns import Header, header_of
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.records import RecordReader
 
-_KINDS = {
+_KIND_COMMENTS = {
     CATEGORIES: "One attribute for each value.",
     LISTS: "One attribute for each member of a|b, of [a, b] or of a Parquet list.",
     NUMBERS: "The number is the attribute's weight. Move a column of whole numbers here if they are amounts.",
@@ -20,70 +20,80 @@ _KINDS = {
 
 
 def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tuple[str, list[str]]:
-    """The text, and the settings that the user has yet to fill in. It keeps `recipe`'s [source] and [columns]."""
+    """Compose a recipe that states each column found in the files.
+
+    Args:
+        files: The user's tables.
+        recipe: The settings so far. Its [source] and [columns] are carried over.
+        source_path: The value to write for source.path.
+
+    Returns:
+        The recipe as TOML, and the names of the settings that the user must still fill in.
+    """
     records = RecordReader(files, recipe.source)
     headers = {table: header_of(records, table, recipe.columns) for table in files.members}
     reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
-    lines = [
-        "# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect.",
-        *(f"# {table}: {_toml(parts[:3])}{' and more' * (len(parts) > 3)}" for table, parts in files.members.items()),
-        f"extends = {_toml(CUSTOM)}",
+    lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
+    for table, parts in files.members.items():
+        more = " and more" if len(parts) > 3 else ""
+        lines.append(f"# {table}: {_to_toml(parts[:3])}{more}")
+    lines += [
+        f"extends = {_to_toml(CUSTOM)}",
         "seed = 0",
         "\n[source]",
-        f"path = {_toml(source_path)}",
-        *(f"{name} = {_toml(value)}" for name, value in reading.items()),
-        *_columns(records, headers, recipe),
-        *_protocol(headers),
+        f"path = {_to_toml(source_path)}",
+        *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
+        *_columns_section(records, headers, recipe),
+        *_other_sections(headers),
     ]
     missing = dict.fromkeys(f"columns.{role}" for header in headers.values() for role in header.missing)
     return "\n".join(lines) + "\n", list(missing)
 
 
-def _columns(records: RecordReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
+def _columns_section(records: RecordReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
     yield "\n[columns]"
     yield "# A usual name is still found in a table that lacks the one given here."
     names: dict[str, str] = {}
     for header in headers.values():
         for role, column in header.known.items():
             names.setdefault(role, getattr(recipe.columns, role) or column.headers[0])
-    yield from (f"{role} = {_toml(name)}" for role, name in names.items())
+    yield from (f"{role} = {_to_toml(name)}" for role, name in names.items())
     for table, header in headers.items():
-        yield from (f'# {role} = ""  # Fill in: {table} has {_toml(header.others)}.' for role in header.missing)
+        yield from (f'# {role} = ""  # Fill in: {table} has {_to_toml(header.others)}.' for role in header.missing)
     if others := headers[INTERACTION_ROWS].others:
-        yield f"# Not used so far: {_toml(others)}. Name each as rating, label, timestamp or split, or in ignore."
+        yield f"# Not used so far: {_to_toml(others)}. Name each as rating, label, timestamp or split, or in ignore."
 
-    kinds = [
-        column
-        for table in (USER_ROWS, ITEM_ROWS)
-        if table in headers and not headers[table].missing
-        for column in kinds_of(records, table, headers[table], recipe.columns).items()
-    ]
-    # A name that is of one kind for users and of another for items is left to its values.
-    kinds = [(name, kind) for name, kind in dict.fromkeys(kinds) if {k for n, k in kinds if n == name} == {kind}]
-    for kind, meaning in _KINDS.items() if kinds else ():
-        yield f"# {meaning}"
-        yield f"{kind} = {_toml([name for name, its_kind in kinds if its_kind == kind])}"
+    kinds_by_name: dict[str, set[str]] = {}
+    for table in (USER_ROWS, ITEM_ROWS):
+        if table in headers and not headers[table].missing:
+            for name, kind in attribute_kinds(records, table, headers[table], recipe.columns).items():
+                kinds_by_name.setdefault(name, set()).add(kind)
+    # A name that has one kind for users and another for items cannot be stated, so its kind stays inferred.
+    if any(len(kinds) == 1 for kinds in kinds_by_name.values()):
+        for kind, comment in _KIND_COMMENTS.items():
+            yield f"# {comment}"
+            yield f"{kind} = {_to_toml([name for name, kinds in kinds_by_name.items() if kinds == {kind}])}"
     if "list_separator" in recipe.columns.model_fields_set:
-        yield f"list_separator = {_toml(recipe.columns.list_separator)}"
-    yield f"ignore = {_toml(recipe.columns.ignore)}"
+        yield f"list_separator = {_to_toml(recipe.columns.list_separator)}"
+    yield f"ignore = {_to_toml(recipe.columns.ignore)}"
 
 
-def _protocol(headers: dict[str, Header]) -> Iterator[str]:
-    has = headers[INTERACTION_ROWS].known
-    if RATING in has:
+def _other_sections(headers: dict[str, Header]) -> Iterator[str]:
+    roles = headers[INTERACTION_ROWS].known
+    if RATING in roles:
         yield "\n[labels]"
         yield "# true makes a positive of each rating above the threshold, and draws negatives."
         yield "enabled = false\nthreshold = 3"
     yield "\n[filter]"
     yield "# Keep only users and items with at least this many rows. 0 keeps everyone.\nk_core = 0"
     yield "\n[split]"
-    yield f"# Unless a kind is set, {'the split column is used' if SPLIT in has else 'each user is split at random'}."
-    if TIMESTAMP in has:
+    yield f"# Unless a kind is set, {'the split column is used' if SPLIT in roles else 'each user is split at random'}."
+    if TIMESTAMP in roles:
         yield '# kind = "time"  # Train on the past and test on the future.'
     yield '# kind = "hash"  # A pair keeps its split as the data grows.'
     yield "valid = 0.2\ntest = 0.2"
     yield "\n[negatives]"
-    yield f"# Unless this is set, {'none is drawn if some labels are 0' if LABEL in has else 'a positive gets one'}."
+    yield f"# Unless this is set, {'none is drawn if some labels are 0' if LABEL in roles else 'a positive gets one'}."
     yield "# per_positive = 4"
     if TAG_ROWS in headers:
         yield "\n[word2vec]"
@@ -92,6 +102,6 @@ def _protocol(headers: dict[str, Header]) -> Iterator[str]:
     yield "\n[audit]\n# Stop a scheduled run on an export that was cut short.\n# min_rows = 1000"
 
 
-def _toml(value: str | Sequence[str]) -> str:
-    """A JSON string or list is a TOML one too, on one line whatever is in it."""
+def _to_toml(value: str | Sequence[str]) -> str:
+    """Format a string or a list on one line. JSON's syntax for them is valid TOML."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
