@@ -1,4 +1,4 @@
-"""What recmill can read: addresses, pinned checksums and layouts."""
+"""List the datasets that recmill can read, with their URLs, pinned checksums and file layouts."""
 
 import re
 from collections.abc import Mapping
@@ -16,31 +16,49 @@ Quoting = Literal["double", "backslash", "none"]
 
 @dataclass(frozen=True)
 class Remote:
-    # Its place under data/raw, and under a mirror's address.
+    """Describes a raw file that is published online.
+
+    Attributes:
+        file: Its path relative to data/raw, and to a mirror's URL.
+        url: The publisher's URL.
+        sha256: The pinned checksum, if there is one.
+        alternative: The command-line option that supplies a local copy instead.
+        downloads: Whether recmill downloads it. If not, `url` only tells the user where to get it.
+        changes: Whether the publisher may replace it under the same URL. If `sha256` is pinned, different content must
+            match the .md5 file that is published beside it.
+    """
+
     file: str
     url: str
     sha256: str | None
-    # The option that takes a copy from elsewhere.
     alternative: str
-    # False if `url` is only where people go for it.
     downloads: bool = True
-    # True if it may be replaced in place. With `sha256`, another content must match the .md5 file beside it.
     changes: bool = False
 
 
 def without_secrets(url: str) -> str:
+    """Return the URL without its credentials, query and fragment."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 
 
 def has_secrets(value: object) -> bool:
-    """Whether it is an address with a password, or with a query, which may be a token."""
+    """Return whether `value` is a URL with credentials, or with a query, which may hold a token."""
     return isinstance(value, str) and bool(re.match(r"\w+://([^/]*@|[^#]*\?)", value))
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Describes one arrangement of a dataset's files, and how to read them.
+
+    Attributes:
+        reader: The function that reads them, as "module:function".
+        required: The name of each file that must be present, by table.
+        optional: The name of each file that is read if present, by table.
+        encoding: The files' text encoding.
+        quoting: How a quote is escaped inside a quoted field.
+    """
+
     reader: str = ""
-    # File names by table: those that an archive must hold, and those that are read if it does.
     required: Mapping[str, str] = field(default_factory=dict)
     optional: Mapping[str, str] = field(default_factory=dict)
     encoding: str = "utf-8"
@@ -49,10 +67,16 @@ class Layout:
 
 @dataclass(frozen=True)
 class Release:
-    # None for the synthetic one and for the user's own tables.
+    """Describes one dataset that `source.name` can select.
+
+    Attributes:
+        remote: Where it is published. It is None for the synthetic dataset and for a user's own tables.
+        layouts: The layouts in which it is distributed.
+        has_ratings: Whether it always has ratings. If not, it has or may have labels instead.
+    """
+
     remote: Remote | None
     layouts: tuple[Layout, ...]
-    # False if it has, or may have, labels in their stead.
     has_ratings: bool = True
 
 
@@ -61,7 +85,7 @@ def _grouplens(name: str, layout: Layout, sha256: str, changes: bool = False) ->
     return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,))
 
 
-def _by_hand(name: str, url: str) -> Remote:
+def _manual_download(name: str, url: str) -> Remote:
     return Remote(f"{name}.zip", url, None, "--source PATH", downloads=False)
 
 
@@ -101,10 +125,12 @@ RELEASES = {
         "ml-latest-small", _ML_CSV, "696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436", changes=True
     ),
     "book-crossing": Release(
-        _by_hand("book-crossing", "https://cdn.freecodecamp.org/project-data/books/book-crossings.zip"),
+        _manual_download("book-crossing", "https://cdn.freecodecamp.org/project-data/books/book-crossings.zip"),
         (_BX_ORIGINAL, _BX_KAGGLE),
     ),
-    "taobao": Release(_by_hand("taobao", "https://tianchi.aliyun.com/dataset/56"), (_TAOBAO,), has_ratings=False),
+    "taobao": Release(
+        _manual_download("taobao", "https://tianchi.aliyun.com/dataset/56"), (_TAOBAO,), has_ratings=False
+    ),
 }
 
 # IMDb replaces these daily and publishes no checksums.
@@ -114,9 +140,9 @@ IMDB_FILES = {
     )
     for name in ("title.basics", "title.crew", "title.principals", "name.basics")
 }
-# Used if it lies beside the others, and never downloaded.
+# This file is used if it is in the same folder as the others. It is never downloaded.
 IMDB_AKAS = "title.akas"
-# The input that stands for all of them when --imdb is a cinemagoer database.
+# This input replaces all of those files when --imdb is a cinemagoer database.
 IMDB_DATABASE = "imdb.database"
 
 GOOGLE_NEWS_VECTORS = Remote(
@@ -139,7 +165,7 @@ _MOVIELENS_TERMS = (
 
 
 def terms_of_use(recipe: Mapping[str, Any]) -> dict[str, str]:
-    """By the name of each source that a dataset's recipe draws on."""
+    """Return the terms of use of each source that a dataset's recipe uses, by the source's name."""
     name = recipe["source"]["name"]
     terms = {name: _TERMS.get(name, _MOVIELENS_TERMS)}
     if recipe["imdb"]["enabled"] and name != SYNTHETIC:

@@ -1,1 +1,5 @@
-"""Keys, manifests, locks and atomic publishing."""
+"""Cache the output of stages as artifacts: folders that are keyed by their inputs and published atomically.
+
+`stage` defines a stage and `store` builds it. `gc`, `verification`, `latest` and `remote` maintain and share the
+results.
+"""

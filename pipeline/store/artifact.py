@@ -1,4 +1,4 @@
-"""A published folder and its manifest."""
+"""Read and write an artifact's manifest, and the store's other JSON records."""
 
 import json
 from collections.abc import Mapping
@@ -15,19 +15,23 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Artifact:
+    """Represents a published folder, with its manifest."""
+
     path: Path
     manifest: Mapping[str, Any]
 
     @property
     def key(self) -> str:
+        """Return the key under which it is stored."""
         return str(self.manifest["key"])
 
     def hash_of(self, file: str) -> str:
+        """Return the SHA-256 that the manifest records for one of its files."""
         return str(self.manifest["files"][file]["sha256"])
 
 
-def parse_record(content: bytes, place: object) -> dict[str, Any] | None:
-    """A manifest, or another of the store's JSON files. None if it is damaged."""
+def parse_record(content: bytes, file_name: object) -> dict[str, Any] | None:
+    """Parse one of the store's JSON files. Return None if it is corrupt, and raise if its format is too new."""
     try:
         record: dict[str, Any] = json.loads(content)
         is_newer = record["format_version"] > FORMAT_VERSION
@@ -35,26 +39,28 @@ def parse_record(content: bytes, place: object) -> dict[str, Any] | None:
         return None
     if is_newer:
         raise RecmillError(
-            f"{place} has format version {record['format_version']}, and this recmill reads up to "
+            f"{file_name} has format version {record['format_version']}, and this recmill reads up to "
             f"{FORMAT_VERSION}.\nUpgrade recmill, or use another --data-dir."
         )
     return record
 
 
 def read_record(file: Path) -> dict[str, Any] | None:
+    """Read one of the store's JSON files, or return None if it is absent or corrupt."""
     try:
         return parse_record(file.read_bytes(), file)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def record_text(content: Mapping[str, Any]) -> str:
+def format_record(content: Mapping[str, Any]) -> str:
+    """Format a record as JSON, with the current format version."""
     record = {"format_version": FORMAT_VERSION, **content}
     return json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def lists_its_files(manifest: Mapping[str, Any] | None) -> bool:
-    """All of them inside its own folder."""
+def has_valid_file_list(manifest: Mapping[str, Any] | None) -> bool:
+    """Return whether the manifest lists files with sizes and hashes, all inside the artifact's folder."""
     try:
         return manifest is not None and all(
             file.keys() >= {"bytes", "sha256"} and {"", ".", ".."}.isdisjoint(name.split("/"))
@@ -65,26 +71,27 @@ def lists_its_files(manifest: Mapping[str, Any] | None) -> bool:
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
-    """None if the folder has none that lists its files."""
+    """Return the folder's manifest, or None if it is absent or invalid."""
     manifest = read_record(folder / MANIFEST)
-    return manifest if lists_its_files(manifest) else None
+    return manifest if has_valid_file_list(manifest) else None
 
 
 def open_artifact(folder: Path) -> Artifact | None:
-    """The artifact in `folder`, or None if it is absent or a file of it is missing or has the wrong size."""
+    """Return the artifact in `folder`, or None if it is absent or any file is missing or has the wrong size."""
     if not (manifest := read_manifest(folder)):
         return None
     sizes = {folder / name: file["bytes"] for name, file in manifest["files"].items()}
-    is_whole = all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())
-    return Artifact(folder, manifest) if is_whole else None
+    is_complete = all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())
+    return Artifact(folder, manifest) if is_complete else None
 
 
 def write_manifest(folder: Path, description: Mapping[str, Any]) -> dict[str, Any]:
+    """Write and return the folder's manifest, which is `description` plus each file's size and hash."""
     files = {
         path.relative_to(folder).as_posix(): {"bytes": path.stat().st_size, "sha256": hash_file(path)}
         for path in sorted(folder.rglob("*"))
         if path.is_file()
     }
     manifest = {"format_version": FORMAT_VERSION, **description, "files": files}
-    (folder / MANIFEST).write_text(record_text(manifest), encoding="utf-8")
+    (folder / MANIFEST).write_text(format_record(manifest), encoding="utf-8")
     return manifest

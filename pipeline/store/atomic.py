@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or absent."""
+"""Write files and folders atomically, so that a crash leaves each one either complete or absent."""
 
 import os
 import shutil
@@ -9,35 +9,36 @@ from pathlib import Path
 
 
 def publish(finished: Path, target: Path) -> None:
-    """Flush a file or folder to disk, then give it its final name."""
+    """Flush a finished file or folder to disk, then rename it to `target`."""
     for path in [*finished.rglob("*"), finished]:
-        _sync(path)
+        _fsync(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     finished.replace(target)
-    _sync(target.parent)
+    _fsync(target.parent)
 
 
 @contextmanager
 def atomic_replace(target: Path) -> Iterator[Path]:
-    """A name for a file or folder, which takes the place of `target` if the block ends well."""
+    """Yield a temporary path for a file or folder, which replaces `target` unless the block raises."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}")
+    temporary = target.with_name(f".{uuid.uuid4().hex}")
     try:
-        yield draft
-        publish(draft, target)
+        yield temporary
+        publish(temporary, target)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        elif draft.exists():
-            draft.unlink()
+        if temporary.is_dir():
+            shutil.rmtree(temporary)
+        elif temporary.exists():
+            temporary.unlink()
 
 
 def write_atomically(path: Path, text: str) -> None:
-    with atomic_replace(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    """Replace the file's content with `text` in one step."""
+    with atomic_replace(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
-def _sync(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

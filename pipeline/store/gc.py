@@ -1,4 +1,4 @@
-"""Removing what nobody needs."""
+"""Remove the artifacts, caches and unfinished builds that are no longer needed."""
 
 import shutil
 import time
@@ -18,66 +18,82 @@ MIN_RETENTION_DAYS = 7
 
 @dataclass(frozen=True)
 class GarbageCollection:
+    """Holds the result of a garbage collection.
+
+    Attributes:
+        removed: The files and folders that were removed, or that a dry run would remove.
+        bytes: The space freed. A file that a kept folder also links to does not count.
+    """
+
     removed: list[Path]
-    # Without the files that a kept folder shares.
     bytes: int
 
 
 def collect_garbage(root: Path, days: float = MIN_RETENTION_DAYS, dry_run: bool = False) -> GarbageCollection:
-    """What stays, with all that is behind it: the pinned, the latest, the recently used and the hand-placed."""
+    """Remove all but the pinned, latest, recently used and manually placed artifacts and their inputs.
+
+    Args:
+        root: The store's folder.
+        days: Anything that was used within this many days is kept.
+        dry_run: Whether only to report what would be removed.
+    """
     collector = _Collector(root, time.time() - days * 86_400, dry_run)
-    removed = [*collector.drafts(), *collector.artifacts()]
-    removed += collector.caches(gone=set(removed))
+    removed = [*collector.remove_unfinished(), *collector.remove_artifacts()]
+    removed += collector.remove_caches(removed=set(removed))
     freed = sum(size for (_, size, links), count in collector.unlinked.items() if count >= links)
     return GarbageCollection(removed, freed)
 
 
 class _Collector:
+    """Carries out one garbage collection, and counts the space that it frees."""
+
     def __init__(self, root: Path, cutoff: float, dry_run: bool) -> None:
         self._root, self._cutoff, self._dry_run = root, cutoff, dry_run
-        # How many names were removed of each file, by its inode, its size and the names it had at first.
+        # Counts the hard links removed from each file, keyed by (inode, size, original number of links).
         self.unlinked: Counter[tuple[int, int, int]] = Counter()
         self._links: dict[int, int] = {}
 
-    def drafts(self) -> Iterator[Path]:
-        """A draft without a lock is a killed run's. Its epochs are worth keeping for a while."""
+    def remove_unfinished(self) -> Iterator[Path]:
+        """Remove what killed runs left: their staging folders, and their checkpoints once these are old."""
         for path in (*self._root.glob(f"{BUILDING}/*"), *filter(self._is_old, self._root.glob(f"{WORK}/*"))):
             with locked_if_free(ArtifactLocation.named(self._root, path.name).lock_file) as is_free:
                 if is_free and path.exists():
                     yield self._remove(path)
 
-    def artifacts(self) -> Iterator[Path]:
-        everything = list_locations(self._root)
-        kept = {*filter(self._is_wanted, everything), *list_latest(self._root).values()}
+    def remove_artifacts(self) -> Iterator[Path]:
+        """Remove the artifacts that are neither kept nor upstream of one that is."""
+        locations = list_locations(self._root)
+        kept = {*filter(self._must_keep, locations), *list_latest(self._root).values()}
         kept |= {
-            earlier for location in kept for earlier in upstream_locations(self._root, read_manifest(location.folder))
+            upstream for location in kept for upstream in upstream_locations(self._root, read_manifest(location.folder))
         }
-        for location in everything:
+        for location in locations:
             if location in kept:
                 continue
             with locked_if_free(location.lock_file) as is_free:
-                # A run may have come to use it since.
-                if is_free and location.folder.exists() and not self._is_wanted(location):
+                # A run may have started to use it since the check above.
+                if is_free and location.folder.exists() and not self._must_keep(location):
                     self._remove_artifact(location)
                     yield location.folder
 
-    def caches(self, gone: set[Path]) -> list[Path]:
-        """An encoder's vectors stay while any artifact was made from them, as the next day's tags will need them."""
+    def remove_caches(self, removed: set[Path]) -> list[Path]:
+        """Remove the old vector caches that no remaining artifact was built from. Later builds need the others."""
         manifests = {
             location: read_manifest(location.folder) or {}
             for location in list_locations(self._root)
-            if location.folder not in gone
+            if location.folder not in removed
         }
         in_use = {
-            self._root / CACHE / location.stage / found["cache"]
-            for location, found in manifests.items()
-            if "cache" in found
+            self._root / CACHE / location.stage / manifest["cache"]
+            for location, manifest in manifests.items()
+            if "cache" in manifest
         }
-        spare = sorted(set(self._root.glob(f"{CACHE}/*/*")) - in_use)
-        drafts = [draft for folder in in_use for draft in folder.rglob("*.draft")]
-        return [self._remove(path) for path in (*spare, *drafts) if self._is_old(path)]
+        unused = sorted(set(self._root.glob(f"{CACHE}/*/*")) - in_use)
+        temporary_files = [file for folder in in_use for file in folder.rglob("*.draft")]
+        return [self._remove(path) for path in (*unused, *temporary_files) if self._is_old(path)]
 
-    def _is_wanted(self, location: ArtifactLocation) -> bool:
+    def _must_keep(self, location: ArtifactLocation) -> bool:
+        """Return whether the artifact is pinned, recently used, or placed or added to by hand."""
         manifest = read_manifest(location.folder)
         if not (manifest and location.provenance_file.exists()) or location.folder.is_symlink():
             return True
@@ -95,14 +111,15 @@ class _Collector:
         if self._dry_run:
             self._remove(location.folder)
             return
-        # In one step, so that no one meets half a folder. After a kill, the rest is cleared as a draft.
-        location.draft.parent.mkdir(exist_ok=True)
-        self._remove(location.folder.replace(location.draft))
+        # Renaming first means that no reader sees half a folder. After a kill, the rest is an unfinished build.
+        location.staging_folder.parent.mkdir(exist_ok=True)
+        self._remove(location.folder.replace(location.staging_folder))
         location.provenance_file.unlink()
 
     def _remove(self, path: Path) -> Path:
         for status in (file.stat() for file in files_in(path)):
-            self.unlinked[status.st_ino, status.st_size, self._links.setdefault(status.st_ino, status.st_nlink)] += 1
+            original_links = self._links.setdefault(status.st_ino, status.st_nlink)
+            self.unlinked[status.st_ino, status.st_size, original_links] += 1
         if self._dry_run:
             return path
         if path.is_dir():

@@ -1,4 +1,4 @@
-"""What a store holds."""
+"""List the artifacts in a store, and those that an artifact was built from."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,13 +10,13 @@ from pipeline.store.location import ArtifactLocation
 
 
 def list_locations(root: Path) -> list[ArtifactLocation]:
-    """Every folder that stands where an artifact would."""
+    """Return the location of every STAGE/KEY folder, whether or not it holds a valid artifact."""
     stages = (folder for folder in root.glob("[!.]*") if folder.name != LATEST)
     return sorted(ArtifactLocation.of(folder) for stage in stages for folder in stage.glob("*") if folder.is_dir())
 
 
 def upstream_locations(root: Path, manifest: Mapping[str, Any] | None) -> Iterator[ArtifactLocation]:
-    """Yield where the artifacts that this one was made from belong, from the last to the first, even if absent."""
+    """Yield the locations of the artifacts that this one was built from, last stage first, even if absent."""
     if not manifest:
         return
     for stage, key in reversed(manifest.get("stages", {}).items()):
@@ -27,4 +27,5 @@ def upstream_locations(root: Path, manifest: Mapping[str, Any] | None) -> Iterat
 
 
 def files_in(path: Path) -> list[Path]:
+    """Return all files under a folder, or the path itself if it is a file."""
     return [file for file in (path, *path.rglob("*")) if file.is_file()]

@@ -1,4 +1,4 @@
-"""What a stage is: named inputs and settings, and a function that writes files from them."""
+"""Define a stage: named inputs and settings, and a builder function that writes files from them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,67 +8,82 @@ from typing import Any, Protocol
 from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import FileHashes
 
+# The entries that a builder adds to its artifact's manifest.
 StageReport = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class StageOutput:
-    """One file of an earlier stage, identified by its hash, or that stage's whole folder, identified by its key."""
+    """Refers to one file of an earlier stage by its hash, or without `file` to its whole folder by its key."""
 
     stage: str
     file: str = ""
 
 
 class RawInput(Protocol):
-    """An input from outside the store."""
+    """Defines the interface of an input from outside the store."""
 
     def fingerprint(self, hashes: FileHashes) -> str | None:
-        """What identifies the content, or None if it has yet to be fetched. Makes no request."""
+        """Return a hash of the content, or None if it has not been fetched yet. This makes no network request."""
 
     def fetch(self, hashes: FileHashes) -> Path:
-        """Where the content is, after downloading it if need be."""
+        """Return the content's path, after downloading it if necessary."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A step of a run. Its builder is called as `builder(job, **settings, **options)`.
+    """Describes one cached step of a run.
 
-    The builder is given nothing else that can shape its output, so the key cannot miss something that it reads.
+    The builder is called as `builder(context, **settings, **options)` with a BuildContext, and returns a StageReport.
+    It is given nothing else that can shape its output, so the key cannot miss something that it reads.
+
+    Attributes:
+        name: The stage's name, which is also its folder in the store.
+        version: Raise this whenever the same inputs and settings start to give a different output.
+        builder: The builder as "module:function", so that a cached run does not import its libraries.
+        inputs: The files and folders that the builder reads, by name.
+        settings: The builder's arguments that go into the key.
+        options: The builder's arguments that stay out of the key, such as the device. They may change the output by
+            rounding at most.
+        describes: The stages whose manifests the builder reads. Their keys go into this stage's key.
+        shard: A "module:function" that does one shard of the work and saves it in the stage's cache, where the builder
+            then finds it. It is called as `shard(context, number, count, **settings, **options)`.
     """
 
     name: str
-    # Raise it whenever the same inputs and settings come to give another output.
     version: int
-    # "module:function", so that a cached run does not import the builder's libraries.
     builder: str
     inputs: Mapping[str, StageOutput | RawInput] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    # Arguments that change the output by rounding at most, such as the device. Not in the key.
     options: Mapping[str, Any] = field(default_factory=dict)
-    # Stages whose manifests the builder reads. Their keys go into this one's.
     describes: tuple[str, ...] = ()
-    # "module:function", called like the builder but with a share's number and the number of shares after the job.
-    # It does that share of the work into the job's cache, where the builder then finds it.
     shard: str | None = None
 
     @property
     def upstream(self) -> set[str]:
+        """Return the names of the stages that this one depends on directly."""
         producers = {source.stage for source in self.inputs.values() if isinstance(source, StageOutput)}
         return producers | set(self.describes)
 
 
 @dataclass(frozen=True)
 class BuildContext:
-    """One build of a stage."""
+    """Holds the inputs and folders of one build of a stage.
+
+    Attributes:
+        inputs: The path of each input, by name.
+        fingerprints: The hash or key of each input, by name.
+        described: The artifact of each stage in `Stage.describes`.
+        out: The empty folder into which the builder writes its output.
+        cache: A folder for results that later builds of this stage can reuse, whatever their keys. It may not exist.
+        work: A folder for checkpoints, from which a build of this key can resume after a kill. It may not exist.
+        rows: The row count of each table written, which goes into the manifest.
+    """
 
     inputs: Mapping[str, Path]
-    # What identifies each input's content.
     fingerprints: Mapping[str, str | None]
     described: Mapping[str, Artifact]
     out: Path
-    # For work that later builds of this stage can use again, whatever their keys. It may be empty or absent.
     cache: Path
-    # For work that a build of this key can carry on from after a kill. It may be empty or absent.
     work: Path
-    # The row count of each table written, for the manifest.
     rows: dict[str, int] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The artifact store: it alone decides what is cached."""
+"""Look up and build the artifacts of stages. Only this module decides what is cached."""
 
 import pkgutil
 import shutil
@@ -24,20 +24,27 @@ KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")
 
 # Large libraries that are first imported by two threads at once can see each other half initialised.
-_importing = threading.Lock()
+_import_lock = threading.Lock()
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class StageOutcome:
+    """Holds a stage's artifact, whether it was built or cached, and how long that took."""
+
     artifact: Artifact
     status: Literal["built", "cached"]
     seconds: float
 
 
 def map_stages(stages: Iterable[Stage], step: Callable[[Stage, dict[str, Result]], Result]) -> dict[str, Result]:
-    """Call `step` on each stage in turn, with what it returned for the stages that this one reads."""
+    """Call `step` on each stage in order, and return the results by stage name.
+
+    Args:
+        stages: The stages, each after those that it depends on.
+        step: A function such as `Store.ensure`, which is given a stage and the results of its upstream stages.
+    """
     results: dict[str, Result] = {}
     for stage in stages:
         results[stage.name] = step(stage, {name: results[name] for name in stage.upstream})
@@ -46,18 +53,31 @@ def map_stages(stages: Iterable[Stage], step: Callable[[Stage, dict[str, Result]
 
 @dataclass(frozen=True)
 class Store:
+    """Caches the artifacts of stages in a folder.
+
+    Attributes:
+        root: The store's folder.
+        provenance: The request that is being run. It is saved with each artifact that is built, so that a damaged one
+            can be rebuilt.
+        marks_used: Whether a lookup counts as a use for garbage collection. A dry run sets it to false.
+    """
+
     root: Path
-    # What was asked for. It is kept beside each artifact that is built, so that a damaged one can be had again.
     provenance: Mapping[str, Any] = field(default_factory=dict)
-    # A dry run does not count as a use of what it finds.
     marks_used: bool = True
 
     @property
     def hashes(self) -> FileHashes:
+        """Return the store's cache of file hashes."""
         return FileHashes(self.root / ".hashes")
 
     def lookup(self, stage: Stage, upstream: Mapping[str, StageOutcome | None]) -> StageOutcome | None:
-        """The stage's artifact if it is there and whole. Builds nothing and makes no request."""
+        """Return the stage's cached artifact, or None. This builds nothing and makes no network request.
+
+        Args:
+            stage: The stage to look up.
+            upstream: The outcome of each stage that it depends on, or None for one that is not cached.
+        """
         started = time.monotonic()
         earlier = {name: outcome.artifact for name, outcome in upstream.items() if outcome}
         if not (location := self.location(stage, earlier)):
@@ -68,65 +88,81 @@ class Store:
         return StageOutcome(artifact, "cached", time.monotonic() - started) if artifact else None
 
     def ensure(self, stage: Stage, upstream: Mapping[str, StageOutcome]) -> StageOutcome:
-        """The stage's artifact, built first unless it is there."""
+        """Return the stage's artifact, after fetching its inputs and building it if it is not cached.
+
+        Args:
+            stage: The stage to look up or build.
+            upstream: The outcome of each stage that it depends on.
+        """
         if cached := self.lookup(stage, upstream):
             return cached
         started = time.monotonic()
         earlier = {name: outcome.artifact for name, outcome in upstream.items()}
-        location, context = self._job(stage, earlier)
+        location, context = self._prepare_build(stage, earlier)
         with locked(location.lock_file, stage.name):
             if artifact := open_artifact(location.folder):
                 return StageOutcome(artifact, "cached", time.monotonic() - started)
             log.info("%s: building", stage.name)
-            with location.drafting(self.provenance):
+            with location.building(self.provenance):
                 manifest = self._build(stage, context, earlier, location.key)
         seconds = time.monotonic() - started
         log.info("%s: built in %.1f s", stage.name, seconds)
         return StageOutcome(Artifact(location.folder, manifest), "built", seconds)
 
     def build_shard(self, stage: Stage, upstream: Mapping[str, StageOutcome], number: int, count: int) -> None:
-        """One share of the work that `ensure` would do. It writes only to the stage's cache, so it needs no lock."""
+        """Do shard `number` of `count` of a stage's work. It writes only to the stage's cache, so needs no lock."""
         if stage.shard and not self.lookup(stage, upstream):
-            _, context = self._job(stage, {name: outcome.artifact for name, outcome in upstream.items()})
-            _function(stage.shard)(context, number, count, **stage.settings, **stage.options)
+            _, context = self._prepare_build(stage, {name: outcome.artifact for name, outcome in upstream.items()})
+            _import_function(stage.shard)(context, number, count, **stage.settings, **stage.options)
 
     def location(self, stage: Stage, earlier: Mapping[str, Artifact]) -> ArtifactLocation | None:
-        """Where its artifact belongs. None while an input has yet to be fetched or built."""
-        if not stage.upstream <= earlier.keys() or None in (inputs := self.fingerprints(stage, earlier)).values():
+        """Return where the stage's artifact belongs, or None if an input has not been fetched or built yet."""
+        if not stage.upstream <= earlier.keys():
             return None
-        return ArtifactLocation(self.root, stage.name, _key(stage, inputs, earlier))
+        inputs = self.fingerprints(stage, earlier)
+        if None in inputs.values():
+            return None
+        return ArtifactLocation(self.root, stage.name, _compute_key(stage, inputs, earlier))
 
     def fingerprints(self, stage: Stage, earlier: Mapping[str, Artifact]) -> dict[str, str | None]:
-        """None for an input that has yet to be fetched or built."""
+        """Return the hash or key of each input, with None for one that has not been fetched or built yet."""
 
-        def of(source: StageOutput | RawInput) -> str | None:
+        def fingerprint(source: StageOutput | RawInput) -> str | None:
             if not isinstance(source, StageOutput):
                 return source.fingerprint(self.hashes)
             if source.stage not in earlier:
                 return None
             return earlier[source.stage].hash_of(source.file) if source.file else earlier[source.stage].key
 
-        return {name: of(source) for name, source in stage.inputs.items()}
+        return {name: fingerprint(source) for name, source in stage.inputs.items()}
 
-    def _job(self, stage: Stage, earlier: Mapping[str, Artifact]) -> tuple[ArtifactLocation, BuildContext]:
-        paths = {
-            name: earlier[source.stage].path / source.file
-            if isinstance(source, StageOutput)
-            else source.fetch(self.hashes)
-            for name, source in stage.inputs.items()
-        }
+    def _prepare_build(self, stage: Stage, earlier: Mapping[str, Artifact]) -> tuple[ArtifactLocation, BuildContext]:
+        """Fetch the stage's raw inputs, and return its location and its builder's context."""
+        paths = {}
+        for name, source in stage.inputs.items():
+            if isinstance(source, StageOutput):
+                paths[name] = earlier[source.stage].path / source.file
+            else:
+                paths[name] = source.fetch(self.hashes)
         inputs = self.fingerprints(stage, earlier)
-        location = ArtifactLocation(self.root, stage.name, _key(stage, inputs, earlier))
+        location = ArtifactLocation(self.root, stage.name, _compute_key(stage, inputs, earlier))
         described = {name: earlier[name] for name in stage.describes}
-        return location, BuildContext(
-            paths, inputs, described, location.draft, self.root / CACHE / stage.name, location.work
+        context = BuildContext(
+            inputs=paths,
+            fingerprints=inputs,
+            described=described,
+            out=location.staging_folder,
+            cache=self.root / CACHE / stage.name,
+            work=location.work_folder,
         )
+        return location, context
 
     def _build(self, stage: Stage, context: BuildContext, earlier: Mapping[str, Artifact], key: str) -> dict[str, Any]:
-        report = _function(stage.builder)(context, **stage.settings, **stage.options)
-        for name, now in self.fingerprints(stage, earlier).items():
-            if now != context.fingerprints[name]:
-                # Epochs on other rows must not be carried on from.
+        """Run the builder, check that no input changed meanwhile, and write and return the manifest."""
+        report = _import_function(stage.builder)(context, **stage.settings, **stage.options)
+        for name, fingerprint in self.fingerprints(stage, earlier).items():
+            if fingerprint != context.fingerprints[name]:
+                # A later build must not resume from a checkpoint that was trained on other rows.
                 shutil.rmtree(context.work, ignore_errors=True)
                 raise RecmillError(
                     f"{context.inputs[name]} changed while it was being read.\nRun again once it is complete."
@@ -144,12 +180,12 @@ class Store:
         return write_manifest(context.out, to_jsonable_python(description))
 
 
-def _function(name: str) -> Any:
-    with _importing:
+def _import_function(name: str) -> Any:
+    with _import_lock:
         return pkgutil.resolve_name(name)
 
 
-def _key(stage: Stage, inputs: Mapping[str, str | None], earlier: Mapping[str, Artifact]) -> str:
+def _compute_key(stage: Stage, inputs: Mapping[str, str | None], earlier: Mapping[str, Artifact]) -> str:
     described = {name: earlier[name].key for name in stage.describes}
     return hash_value([stage.name, stage.version, stage.settings, inputs, described])[:KEY_LENGTH]
 

@@ -1,4 +1,4 @@
-"""Reading every file of a data directory again, and holding it to its hash."""
+"""Verify a data directory by hashing every file again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,43 +15,60 @@ from pipeline.store.location import CACHE, PINS, ArtifactLocation
 
 @dataclass(frozen=True)
 class Damage:
+    """Describes one damaged file.
+
+    Attributes:
+        path: The file.
+        fault: What is wrong with it, such as "is missing".
+        location: The artifact that it belongs to, or None for a download or a file of the vector cache.
+    """
+
     path: Path
     fault: str
-    # The artifact that it spoils. None for a download or a file of the vector cache.
     location: ArtifactLocation | None = None
 
 
 class Verifier:
+    """Checks files against their recorded hashes, reading each file only once."""
+
     def __init__(self) -> None:
-        # By inode, since a dataset's files are links to those of its stages.
+        # Hashes are kept by inode, since a dataset's files are hard links to those of its stages.
         self._digests: dict[tuple[int, int], str] = {}
         self._progress = Progress("verify", None, "bytes")
 
     @property
     def files_read(self) -> int:
+        """Return the number of distinct files that have been hashed."""
         return len(self._digests)
 
     def find_damage(self, root: Path, raw_dir: Path) -> Iterator[Damage]:
+        """Yield every download, cached vector file and artifact file that is damaged.
+
+        Args:
+            root: The store's folder.
+            raw_dir: The folder of downloads.
+        """
         downloads: dict[Path, set[str]] = {}
         for receipt in Receipts(raw_dir).all():
             downloads.setdefault(raw_dir / receipt.file, set()).add(receipt.sha256)
         vectors = {file: {file.stem} for file in root.glob(f"{CACHE}/**/*.arrow")}
         for file, digests in (downloads | vectors).items():
-            if file.exists() and (fault := self.fault(file, digests)):
-                yield Damage(file, fault)
-        promised = {
+            if file.exists() and (problem := self._check_file(file, digests)):
+                yield Damage(file, problem)
+        referenced = {
             *list_latest(root).values(),
             *(ArtifactLocation.named(root, pin.name) for pin in root.glob(f"{PINS}/*")),
         }
-        for location in sorted({*list_locations(root), *promised}):
+        for location in sorted({*list_locations(root), *referenced}):
             if manifest := read_manifest(location.folder):
-                for name, listed in manifest["files"].items():
-                    if fault := self.fault(location.folder / name, {listed["sha256"]}):
-                        yield Damage(location.folder / name, fault, location)
-            elif location in promised or location.provenance_file.exists():
+                for name, entry in manifest["files"].items():
+                    if problem := self._check_file(location.folder / name, {entry["sha256"]}):
+                        yield Damage(location.folder / name, problem, location)
+            elif location in referenced or location.provenance_file.exists():
                 yield Damage(location.folder / MANIFEST, "is missing or cannot be read", location)
 
-    def fault(self, file: Path, digests: set[str]) -> str | None:
+    def _check_file(self, file: Path, digests: set[str]) -> str | None:
+        """Return what is wrong with the file, or None if its hash is one of `digests`."""
         try:
             status = file.stat()
             if (inode := (status.st_dev, status.st_ino)) not in self._digests:

@@ -1,3 +1,5 @@
+"""The store builds each stage once, and rebuilds it when an input changes or its artifact is damaged."""
+
 import json
 import os
 import time
