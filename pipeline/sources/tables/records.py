@@ -228,7 +228,7 @@ def _parse(column: Column, cells: pl.Series, notation: Notation, string_dtype: t
     notation = replace(notation, decimal=".")
     if cells.dtype == pl.List or cells.is_empty():
         return column.parse(to_text(cells), notation)
-    # Ids repeat, so each distinct one is formatted only once.
+    # Ids repeat, so each distinct one in the block is formatted only once.
     distinct = cells.unique()
     values = column.parse(to_text(distinct), notation)
     if values.dtype == pl.String:

@@ -57,6 +57,7 @@ def seconds(cells: pl.Series, notation: Notation) -> pl.Series:
         # Under a format such as %Y%m%d, the digits of 20240213 spell a date and are not a quantity.
         return times.seconds(to_text(cells), notation)
     if not cells.dtype.is_integer():
+        cells = cells.cast(pl.Float64) if cells.dtype.is_float() else cells
         whole = cells.floor()
         cells = kept_where(whole, (cells >= _MIN_FRACTIONAL_TIME) | ((cells == whole) & (cells >= 0)))
     return times.unix_seconds(cells.cast(pl.Int64, strict=False), may_be_dates=not date_format)

@@ -1,3 +1,5 @@
+"""Both layouts of Book-Crossing give the same dataset."""
+
 import pytest
 
 import recmill

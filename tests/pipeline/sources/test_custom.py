@@ -1,4 +1,4 @@
-"""The user's own tables: which file and column is what."""
+"""The files and columns of a user's own tables are matched to their roles."""
 
 import datetime
 import gzip
@@ -59,7 +59,7 @@ def test_the_usual_names_work_as_they_are(tmp_path, header):
     assert rows.to_dicts() == [{"user_id": "a", "item_id": "x", "rating": 4}]
 
 
-def test_a_recipe_maps_other_names_and_its_word_goes_first(tmp_path):
+def test_a_recipe_maps_other_names_and_takes_precedence(tmp_path):
     files = {"interactions.csv": "Käufer,user,item,score,Note\na,Ann,x,0.1,4\n", "users.csv": "user_id,city\na,Ulm\n"}
     tables, _ = read_own(tmp_path, files, {"columns.user_id": "käufer", "columns.rating": "Note"})
     assert tables["raw_interactions"].rows() == [("a", "x", 4)]
@@ -104,7 +104,7 @@ def test_an_ignored_column_is_no_rating(tmp_path):
     assert rows.to_dicts() == [{"user_id": "a", "item_id": "x", "label": 1}]
 
 
-def test_unused_columns_and_ids_without_a_row_are_warned_of(tmp_path, caplog):
+def test_unused_columns_and_ids_without_a_row_give_a_warning(tmp_path, caplog):
     read_own(
         tmp_path, {"interactions.csv": "user,item,device,session_id\n007,x,tv,1\n", "users.csv": "id,city\n7,Ulm\n"}
     )
@@ -112,13 +112,13 @@ def test_unused_columns_and_ids_without_a_row_are_warned_of(tmp_path, caplog):
     assert "no row for 1 of the 1 users in the interactions, such as '007'" in caplog.text
 
 
-def test_a_table_under_another_name_is_warned_of(tmp_path, caplog):
+def test_a_table_under_another_name_gives_a_warning(tmp_path, caplog):
     read_own(tmp_path, {"interactions.csv": RATINGS, "users (1).csv": "id\n", "README.md": ""})
     assert caplog.messages[-1].endswith("no table has such a name: 'users (1).csv'")
 
 
 @pytest.mark.parametrize("date_format", ["%d/%m/%Y %H", "%d/%m/%Y %I:%M", "%Y %S", "%p", "%Y%z"])
-def test_a_date_format_that_gives_no_moment_gets_a_message(tmp_path, date_format):
+def test_a_date_format_that_gives_no_time_gets_a_message(tmp_path, date_format):
     with pytest.raises(RecmillError, match=r"source\.date_format"):
         read_own(
             tmp_path, {"interactions.csv": "user,item,time\na,x,13/02/2024 1\n"}, {"source.date_format": date_format}
@@ -142,9 +142,9 @@ def test_tags_need_no_users(tmp_path):
     ],
 )
 def test_repeated_pairs_follow_the_rule_and_are_counted(tmp_path, text, settings, kept, dropped):
-    tables, described = read_own(tmp_path, {"interactions.csv": f"user,item,{text}"}, settings)
+    tables, read_manifest = read_own(tmp_path, {"interactions.csv": f"user,item,{text}"}, settings)
     assert tables["raw_interactions"].drop("user_id", "item_id").rows() == kept
-    assert described["dropped"]["interactions_repeated_pair"] == dropped
+    assert read_manifest["dropped"]["interactions_repeated_pair"] == dropped
 
 
 FRAME = pl.DataFrame(PAIRS, ["user_id", "item_id"], orient="row").with_columns(rating=pl.Series([4.5, 1, 5]))
@@ -170,8 +170,8 @@ FORMS = {
 def test_every_form_gives_the_same_rows_from_a_folder_and_from_a_mac_zip(tmp_path, form):
     assert interactions(tmp_path, FORMS[form]).rows() == FRAME.rows()
     files = {name: (tmp_path / "source" / name).read_bytes() for name in FORMS[form]}
-    litter = {f"__MACOSX/{name}": "\0" for name in files} | {".DS_Store": "\0", "interactions/._a.csv": "\0"}
-    zipped = made_up.write_zip(tmp_path / "a.zip", files | litter, inside="my data/")
+    hidden = {f"__MACOSX/{name}": "\0" for name in files} | {".DS_Store": "\0", "interactions/._a.csv": "\0"}
+    zipped = made_up.write_zip(tmp_path / "a.zip", files | hidden, inside="my data/")
     assert interactions(tmp_path, {}, {"source.path": zipped}).rows() == FRAME.rows()
 
 

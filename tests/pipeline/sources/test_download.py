@@ -1,3 +1,5 @@
+"""Downloads resume, retry and verify what they receive."""
+
 import dataclasses
 import gzip
 import hashlib
@@ -83,7 +85,7 @@ def test_a_login_page_is_not_kept_as_the_file(host, tmp_path, name, kind):
 
 @pytest.fixture
 def archive(tmp_path, monkeypatch):
-    """Made-up bytes that stand in for ML-20M, with their checksum pinned."""
+    """Return a synthetic zip that replaces ML-20M, and pin its checksum."""
     content = made_up.write_zip(tmp_path / "made-up.zip", made_up.CSV).read_bytes()
     release = catalog.RELEASES["ml-20m"]
     remote = dataclasses.replace(release.remote, sha256=hashlib.sha256(content).hexdigest())

@@ -1,3 +1,5 @@
+"""Each MovieLens release is read correctly, and a wrong or damaged copy is refused."""
+
 import csv
 import io
 import re
@@ -193,12 +195,12 @@ def test_a_wrong_source_is_refused(tmp_path, files, recipe, message):
 
 
 @pytest.mark.parametrize(
-    "spoil",
+    "corrupt",
     [lambda data: data[: len(data) // 2], lambda data: data[:60] + b"\xff\xff" + data[62:], lambda _: b"<html>"],
 )
-def test_a_truncated_or_damaged_zip_is_refused(tmp_path, spoil):
+def test_a_truncated_or_damaged_zip_is_refused(tmp_path, corrupt):
     source = made_up.write_zip(tmp_path / "a.zip", CSV)
-    source.write_bytes(spoil(source.read_bytes()))
+    source.write_bytes(corrupt(source.read_bytes()))
     with pytest.raises(RecmillError, match=r"a\.zip is truncated, damaged or not a zip"):
         recmill.prepare("ml-20m-tags", source=source, settings=BARE, data_dir=tmp_path / "data")
     assert not list(tmp_path.rglob("*.parquet"))

@@ -1,3 +1,5 @@
+"""A downloaded source is refreshed when it changes, and kept when a refresh fails."""
+
 import dataclasses
 import hashlib
 import json
@@ -15,7 +17,7 @@ ALWAYS = {"download.max_age_hours": 0}
 
 
 @pytest.fixture
-def own(host, tmp_path):
+def prepare_remote(host, tmp_path):
     host.files["/interactions.csv"] = made_up.shop_csv().encode()
 
     def prepare(settings=None, path="/interactions.csv"):
@@ -25,45 +27,45 @@ def own(host, tmp_path):
     return prepare
 
 
-def test_a_source_is_asked_only_after_its_age(own, host, tmp_path):
-    own()
-    assert (built(own()), host.statuses) == (set(), [])
+def test_a_source_is_checked_only_after_its_max_age(prepare_remote, host, tmp_path):
+    prepare_remote()
+    assert (built(prepare_remote()), host.statuses) == (set(), [])
     [receipt] = (tmp_path / "data/raw/.receipts").rglob("*.json")
     record = json.loads(receipt.read_text())
     receipt.write_text(json.dumps(record | {"asked": record["asked"] - 169 * 3600}))
-    assert (built(own({"download.max_age_hours": 170})), host.statuses) == (set(), [])
-    assert (built(own()), host.statuses) == (set(), [304])
-    assert (built(own()), host.statuses) == (set(), [])
+    assert (built(prepare_remote({"download.max_age_hours": 170})), host.statuses) == (set(), [])
+    assert (built(prepare_remote()), host.statuses) == (set(), [304])
+    assert (built(prepare_remote()), host.statuses) == (set(), [])
 
 
-def test_a_changed_source_is_downloaded_and_built(own, host):
-    own()
+def test_a_changed_source_is_downloaded_and_built(prepare_remote, host):
+    prepare_remote()
     host.files["/interactions.csv"] = made_up.shop_csv(users=31).encode()
-    assert made_up.table(own(ALWAYS), "users").height == 31
-    assert (built(own(ALWAYS)), host.statuses) == (set(), [304])
+    assert made_up.table(prepare_remote(ALWAYS), "users").height == 31
+    assert (built(prepare_remote(ALWAYS)), host.statuses) == (set(), [304])
 
 
-def test_a_host_without_validators_sends_it_again_and_nothing_is_rebuilt(own, host):
+def test_a_host_without_validators_sends_it_again_and_nothing_is_rebuilt(prepare_remote, host):
     host.sends_etag = False
-    own()
-    assert (built(own(ALWAYS)), host.statuses) == (set(), [200])
+    prepare_remote()
+    assert (built(prepare_remote(ALWAYS)), host.statuses) == (set(), [200])
 
 
 @pytest.mark.parametrize("faults", [[503] * 3, [404], ["cut"] * 3, []])
-def test_a_failed_refresh_goes_on_with_the_copy_and_says_so(own, host, caplog, faults):
-    first = own()
+def test_a_failed_refresh_goes_on_with_the_copy_and_says_so(prepare_remote, host, caplog, faults):
+    first = prepare_remote()
     host.faults[:] = faults
     host.files["/interactions.csv"] = made_up.shop_csv(users=31).encode() if faults else b"<!DOCTYPE html>Sign in"
-    assert own(ALWAYS).path == first.path
+    assert prepare_remote(ALWAYS).path == first.path
     assert "so the verified copy is used" in caplog.text
 
 
-def test_offline_makes_no_request(own, host):
+def test_offline_makes_no_request(prepare_remote, host):
     with pytest.raises(recmill.RecmillError, match="Run without --offline"):
-        own({"download.offline": True})
+        prepare_remote({"download.offline": True})
     assert not host.requests
-    own()
-    assert (built(own(ALWAYS | {"download.offline": True})), host.statuses) == (set(), [])
+    prepare_remote()
+    assert (built(prepare_remote(ALWAYS | {"download.offline": True})), host.statuses) == (set(), [])
 
 
 def test_offline_does_not_ask_the_hub(tmp_path):
@@ -72,25 +74,25 @@ def test_offline_does_not_ask_the_hub(tmp_path):
         made_up.prepare(tmp_path, made_up.CSV, settings)
 
 
-def test_a_file_that_was_replaced_by_hand_is_left_alone(own, host, tmp_path):
-    own()
+def test_a_file_that_was_replaced_by_hand_is_left_alone(prepare_remote, host, tmp_path):
+    prepare_remote()
     [copy] = (tmp_path / "data/raw/own").rglob("*.csv")
     copy.write_text(made_up.shop_csv(users=20))
-    assert (made_up.table(own(ALWAYS), "users").height, host.statuses) == (20, [])
+    assert (made_up.table(prepare_remote(ALWAYS), "users").height, host.statuses) == (20, [])
 
 
-def test_an_address_names_its_file_and_its_secrets_are_not_kept(own, host, tmp_path, caplog):
+def test_an_address_names_its_file_and_its_secrets_are_not_kept(prepare_remote, host, tmp_path, caplog):
     host.files["/export?token=hunter2"] = host.files["/interactions.csv"]
     with pytest.raises(recmill.RecmillError, match="after a #"):
-        own(path="/export?token=hunter2")
+        prepare_remote(path="/export?token=hunter2")
     with caplog.at_level("INFO", "recmill"):
-        assert made_up.table(own(path="/export?token=hunter2#ratings.csv"), "users").height == 30
+        assert made_up.table(prepare_remote(path="/export?token=hunter2#ratings.csv"), "users").height == 30
     assert "hunter2" not in caplog.text + "".join(file.read_text() for file in tmp_path.rglob("*.json"))
 
 
 @pytest.fixture
-def small(host, tmp_path, monkeypatch):
-    """Made-up bytes that stand in for ml-latest-small and IMDb."""
+def latest_small(host, tmp_path, monkeypatch):
+    """Serve synthetic files in place of ml-latest-small and IMDb."""
 
     def publish(users, crew):
         ratings = made_up.shop_csv(users).replace("\n", ",100\n").split("\n", 1)[1]
@@ -116,8 +118,8 @@ def small(host, tmp_path, monkeypatch):
     return publish, train
 
 
-def test_a_new_imdb_dump_retrains_only_if_it_changes_our_movies(small):
-    publish, train = small
+def test_a_new_imdb_dump_retrains_only_if_it_changes_our_movies(latest_small):
+    publish, train = latest_small
     train()
     publish(30, [("tt0012345", "nm1"), ("tt0099999", "nm2")])
     assert built(train()) - {"imdb-match"} == {"imdb-credits", "audit", "dataset"}
@@ -125,8 +127,8 @@ def test_a_new_imdb_dump_retrains_only_if_it_changes_our_movies(small):
     assert built(train()) - {"imdb-match"} == {"imdb-credits", "attributes", "audit", "dataset", "train"}
 
 
-def test_a_replaced_release_must_match_its_publishers_md5(small, host, caplog):
-    publish, train = small
+def test_a_replaced_release_must_match_its_publishers_md5(latest_small, host, caplog):
+    publish, train = latest_small
     first = train()
     publish(31, [("tt0012345", "nm1")])
     host.files["/ml-latest-small.zip.md5"] = b"0" * 32
@@ -138,8 +140,8 @@ def test_a_replaced_release_must_match_its_publishers_md5(small, host, caplog):
     assert not built(train())
 
 
-def test_a_host_that_is_down_is_tried_for_one_file_only(small, host):
-    _, train = small
+def test_a_host_that_is_down_is_tried_for_one_file_only(latest_small, host):
+    _, train = latest_small
     train()
     host.faults[:] = [503] * 20
     assert (built(train()), host.statuses) == (set(), [503] * 3)

@@ -16,8 +16,8 @@ from tests.made_up import read_own
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 # 2024-02-13 14:05:00 UTC.
-MOMENT = 1_707_833_100
-MIDNIGHT = MOMENT - 14 * 3600 - 300
+SECONDS = 1_707_833_100
+MIDNIGHT = SECONDS - 14 * 3600 - 300
 
 
 def parsed(parser, *texts, **notation):
@@ -27,21 +27,21 @@ def parsed(parser, *texts, **notation):
 @pytest.mark.parametrize(
     "text",
     [
-        *(f"{MOMENT}{ending}" for ending in ("", ".0", ",75", "123", "123456", "123456789", "123.0")),
+        *(f"{SECONDS}{ending}" for ending in ("", ".0", ",75", "123", "123456", "123456789", "123.0")),
         *("2024-02-13T14:05:00Z", "2024-02-13 14:05", "2024-02-13 14:05:00.999 UTC", "2024-02-13T19:35:00+05:30"),
         *("2024-02-13 09:05:00-05", "2024/02/13 14:05", "13.02.2024 14:05", "13/2/2024 14:05", "13-02-2024, 14:05"),
         *("2/13/2024 2:05:00 PM", "Feb 13, 2024 2:05pm", "13 February 2024 14:05", "13-Feb-2024 14:05"),
     ],
 )
-def test_ways_to_write_a_moment(text):
-    assert parsed(times.seconds, text) == [MOMENT]
+def test_ways_to_write_a_time(text):
+    assert parsed(times.seconds, text) == [SECONDS]
 
 
 @pytest.mark.parametrize(
     "text",
     ["13/02/24", "24-02-13", "45335.587", "1.70783E+09", "20240213140500", "202402131405", "2024-02-13 25:00", "soon"],
 )
-def test_what_is_no_sure_moment_is_not_read(text):
+def test_an_invalid_or_doubtful_time_is_not_read(text):
     assert parsed(times.seconds, text, "2024-02-13") == [None, MIDNIGHT]
 
 
@@ -50,8 +50,8 @@ def test_what_is_no_sure_moment_is_not_read(text):
     [
         (["13/02/2024", "01/02/2024"], None, [MIDNIGHT, MIDNIGHT - 12 * 86400]),
         (["02/13/2024", "02/01/2024"], None, [MIDNIGHT, MIDNIGHT - 12 * 86400]),
-        (["01/02/2024 14:05", "02/13/2024"], "%d/%m/%Y", [MOMENT - 12 * 86400, None]),
-        (["13.02.24 14h05", str(MOMENT)], "%d.%m.%y %Hh%M", [MOMENT, MOMENT]),
+        (["01/02/2024 14:05", "02/13/2024"], "%d/%m/%Y", [SECONDS - 12 * 86400, None]),
+        (["13.02.24 14h05", str(SECONDS)], "%d.%m.%y %Hh%M", [SECONDS, SECONDS]),
         (["13/02/24"], "%d/%m/%Y", [None]),
         (["20240213", "20241345"], "%Y%m%d", [MIDNIGHT, None]),
         (["20240213"], "%s", [20240213]),
@@ -96,7 +96,7 @@ def test_an_ambiguous_value_stops_the_run_even_if_bad_rows_are_skipped(tmp_path,
         read_own(tmp_path, {"interactions.csv": text}, {"source.bad_rows": "skip"})
 
 
-def test_what_one_block_has_shown_holds_for_the_next():
+def test_what_is_inferred_from_one_block_holds_for_the_next():
     notation = Notation()
     for parser, blocks, expected in (
         (values.number, [["3"], ["4,5"], ["1,125", "2.5"]], [1.125, None]),
@@ -157,10 +157,10 @@ SAVING = st.fixed_dictionaries(
 def test_any_rows_saved_in_any_way_are_read_back(tmp_path_factory, rows, saving):
     header, lines = ["", "UserId", "item_id", "Rating", "timestamp"], []
     for number, (pair, (rating, time)) in enumerate(rows.items()):
-        moment = (
+        timestamp = (
             datetime.datetime.fromtimestamp(time, datetime.UTC).strftime(saving["time"]) if saving["time"] else time
         )
-        lines.append([number, *pair, str(rating).replace(".", saving["mark"]), moment])
+        lines.append([number, *pair, str(rating).replace(".", saving["mark"]), timestamp])
     text = saving["top"]
     for line in [header, *lines, *[header] * saving["header twice"]]:
         out = io.StringIO()
@@ -170,6 +170,6 @@ def test_any_rows_saved_in_any_way_are_read_back(tmp_path_factory, rows, saving)
         text += out.getvalue().removesuffix("\r\n") + saving["newline"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipeline.sources.tables.text.BLOCK_CHARACTERS", saving["block"])
-        tables, described = read_own(tmp_path_factory.mktemp("saved"), {"interactions.csv": text})
+        tables, manifest = read_own(tmp_path_factory.mktemp("saved"), {"interactions.csv": text})
     assert sorted(tables["raw_interactions"].rows()) == sorted((*pair, *rest) for pair, rest in rows.items())
-    assert described["read"]["rows_in"] == {"interactions": len(rows)}
+    assert manifest["read"]["rows_in"] == {"interactions": len(rows)}

@@ -1,3 +1,5 @@
+"""Taobao's click log is read with its non-clicks and repeated impressions."""
+
 import pytest
 
 import recmill
