@@ -16,6 +16,7 @@ from flows.cli.app import app
 from recmodels.catalog import MODELS
 from tests.file_server import serve
 from tests.made_up import write_folder, write_zip
+from tests.released.outputs import outputs
 from tests.released.surface import surface
 from tests.tiny_bert import WORDS, save_tiny_bert
 
@@ -106,7 +107,8 @@ def main():
         scratch, folder = Path(name), Path(name, "stored")
         fill(folder, save_tiny_bert(scratch / "encoder"))
         forget_this_machine(scratch, folder)
-        write_folder(release, {"surface.txt": "".join(f"{line}\n" for line in sorted(surface()))})
+        lists = {"surface.txt": sorted(surface()), "outputs.txt": outputs(synthetic_shop())}
+        write_folder(release, {file: "".join(f"{line}\n" for line in lines) for file, lines in lists.items()})
         with tarfile.open(release / "stored.tar.xz", "w:xz") as archive:
             archive.add(folder, ".", filter=without_owner)
 
