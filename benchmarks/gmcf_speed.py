@@ -13,12 +13,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import ROUNDS, medians
-from recmodels.data.dataset import Interactions
-from recmodels.data.dataset import load_dataset
+from recmodels.data.dataset import Interactions, load_dataset
 from recmodels.models.gmcf.model import Gmcf
-from recmodels.nn.device import choose_device
-from recmodels.nn.device import choose_precision
-from recmodels.settings import GmcfSettings
+from recmodels.models.gmcf.settings import GmcfSettings
+from recmodels.nn.device import choose_device, choose_precision
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf
 
@@ -56,8 +54,8 @@ def main() -> None:
 
     def measure(form: type[Gmcf], precision: str, size: int) -> float:
         torch.manual_seed(0)
-        model = form(dataset.features, settings).to(device)
-        step = Trainer(model, replace(settings, batch_size=size), precision, len(rows)).step
+        model = form(dataset.features, replace(settings, batch_size=size)).to(device)
+        step = Trainer(model, precision, len(rows)).step
         return samples_per_second(step, rows, size, arguments.seconds)
 
     runs = [(form, precision, size) for size in BATCH_SIZES for form, precision in forms]

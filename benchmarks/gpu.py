@@ -14,16 +14,13 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
 from benchmarks.measure import medians, seconds_of
-from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS
-from pipeline.stages.embeddings.bert_encoder import Tokens
-from pipeline.stages.embeddings.bert_encoder import batches_by_length
+from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS, Tokens, batches_by_length
 from pipeline.stages.embeddings.packed_bert import PackedBert
-from recmodels.data.dataset import Features
-from recmodels.data.dataset import Interactions
+from recmodels.data.dataset import Features, Interactions
 from recmodels.models.gmcf.model import Gmcf
-from recmodels.nn.device import choose_device
-from recmodels.nn.device import choose_precision
-from recmodels.settings import GmcfSettings
+from recmodels.models.gmcf.settings import GmcfSettings
+from recmodels.nn.device import choose_device, choose_precision
+from recmodels.tasks import TASKS
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf
 
@@ -42,7 +39,7 @@ def synthetic_rows(count: int) -> tuple[Features, Interactions]:
     user, item = (torch.randn(size).exp().multinomial(count, replacement=True) for size in (USERS, ITEMS))
     label = torch.randint(2, (count,))
     rows = Interactions(torch.arange(count), user, item, label.float(), torch.ones_like(label), label == 0)
-    return Features("labels", USERS, ITEMS, count, 0.5, 0.0, 1.0, tensors), rows
+    return Features(TASKS["labels"], USERS, ITEMS, count, 0.5, 0.0, 1.0, tensors), rows
 
 
 def time_gmcf(device: torch.device, precision: str, share: float) -> None:
@@ -50,7 +47,7 @@ def time_gmcf(device: torch.device, precision: str, share: float) -> None:
 
     def epoch(form: type[Gmcf], batch_size: int) -> float:
         settings = replace(GmcfSettings(), batch_size=batch_size)
-        step = Trainer(form(features, settings).to(device), settings, precision, len(rows)).step
+        step = Trainer(form(features, settings).to(device), precision, len(rows)).step
         batches = torch.randperm(len(rows)).split(batch_size)
         # Reading a loss waits for the device.
         step(rows, batches[0]).item()
@@ -77,8 +74,8 @@ def time_bert(device: torch.device, precision: str, share: float) -> None:
 
     forms: dict[str, Callable[[list[Tokens]], object]] = {"packed": packed}
     forms |= {f"padded, batch {size}": partial(padded, size) for size in (32, 512)}
-    for kind, count, median, gather in (("tags", TAGS, 4, 0.5), ("profiles", PROFILES, 16, 1.2)):
-        lengths = (2 + median * (gather * torch.randn(round(share * count))).exp()).clamp(3, 512).int().tolist()
+    for kind, count, median, spread in (("tags", TAGS, 4, 0.5), ("profiles", PROFILES, 16, 1.2)):
+        lengths = (2 + median * (spread * torch.randn(round(share * count))).exp()).clamp(3, 512).int().tolist()
         texts = [tuple(torch.randint(1, 30_000, (length,)).tolist()) for length in lengths]
         with torch.inference_mode():
             times = medians({name: partial(seconds_of, partial(form, texts)) for name, form in forms.items()})

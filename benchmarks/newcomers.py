@@ -16,12 +16,11 @@ import polars as pl
 import torch
 
 import recmill
-from flows.runtime.references import find
-from pipeline.inspection.similarity import MIN_SIMILAR_USERS
-from pipeline.inspection.similarity import similar_users
-from pipeline.inspection.similarity import tagged_items
+from flows.runtime.references import find_artifact
+from pipeline.inspection.similarity import MIN_SIMILAR_USERS, similar_users, tagged_items
+from recmodels.data.serialization import load_recommender
 from recmodels.evaluation import metrics
-from recmodels.serving.model import Recommender
+from recmodels.serving.model import ServingModel
 
 TOP, TAGS_GIVEN, LIKED_ABOVE = 10, 3, 3
 # Only the tags' own vectors are used here, and they do not depend on the pooling.
@@ -60,7 +59,7 @@ def descriptions(whole: recmill.Dataset, rest: recmill.Dataset, digit: str) -> d
 
 def ndcg(ranked: list[str], liked: set[str]) -> float:
     # The likes that the list missed follow it, so that the ideal ranking has them too.
-    gains = [item in liked for item in [*ranked, *liked.diff_datasets(ranked)]]
+    gains = [item in liked for item in [*ranked, *liked.difference(ranked)]]
     return metrics.ndcg(np.zeros(len(gains)), gains, -np.arange(len(gains)), TOP).mean
 
 
@@ -73,17 +72,17 @@ def measure(recipe: str, archive: Path, digit: str, models: list[str], scratch: 
     newcomers = {user: given for user, given in descriptions(whole, rest, digit).items() if user in liked}
     most_liked = [item for item, _ in Counter(likes(rest).filter(split="train")["item_id"].sort()).most_common(TOP)]
     yield from (("The most liked items", ndcg(most_liked, liked[user])) for user in newcomers)
-    dataset = find(str(rest.path), scratch)
+    dataset = find_artifact(str(rest.path), scratch)
     for name in models:
         trained = recmill.train(rest, model=name, settings={"train.catalogue_users": 0}, data_dir=scratch)
-        recommender = Recommender(trained.path)
+        model = ServingModel(load_recommender(trained.path, torch.device("cpu")), trained.path)
         for user, (attributes, tags) in newcomers.items():
             ways = {
                 "as described": (similar_users(dataset, attributes, tags), tagged_items(dataset, tags)),
                 "for anyone": (rng.choice(rest.n_users, MIN_SIMILAR_USERS, replace=False), tagged_items(dataset, [])),
             }
             for way, chosen in ways.items():
-                best = recommender.for_newcomer(*map(torch.from_numpy, chosen), TOP)
+                best = model.recommend_for_new_user(*map(torch.from_numpy, chosen), TOP)
                 yield f"{name}, {way}", ndcg(best["item_id"].to_pylist(), liked[user])
 
 

@@ -15,12 +15,10 @@ import polars as pl
 import torch
 
 from benchmarks.measure import PEERS, RECMILL, ROUNDS, Cost, cost_of, medians, seconds_of
-from recmodels.data.dataset import SIDES
-from recmodels.data.dataset import SPLITS
-from recmodels.data.dataset import load_dataset
+from recmodels.data.dataset import SIDES, SPLITS, load_dataset
 from recmodels.models.ctr.deepfm import DeepFm
+from recmodels.models.ctr.fields import DeepSettings
 from recmodels.nn.device import choose_precision
-from recmodels.settings import DeepSettings
 from recmodels.training.trainer import Trainer
 
 
@@ -64,7 +62,7 @@ def our_epoch(path: Path, precision: str) -> float:
     settings = DeepSettings()
     dataset = load_dataset(path, settings)
     rows = dataset.splits["train"]
-    step = Trainer(DeepFm(dataset.features, settings), settings, precision, len(rows)).step
+    step = Trainer(DeepFm(dataset.features, settings), precision, len(rows)).step
     return seconds_of(lambda: [step(rows, batch) for batch in torch.randperm(len(rows)).split(settings.batch_size)])
 
 

@@ -15,10 +15,8 @@ import torch
 from benchmarks import generated
 from benchmarks.measure import RECMILL, Cost, cost_of, seconds_of
 from recmodels.data.dataset import load_dataset
-from recmodels.models.neural import build_model
 from recmodels.nn.device import choose_precision
-from recmodels.registry import settings_for
-from recmodels.settings import GradientSettings
+from recmodels.registry import find_class, settings_for
 from recmodels.training.trainer import Trainer
 
 SHARES = (0.1, 1)
@@ -73,13 +71,12 @@ def epochs(folder: Path, data_dir: Path) -> None:
 
 
 def epoch_seconds(path: Path, name: str) -> float:
-    """Reckoned from `TIMED_STEPS` steps."""
+    """Estimate the seconds of an epoch from `TIMED_STEPS` steps."""
     settings = settings_for(name, {"embedding": "word2vec"})
-    assert isinstance(settings, GradientSettings)
     dataset = load_dataset(path, settings)
-    rows, model = dataset.splits["train"], build_model(name, dataset.features, settings)
-    model.fit(rows)
-    step = Trainer(model, settings, choose_precision("auto", torch.device("cpu")), len(rows)).step
+    rows, model = dataset.splits["train"], find_class(name)(dataset.features, settings)
+    model.precompute(rows)
+    step = Trainer(model, choose_precision("auto", torch.device("cpu")), len(rows)).step
 
     def steps(count: int) -> None:
         for batch in torch.randint(len(rows), (count, settings.batch_size)):

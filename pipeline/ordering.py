@@ -31,10 +31,10 @@ def factorize(ids: pl.Series) -> tuple[pl.Series, pl.Series]:
     categories = ids.fill_null("").cast(pl.Categorical)
     distinct = sort_by_id(categories.unique().cast(pl.String).to_frame(), ids.name).to_series()
     indexes = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
-    return distinct, translated(categories.to_physical(), distinct.cast(pl.Categorical).to_physical(), indexes)
+    return distinct, map_codes(categories.to_physical(), distinct.cast(pl.Categorical).to_physical(), indexes)
 
 
-def translated(codes: pl.Series, keys: pl.Series, values: pl.Series) -> pl.Series:
+def map_codes(codes: pl.Series, keys: pl.Series, values: pl.Series) -> pl.Series:
     """Replace each code by the value of the equal key, or by null if there is none.
 
     Codes and keys are small non-negative integers, so this is a lookup, which needs less memory than a join.

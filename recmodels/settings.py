@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_origin, get_type_hints
 
 from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS
@@ -134,7 +133,6 @@ class DeclaredSetting:
         return ModelError(f"train.{self.name} cannot be {value!r}.\n{remedy}")
 
 
-@cache
 def declared_settings(settings_class: type[Settings]) -> Mapping[str, DeclaredSetting]:
     """Describe each field of a settings class, by its name."""
     # From the base class down, so that a subclass's annotation wins.

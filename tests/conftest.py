@@ -98,7 +98,7 @@ def ok(cli):
     """What a command that must succeed prints, parsed if it is JSON."""
 
     def run(*arguments):
-        status, out, err = cli(*arguments, *["--no-prefect"] * (arguments[0] in ("prepare", "train")))
+        status, out, err = cli(*arguments, *["--no-prefect"] * (arguments[0] in ("prepare", "train", "evaluate")))
         assert status == 0, err
         return json.loads(out) if "--json" in arguments else out.strip()
 

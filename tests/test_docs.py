@@ -8,14 +8,9 @@ import polars as pl
 
 import recmill
 from flows.jobs.benchmark.definition import built_in_benchmarks
-from pipeline.config.recipe_file import built_in_recipes
-from pipeline.config.recipe_file import load_recipe
-from pipeline.config.recipe_file import setting_names
+from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
 from pipeline.sources.tables import limits
-from recmodels.registry import MODELS
-from recmodels.registry import SETTING_TYPES
-from recmodels.registry import parse_values
-from recmodels.registry import settings_for
+from recmodels.registry import MODELS, built_in_settings, parse_values, settings_for
 from tests.made_up import shop_csv, write_folder, write_zip
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -34,7 +29,7 @@ def test_every_recipe_and_setting_is_documented():
 
 def test_the_models_defaults_are_as_documented():
     text = (DOCS / "training.md").read_text()
-    assert set(re.findall(r"`train\.(\w+)`", text)) == set(SETTING_TYPES)
+    assert set(re.findall(r"`train\.(\w+)`", text)) == set(built_in_settings())
     tables = re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
     shared, (header, _, *by_model), _ = (
         [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()] for table in tables

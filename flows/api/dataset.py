@@ -142,7 +142,7 @@ def audit(dataset: StrPath, *, settings: Mapping[str, Any] | None = None) -> dic
         >>> recmill.audit(recmill.prepare("shop/recipe.toml"), settings={"audit.min_rows": 10_000})["passed"]
         False
     """
-    from pipeline.stages.audit.verdict import audit_folder
+    from pipeline.stages.audit.builder import audit_folder
 
     return audit_folder(Path(dataset).expanduser().absolute(), parse_audit_bounds(settings or {}))
 

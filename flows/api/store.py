@@ -98,7 +98,7 @@ class Store:
         not_repaired = repair_damage(damage, self.data_dir) if repair else []
         return {
             "files": verifier.files_read,
-            "damage": {str(found.path): found.fault for found in damage},
+            "damage": {str(found.path): found.problem for found in damage},
             "not_repaired": [str(folder) for folder in not_repaired],
         }
 

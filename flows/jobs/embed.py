@@ -27,7 +27,7 @@ class EmbedJob(Job[Prepared]):
 
     def __init__(self, request: Request, out: StrPath | None = None) -> None:
         file = Path(request.recipe).expanduser()
-        if not (file.is_file() and Archive(file).is_one_table):
+        if not (file.is_file() and Archive(file).is_single_table):
             raise RecmillError(
                 f"{file} is not a .csv, .tsv, .txt or .parquet file.\n"
                 "Give a table with a column tag, and if you have them item_id and user_id."

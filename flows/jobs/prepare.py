@@ -41,7 +41,7 @@ class PrepareJob(Job[list[Prepared]]):
 
 
 def prepare_dataset(plan: Plan, runner: Runner) -> Prepared:
-    """Build a plan's dataset, and make it the recipe's latest. A dataset that was given as a folder is left as it is."""
+    """Build a plan's dataset, and make it the recipe's latest. A dataset given as a folder is left as it is."""
     if plan.dataset:
         return Prepared(path=plan.dataset, stages=[])
     outcomes = runner.run(plan.up_to(DATASET))

@@ -15,7 +15,7 @@ from flows.runtime.runner import LocalRunner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import open_artifact, read_record
-from pipeline.store.location import ArtifactLocation, move_aside
+from pipeline.store.location import ArtifactLocation, quarantine
 from pipeline.store.locks import locked
 from pipeline.store.verification import Damage
 
@@ -27,11 +27,11 @@ def repair(damage: Sequence[Damage], data_dir: Path) -> list[Path]:
     damaged = sorted(locations, key=lambda location: (location.stage in (EVALUATE, RECOMMEND), location))
     # All damage is moved first, or a rebuild could read a damaged file that still has its size.
     for file in (found.path for found in damage if not found.location):
-        move_aside(file, data_dir / STORE)
+        quarantine(file, data_dir / STORE)
     for location in damaged:
         with locked(location.lock_file, location.stage):
             if location.folder.exists():
-                move_aside(location.folder, location.root)
+                quarantine(location.folder, location.root)
     for location in damaged:
         try:
             with user_errors():

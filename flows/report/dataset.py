@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from flows.report.data_card import data_card
 from flows.report.sections import Section, Table, axis_label
 from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
-from pipeline.inspection.tables import encoders_of, read_table, vector_matrix
+from pipeline.inspection.tables import list_encoders, read_table, vector_matrix
 from pipeline.store.artifact import Artifact
 
 TAGS_ON_MAP, NAMES_ON_MAP = 1500, 60
@@ -20,7 +20,7 @@ def dataset_sections(dataset: Artifact) -> Iterator[Section]:
     """Yield the data card, the distributions of the rows, and a map of the tag vectors."""
     yield Section("Data card", [Table(title, rows) for title, rows in data_card(dataset.manifest).items()])
     yield _distributions(dataset)
-    if encoders_of(dataset):
+    if list_encoders(dataset):
         yield _tag_maps(dataset)
 
 
@@ -51,7 +51,7 @@ def _distributions(dataset: Artifact) -> Section:
 def _tag_maps(dataset: Artifact) -> Section:
     section = Section("Tag vectors")
     uses = read_table(dataset, PROFILE_TAGS.file)[TAG].value_counts().sort("count", TAG, descending=[True, False])
-    for encoder in encoders_of(dataset):
+    for encoder in list_encoders(dataset):
         tags = uses.head(TAGS_ON_MAP).join(
             read_table(dataset, TAG_VECTORS[encoder].file), on=TAG, maintain_order="left"
         )

@@ -65,19 +65,18 @@ class ModelCatalog:
         is_current: Callable[[Answer], bool] = lambda _: True,
     ) -> Answer:
         file = self._folder / f"{hash_value([_recmodels_hash(), question])[:32]}.json"
-        adapter = _adapter(answer_type)  # type: ignore[arg-type]
+        adapter: TypeAdapter[Answer] = _adapter(answer_type)  # type: ignore[arg-type]
         stored = self._unsaved.get(file)
         with suppress(OSError, UnicodeError, ValidationError):
             stored = stored or file.read_text(encoding="utf-8")
-            answer: Answer = adapter.validate_json(stored)
+            answer = adapter.validate_json(stored)
             if is_current(answer):
                 return answer
         text = adapter.dump_json(compute()).decode()
         if text != stored:
             self._unsaved[file] = text
         # A new answer goes through JSON too, so that it makes the same keys as a remembered one.
-        answer = adapter.validate_json(text)
-        return answer
+        return adapter.validate_json(text)
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:

@@ -21,7 +21,7 @@ from pipeline.config.schema import (
     VECTOR,
     WEIGHT,
 )
-from pipeline.inspection.tables import encoders_of, read_table
+from pipeline.inspection.tables import list_encoders, read_table
 from pipeline.store.artifact import Artifact
 
 _PIPELINE = """\
@@ -62,7 +62,7 @@ def write(dataset: Artifact, out: Path) -> None:
     for side in SIDES:
         table = read_table(dataset, side.table.file)
         rows = rows.with_columns(table[side.id].gather(rows[side.idx]))
-        vectors = (read_table(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in encoders_of(dataset))
+        vectors = (read_table(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in list_encoders(dataset))
         table.drop(side.idx).with_columns(vectors).write_parquet(out / side.table.file)
         pairs = read_table(dataset, side.attributes.file)
         pairs.select(table[side.id].gather(pairs[side.idx]), FIELD, VALUE, WEIGHT).write_parquet(

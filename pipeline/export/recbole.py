@@ -30,7 +30,7 @@ from pipeline.config.schema import (
     WEIGHT,
     Side,
 )
-from pipeline.inspection.tables import encoders_of, read_table
+from pipeline.inspection.tables import list_encoders, read_table
 from pipeline.store.artifact import Artifact
 
 # The recipe's name is not used, because RecBole would load its own copy of a dataset called ml-100k.
@@ -80,7 +80,7 @@ def write(dataset: Artifact, out: Path) -> None:
             config["numerical_features"] += [name for name, kind in kinds.items() if kind == "float"]
         for table in (side.table, side.attributes):
             shutil.copyfile(dataset.path / table.file, out / table.file)
-        for encoder in encoders_of(dataset):
+        for encoder in list_encoders(dataset):
             _write_vectors(dataset, side, encoder, out, config)
     if target == RATING:
         # RecBole's models predict labels. Its threshold is inclusive, and the recipe's is exclusive.

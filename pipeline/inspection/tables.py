@@ -26,14 +26,14 @@ def read_table(folder: Artifact, file: str) -> pl.DataFrame:
     return pl.read_parquet(table_path(folder, file), glob=False)
 
 
-def encoders_of(folder: Artifact) -> list[str]:
+def list_encoders(folder: Artifact) -> list[str]:
     """Return the names of the encoders whose vectors the folder has, with BERT first."""
     return sorted(name for name, table in TAG_VECTORS.items() if table.file in folder.manifest["files"])
 
 
 def choose_encoder(folder: Artifact, wanted: str | None) -> str:
     """Return `wanted` after checking that the folder has it, or the folder's first encoder if it is None."""
-    encoders = encoders_of(folder)
+    encoders = list_encoders(folder)
     if not encoders:
         raise RecmillError(f"{folder.path} has no tag vectors.\nPrepare it with bert.enabled or word2vec.enabled.")
     if wanted not in (None, *encoders):

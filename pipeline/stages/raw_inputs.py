@@ -20,7 +20,7 @@ from pipeline.sources.catalog import (
     without_secrets,
 )
 from pipeline.sources.download.remote_file import RemoteFile
-from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, plain_name
+from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, unpacked_name
 from pipeline.sources.tables.discovery import SourceFolder, find_files
 from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
@@ -106,7 +106,7 @@ class RawInputs:
     def imdb_corrections(self) -> RawInput | None:
         """Return the file that imdb.corrections names, if any."""
         path = self._recipe.imdb.corrections
-        if path and not (path.is_file() and Archive(path).is_one_table):
+        if path and not (path.is_file() and Archive(path).is_single_table):
             raise RecmillError(
                 f"imdb.corrections: {path} is not a .csv, .tsv or .parquet file.\n"
                 "Give one with the columns item_id and imdb_id."
@@ -166,7 +166,7 @@ def _remote_from_url(url: str) -> Remote:
     except ValueError as error:
         raise RecmillError(f"{without_secrets(url)} is not an address ({error}).\nCheck --source.") from None
     name = PurePosixPath(unquote(parts.fragment or parts.path)).name.lower()
-    if not (name.endswith(".zip") or plain_name(name).endswith(TABLE_SUFFIXES)):
+    if not (name.endswith(".zip") or unpacked_name(name).endswith(TABLE_SUFFIXES)):
         raise RecmillError(
             f"{without_secrets(url)} does not end in .zip, .csv, .tsv or .parquet.\n"
             "Add the file's name after a #, as in https://example.org/export?id=1#interactions.csv."

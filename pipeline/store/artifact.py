@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import RecmillError
-from pipeline.store.hashing import hash_file
-from pipeline.store.hashing import hash_value
+from pipeline.store.hashing import hash_file, hash_value
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -28,7 +27,7 @@ class Artifact:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the key and the files, since a rebuild under the same key may differ by rounding."""
+        """Return a hash of the key and the files, since a rebuild under the same key may differ by rounding."""
         return hash_value([self.key, self.manifest["files"]])
 
     def hash_of(self, file: str) -> str:

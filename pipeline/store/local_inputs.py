@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.store.hashing import FileHashes
-from pipeline.store.hashing import hash_value
+from pipeline.store.hashing import FileHashes, hash_value
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class ArtifactLocation:
             provenance: The content of the provenance file.
         """
         if self.folder.exists():
-            move_aside(self.folder, self.root)
+            quarantine(self.folder, self.root)
         # The staging folder is named after the key, so the next holder of the lock clears what a killed run left.
         shutil.rmtree(self.staging_folder, ignore_errors=True)
         self.staging_folder.mkdir(parents=True)
@@ -119,7 +119,7 @@ def mark_used(folder: Path) -> None:
         os.utime(folder)
 
 
-def move_aside(path: Path, root: Path) -> None:
+def quarantine(path: Path, root: Path) -> None:
     """Move a damaged file or folder into the store's .damaged folder, and log a warning."""
     destination = root / DAMAGED / f"{path.parent.name}-{uuid.uuid4().hex[:8]}"
     destination.mkdir(parents=True)

@@ -14,19 +14,11 @@ from pydantic_core import to_jsonable_python
 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.store.artifact import Artifact
-from pipeline.store.artifact import open_artifact
-from pipeline.store.artifact import write_manifest
-from pipeline.store.hashing import FileHashes
-from pipeline.store.hashing import hash_value
-from pipeline.store.location import CACHE
-from pipeline.store.location import ArtifactLocation
-from pipeline.store.location import mark_used
+from pipeline.store.artifact import Artifact, open_artifact, write_manifest
+from pipeline.store.hashing import FileHashes, hash_value
+from pipeline.store.location import CACHE, ArtifactLocation, mark_used
 from pipeline.store.locks import locked
-from pipeline.store.stage import BuildContext
-from pipeline.store.stage import RawInput
-from pipeline.store.stage import Stage
-from pipeline.store.stage import StageOutput
+from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput
 
 KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")

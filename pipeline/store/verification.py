@@ -19,12 +19,12 @@ class Damage:
 
     Attributes:
         path: The file.
-        fault: What is wrong with it, such as "is missing".
+        problem: What is wrong with it, such as "is missing".
         location: The artifact that it belongs to, or None for a download or a file of the vector cache.
     """
 
     path: Path
-    fault: str
+    problem: str
     location: ArtifactLocation | None = None
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 import recmill
 from recmodels.data.dataset import load_dataset
-from recmodels.models.neural import build_model
+from recmodels.models.baselines.biases import Biases
 from recmodels.registry import settings_for
 from tests.made_up import table, write_folder
 from tests.servers import free_ports
@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_public_surface_is_deliberate():
     assert {name for name in vars(recmill) if name[0] != "_"} == set(recmill.__all__)
-    assert len(recmill.__all__) == 12
+    assert len(recmill.__all__) == 37
 
 
 def test_a_dataset_opens_by_result_or_name_as_tables_and_vectors(demo):
@@ -58,7 +58,7 @@ def test_a_loaded_model_scores_ids_as_it_scored_its_test_rows(shop, tmp_path):
     assert (model.name, model.metrics, model.recommend(0).height) == ("mf", trained.metrics, 0)
     for arguments, message in [
         ((["0"], ["x"]), "no item 'x'"),
-        (("10", "11"), "two lists"),
+        (("10", "11"), "Give a list"),
         (([0], [0, 1]), "1 users"),
     ]:
         with pytest.raises(recmill.RecmillError, match=message):
@@ -80,7 +80,7 @@ def test_an_own_module_is_trained_and_measured_exactly_like_ours(demo, tmp_path)
     settings = {"train.epochs": 2, "train.learning_rate": 0.02, "train.shrinkage": 3, "train.catalogue_users": 5}
     ours = recmill.train(demo, model="biases", settings=settings, data_dir=tmp_path, device="cpu")
     defaults = settings_for("biases", {})
-    module = Wrapped(build_model("biases", load_dataset(demo.path, defaults).features, defaults))
+    module = Wrapped(Biases(load_dataset(demo.path, defaults).features, defaults))
     fitted = recmill.fit(module, recmill.open_dataset(demo), settings=settings, device="cpu")
     assert vars(fitted).items() <= vars(ours).items()
     assert module.inner.by_item.abs().max() > 0

@@ -6,9 +6,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from flows.jobs.benchmark.job import benchmarking
-from flows.jobs.benchmark.definition import load_benchmark
-from flows.jobs.benchmark.definition import built_in_benchmarks
+from flows.jobs.benchmark.definition import built_in_benchmarks, load_benchmark
+from flows.jobs.benchmark.job import BenchmarkJob
 from flows.runtime.request import make_request
 from tests import made_up
 
@@ -72,7 +71,7 @@ def test_every_format_has_the_mean_and_spread_of_the_cells(benchmark):
 
 
 def test_an_interrupted_table_carries_on(benchmark, monkeypatch):
-    from flows.runtime.model_stages import train_model
+    from recmodels.training.fit import train_model
 
     def stop_at_seed_1(folder, out, model, settings, seed, device, work):
         if seed == 1:
@@ -81,7 +80,7 @@ def test_an_interrupted_table_carries_on(benchmark, monkeypatch):
 
     text = f"{HEAD}seeds = [0, 1]\n{ROWS}"
     with monkeypatch.context() as patch:
-        patch.setattr("flows.runtime.model_stages.train_model", stop_at_seed_1)
+        patch.setattr("recmodels.training.fit.train_model", stop_at_seed_1)
         assert benchmark(text)[0] == 130
     folder, cells = finished(benchmark(text, "--json"))
     assert [cell["status"] for cell in cells] == ["cached", "cached", "built", "built"]
@@ -128,7 +127,7 @@ def test_every_cell_of_a_ready_made_benchmark_can_be_planned(name, tmp_path, cap
     by_hand += ["book-crossing/BX-Book-Ratings.csv", "book-crossing/BX-Books.csv", "book-crossing/BX-Users.csv"]
     made_up.write_folder(tmp_path / "raw", dict.fromkeys(by_hand, "header\n"))
     benchmark = load_benchmark(name, {"seeds": [0]}, [])
-    benchmarking(benchmark, make_request(name, None, None, None, {}, tmp_path, "cpu"))
+    BenchmarkJob(make_request(name, data_dir=tmp_path), seeds=[0])
     assert "does not use" not in caplog.text
     assert {recipe for row in benchmark.rows for recipe in row.published} <= set(benchmark.recipes)
 

@@ -5,13 +5,12 @@ import zipfile
 import pytest
 
 import recmill
-from flows.runtime.dry_run import foresee
-from flows.runtime.request import make_request
 from pipeline.config.recipe_file import setting_names
-from pipeline.stages.generate import write_synthetic
+from pipeline.stages.generate.builder import write_synthetic
 from tests.command import recmill_command
 from tests.made_up import assert_same_tables, built, manifest, table
 
+MODEL_STAGES = {"train", "evaluate", "model"}
 EMBEDDINGS = {"profiles", "word-vectors", "word2vec", "bert"}
 FROM_SPLIT = {"split", "negatives", *EMBEDDINGS}
 FROM_FILTER = {"filter", "attributes", *FROM_SPLIT}
@@ -98,7 +97,7 @@ def runner(root, demo_settings):
             "device": "cpu",
         }
         if dry:
-            return {stage.name: stage for stage in foresee(make_request("demo", model, **options)).stages}
+            return {stage.name: stage for stage in recmill.dry_run("demo", model=model, **options).stages}
         return recmill.train("demo", model=model, **options) if model else recmill.prepare("demo", **options)
 
     return run
@@ -117,17 +116,15 @@ def test_no_setting_is_left_out_of_these_tests():
 @pytest.mark.parametrize("key", CHANGES)
 def test_a_changed_setting_rebuilds_just_what_depends_on_it(run, key):
     value, stages = CHANGES[key]
-    foreseen = run({key: value}, dry=True)
+    planned = run({key: value}, dry=True)
     assert built(run({key: value})) == {*stages, "audit", "dataset"}
-    by_status = {
-        status: {name for name in foreseen if foreseen[name].status == status} for status in ("build", "cached")
-    }
+    by_status = {status: {name for name in planned if planned[name].status == status} for status in ("build", "cached")}
     assert by_status["build"] <= {*stages, "audit", "dataset"}
     assert by_status["cached"].isdisjoint(stages)
-    assert any(cause.startswith(f"{key} is ") for cause in foreseen["audit"].causes)
+    assert any(cause.startswith(f"{key} is ") for cause in planned["audit"].causes)
     if stages and key not in ("imdb.search", "imdb.enabled", "oversample.enabled"):
-        first = next(name for name in foreseen if name in stages)
-        assert any(cause.startswith(f"{key} is ") for cause in foreseen[first].causes)
+        first = next(name for name in planned if name in stages)
+        assert any(cause.startswith(f"{key} is ") for cause in planned[first].causes)
 
 
 def test_settings_that_shape_no_data_rebuild_nothing(run):
@@ -137,8 +134,8 @@ def test_settings_that_shape_no_data_rebuild_nothing(run):
 def test_a_changed_byte_rebuilds_just_what_depends_on_it(run, tmp_path):
     movies = tmp_path / "ml-synthetic/movies.csv"
     movies.write_bytes(movies.read_bytes().replace(b"Drama", b"Dramb", 1))
-    foreseen = run(dry=True)
-    assert (foreseen["read"].causes, foreseen["filter"].status) == (["source has changed"], "may build")
+    planned = run(dry=True)
+    assert (planned["read"].causes, planned["filter"].status) == (["source has changed"], "may build")
     result = run()
     assert built(result) == {"read", "attributes", "audit", "dataset"}
     assert "Dramb" in table(result, "item_attributes")["value"]
@@ -157,10 +154,10 @@ def test_a_deleted_table_is_rebuilt_with_the_same_rows(run):
 def test_a_model_is_trained_again_only_for_what_it_reads(run, tmp_path):
     quick = {"train.epochs": 1, "train.dimension": 4}
     first = run(quick, "gmcf")
-    assert built(first) == {"train"}
+    assert built(first) == MODEL_STAGES
     assert run(quick | {"train.epochs": 2}, "gmcf", dry=True)["train"].causes == ["train.epochs is 2, and was 1"]
-    assert built(run(quick | {"train.epochs": 2}, "gmcf")) == {"train"}
-    assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "audit", "dataset"}
+    assert built(run(quick | {"train.epochs": 2}, "gmcf")) == MODEL_STAGES
+    assert built(run(quick | {"bert.pooling": "mean"}, "gmcf")) == {"bert", "audit", "dataset", "model"}
     from_folder = recmill.train(first.dataset, model="gmcf", settings=quick, data_dir=tmp_path / "data")
     assert (built(from_folder), from_folder.path, from_folder.metrics) == (set(), first.path, first.metrics)
     with pytest.raises(recmill.RecmillError, match="cannot change a finished dataset"):

@@ -47,10 +47,10 @@ def test_recipes_and_models_are_listed(ok):
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_long_work_shows_a_bar_on_a_terminal_and_lines_in_a_log(cli, shop, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
-    monkeypatch.setattr("recmodels.progress.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("pipeline.progress.SECONDS_BETWEEN_LINES", 0)
     _, _, err = cli("train", shop, "--model", "mf", "--set", "train.batch_size=45", "--no-prefect")
     assert ("\repoch 1  25% " in err.replace("\x1b[K", "")) == is_terminal
-    assert ("\nepoch 1: 25%\n" in err) == (not is_terminal) == ("\x1b" not in err)
+    assert ("\nepoch 1: 1 of 4 (25%) steps\n" in err) == (not is_terminal) == ("\x1b" not in err)
 
 
 def test_train_prints_a_table_or_json(cli, demo, tmp_path):

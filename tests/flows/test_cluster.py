@@ -8,7 +8,7 @@ def test_each_worker_of_a_host_claims_another_gpu_until_it_ends(tmp_path, monkey
     monkeypatch.setenv("DO_NOT_TRACK", "1")
     from flows.runtime import dask_cluster as cluster
 
-    monkeypatch.setattr(cluster, "_claim", claims := ExitStack())
+    monkeypatch.setattr(cluster, "_gpu_lock", claims := ExitStack())
     with claims:
         assert [cluster.claim_gpu(tmp_path, ["3", "5"]) for _ in range(2)] == ["3", "5"]
         assert cluster.claim_gpu(tmp_path, ["3", "5"]) in ("3", "5")

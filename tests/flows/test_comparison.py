@@ -2,9 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flows.jobs.benchmark.comparison import compare_rows
-from flows.jobs.benchmark.comparison import holm_correction
-from recmodels.evaluation.metrics import overall
+from flows.jobs.benchmark.comparison import compare_rows, holm_correction
+from recmodels.tasks import TASKS
 
 
 def test_holm():
@@ -23,8 +22,8 @@ def compared(tmp_path):
             scores = ratings + list(errors.values())
             files.append(tmp_path / f"{number}.parquet")
             pl.DataFrame({"user_idx": users, "rating": ratings, "score": scores}).write_parquet(files[-1])
-            metrics = {"test": overall("ratings", users, ratings, scores)}
-            row = {"row": label, "model": "mf", "baseline": label != "ours", "published": {}}
+            metrics = {"test": TASKS["ratings"].measure(users, ratings, scores)}
+            row = {"row": label, "model": "mf", "task": "ratings", "baseline": label != "ours", "published": {}}
             runs.append({**row, "metrics": metrics, "breakdown": {}})
         return {row.label: row.parts["test"] for row in compare_rows(runs, files)}
 

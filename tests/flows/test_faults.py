@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 import recmill
-from pipeline.stages.generate import write_synthetic
+from pipeline.stages.generate.builder import write_synthetic
 from tests import made_up
 from tests.servers import eventually
 
@@ -23,7 +23,8 @@ from tests.servers import eventually
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        "flows.runtime.model_stages",
+        "recmill",
+        "recmodels.evaluation.evaluate",
         "torch._dynamo",
         "transformers.models.bert.modeling_bert",
         "pipeline.stages.embeddings.bert",
@@ -72,7 +73,7 @@ def test_after_kills_in_every_phase_a_run_ends_as_an_unbroken_one(ok, options, t
         process.join()
         assert process.exitcode == -signal.SIGKILL
     dataset, model = finish(start(options, log), log)
-    assert "Carrying on after epoch" in log.read_text()
+    assert "Resuming after epoch" in log.read_text()
     unbroken = finish(start(options | {"data_dir": tmp_path / "unbroken"}, log), log)
     made_up.assert_same_tables(dataset, unbroken[0])
     assert made_up.file_hashes(model)["weights.npz"] == made_up.file_hashes(unbroken[1])["weights.npz"]
@@ -85,7 +86,7 @@ def test_four_processes_at_once_download_and_build_everything_once(options, host
     results = list(map(finish, [start(options, log) for log in logs], logs))
     lines = Counter(line for log in logs for line in log.read_text().splitlines())
     assert results.count(results[0]) == 4
-    assert [count for line, count in lines.items() if line.endswith(": building")] == [1] * 14
+    assert [count for line, count in lines.items() if line.endswith(": building")] == [1] * 16
     assert len(host.requests) == 1
     assert any("waiting for another run" in line for line in lines)
 

@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flows.jobs.embed import embedding_plan
+from flows.jobs.embed import EmbedJob
+from flows.jobs.recommend import RecommendJob
 from flows.runtime.plan import make_plan
-from flows.jobs.recommend import recommendation_plan
 from flows.runtime.request import make_request
 from pipeline.store.store import map_stages
 from recmodels.registry import MODELS
@@ -67,12 +67,16 @@ def outputs(demo, demo_settings, tmp_path_factory):
         plan = make_plan(make_request("demo", model, None, None, settings, demo.path.parents[2], "cpu"))
         outcomes = map_stages(plan.stages, plan.store.ensure)
         for stage in plan.stages:
-            found[model if stage.name == "train" else stage.name] = (stage.version, outcomes[stage.name].artifact.path)
+            found[stage.name] = (stage.version, outcomes[stage.name].artifact.path)
+        # A model's weights show in its predictions.
+        found[model] = (found.pop("train")[0], outcomes["model"].artifact.path)
     tags = outcomes["dataset"].artifact.path / "profile_tags.parquet"
     settings = demo_settings | {"word2vec.vectors": "train"}
-    alone = embedding_plan(make_request(tags, None, None, None, settings, demo.path.parents[2], "cpu"))
+    options = {"data_dir": demo.path.parents[2], "device": "cpu"}
+    embed = EmbedJob(make_request(tags, settings=settings, **options))
     # The last model is popularity, whose ranking no rounding changes.
-    for other in (alone, recommendation_plan(plan.store.root, outcomes["train"].artifact.path, 3, "cpu")):
+    recommend = RecommendJob(make_request(outcomes["model"].artifact.path, **options), 3, None, trust_code=False)
+    for other in (*embed.plans, *recommend.plans):
         outcomes = map_stages(other.stages, other.store.ensure)
         for stage in other.stages:
             found.setdefault(stage.name, (stage.version, outcomes[stage.name].artifact.path))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from flows.jobs.prepare import run
+from flows.jobs.train import TrainJob
+from flows.runtime.launch import launch
 from flows.runtime.request import make_request
 from tests.made_up import shop_csv
 
@@ -39,7 +40,7 @@ def test_a_model_under_the_floor_does_not_become_latest_but_its_dataset_does(cli
 
 
 def test_an_experiment_does_not_move_a_schedules_name(ok, shop, tmp_path):
-    nightly = run(make_request(shop, "biases", None, None, {}, None, "cpu", is_scheduled=True), with_prefect=False)
+    nightly = launch(TrainJob(make_request(shop, "biases", is_scheduled=True)), prefect=False)
     ok("train", shop, "--model", "biases", "--set", "seed=1")
     ok("train", shop, "--model", "biases", "--set", "train.epochs=2")
     assert (ok("path", "shop"), ok("path", "shop:biases")) == (str(nightly.dataset), str(nightly.path))

@@ -16,8 +16,7 @@ import pytest
 
 import recmill
 from flows.runtime.prefect_settings import NO_TELEMETRY
-from pipeline.store.latest import LatestName
-from pipeline.store.latest import read_latest
+from pipeline.store.latest import LatestName, read_latest
 from tests import made_up
 from tests.command import command_line, recmill_command
 from tests.file_server import serve

@@ -6,12 +6,14 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import psutil
 import pytest
 
-from flows.runtime.prefect_settings import configure_prefect
+from flows.runtime.prefect_settings import NO_TELEMETRY, configure_prefect
+from flows.runtime.request import make_request
 from tests.command import command_line, recmill_command
 from tests.servers import eventually, running
 
@@ -39,6 +41,47 @@ def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_p
     assert sorted(tasks) == sorted((stage["name"], "COMPLETED") for stage in json.loads(done.stdout)["stages"])
     assert "| attributes | built |" in artifacts["markdown"]
     assert float(artifacts["progress"]) == 100
+
+
+USERS_FLOW = """
+import sys
+import recmill
+from flows.runtime.prefect_server import connect_to_server
+from prefect import flow
+
+@flow
+def nightly(recipe):
+    trained = recmill.train_flow(recipe, model="biases")
+    assert recmill.evaluate_flow(trained).metrics == trained.metrics
+    recmill.recommend_flow(trained, out="top.parquet")
+
+with connect_to_server():
+    nightly(sys.argv[1])
+"""
+
+
+@pytest.mark.servers
+def test_inside_a_users_flow_ours_are_subflows_with_tasks_and_logs(shop, tmp_path):
+    (tmp_path / "nightly.py").write_text(USERS_FLOW)
+    (tmp_path / "home").mkdir()
+    env = os.environ | NO_TELEMETRY | {"PREFECT_HOME": str(tmp_path / "home")}
+    done = subprocess.run([sys.executable, "nightly.py", shop], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    with closing(sqlite3.connect(tmp_path / "home/prefect.db")) as runs:
+        query = "select flow.name from flow_run join flow on flow_id = flow.id where parent_task_run_id is not null"
+        assert {name for (name,) in runs.execute(query)} == {"recmill-train", "recmill-evaluate", "recmill-recommend"}
+        assert {"split", "train", "evaluate", "recommend"} <= {
+            row[0] for row in runs.execute("select name from task_run")
+        }
+        assert runs.execute("select count(*) from log where message like 'epoch 1:%'").fetchall() == [(1,)]
+    assert (tmp_path / "top.parquet").exists()
+
+
+def test_a_password_is_not_among_a_flows_parameters(tmp_path):
+    address = "https://me:secret@example.org/shop.zip"
+    parameters = make_request("custom", source=address, data_dir=tmp_path).flow_parameters()
+    assert "secret" not in str(parameters)
+    assert make_request("custom", **parameters).overrides == {"source.path": address}
 
 
 @pytest.mark.servers

@@ -58,7 +58,7 @@ def test_a_user_gets_the_best_of_what_they_have_not_seen(ok, trained):
 
 
 def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("recmodels.serving.model.SCORES_AT_ONCE", 7 * 24)
+    monkeypatch.setattr("recmodels.serving.ranking.SCORES_PER_BLOCK", 7 * 24)
     monkeypatch.setattr("recmodels.serving.model.ROWS_PER_GROUP", 40)
     arguments = ("recommend", trained.path, "--all", "-k", 3, "--no-prefect")
     assert ok(*arguments, "--out", tmp_path / "top.parquet") == str(tmp_path / "top.parquet")
@@ -137,8 +137,8 @@ def test_an_explanation_has_the_highest_dot_products_of_two_attributes(ok, train
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "For whom?"),
-        (["--user", "u1", "--all"], "For whom?"),
+        ([], "whom to recommend to"),
+        (["--user", "u1", "--all"], "whom to recommend to"),
         (["--user", "1"], "such as 'u0'"),
         (["--attribute", "age=yung"], "The nearest are 'young'"),
         (["--attribute", "height=tall"], "Give a number"),

@@ -44,7 +44,7 @@ def test_only_the_chosen_model_scores_test_rows(tuned, tmp_path):
     store = tmp_path / "data/processed"
     manifests = [json.loads(file.read_text()) for file in store.glob("trial/*/manifest.json")]
     assert [(manifest["files"], "metrics" in manifest) for manifest in manifests] == [({}, False)] * 3
-    assert len(list(store.glob("train/*/predictions.parquet"))) == 1
+    assert len(list(store.glob("evaluate/*/predictions.parquet"))) == 1
 
 
 def test_what_the_user_sets_is_not_searched(tuned):
@@ -61,9 +61,10 @@ def test_what_the_user_sets_is_not_searched(tuned):
 )
 def test_the_grid_is_the_tag_papers(tuned, monkeypatch, model, second, values):
     def loss_of(folder, name, settings, seed, device, work):
-        return {"logloss": abs(settings.learning_rate - 0.001) + abs(getattr(settings, second) - values[1])}
+        loss = abs(settings.learning_rate - 0.001) + abs(getattr(settings, second) - values[1])
+        return {"logloss": loss}, loss
 
-    monkeypatch.setattr("flows.runtime.model_stages.validate", loss_of)
+    monkeypatch.setattr("recmodels.training.fit.validate_model", loss_of)
     result, _ = tuned(model, "--grid")
     tried = [tuple(trial["settings"].values()) for trial in result["trials"]]
     assert tried == [(rate, value) for rate in (0.0001, 0.0005, 0.001, 0.005) for value in values]
@@ -74,9 +75,9 @@ def test_a_trial_that_diverges_loses_and_the_search_goes_on(tuned, monkeypatch):
     def diverge_by_default(folder, name, settings, seed, device, work):
         if settings.learning_rate == 0.01:
             raise DivergenceError("The loss is not finite.")
-        return {"logloss": settings.learning_rate}
+        return {"logloss": settings.learning_rate}, settings.learning_rate
 
-    monkeypatch.setattr("flows.runtime.model_stages.validate", diverge_by_default)
+    monkeypatch.setattr("recmodels.training.fit.validate_model", diverge_by_default)
     result, _ = tuned("mf", "--trials", 7)
     first, *rest = result["trials"]
     assert first["valid"] is None

@@ -23,4 +23,4 @@ def test_ids_are_indexed_in_natural_order_whatever_was_a_category_before():
 
 def test_a_code_without_a_key_becomes_null():
     codes = pl.Series("code", [7, 0, 3, 9])
-    assert ordering.translated(codes, pl.Series([3, 7]), pl.Series(["a", "b"])).to_list() == ["b", None, "a", None]
+    assert ordering.map_codes(codes, pl.Series([3, 7]), pl.Series(["a", "b"])).to_list() == ["b", None, "a", None]

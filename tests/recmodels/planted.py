@@ -12,10 +12,8 @@ from recmodels.data.dataset import load_dataset
 from recmodels.data.serialization import load_recommender
 from recmodels.evaluation.evaluate import evaluate_folder
 from recmodels.recommender import FitContext
-from recmodels.registry import find_class
-from recmodels.registry import settings_for
-from recmodels.training.fit import fit_recommender
-from recmodels.training.fit import train_model
+from recmodels.registry import find_class, settings_for
+from recmodels.training.fit import fit_recommender, train_model
 
 N_USERS, N_ITEMS, N_GROUPS = 40, 30, 3
 # Small and quick, for a dataset of 1,200 rows.

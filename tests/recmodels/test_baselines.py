@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from recmodels.data.dataset import load_dataset
-from recmodels.models.ctr import afm
-from recmodels.models.ctr import l0_sign
+from recmodels.models.ctr import afm, l0_sign
 from tests.recmodels.planted import build_model, quick_settings
 
 # Between them: no attributes, an id alone, and several values in a field.

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data.dataset import Dataset
-from recmodels.data.dataset import Features
-from recmodels.data.dataset import Interactions
+from recmodels.data.dataset import Dataset, Features, Interactions
 from recmodels.evaluation.catalogue import CatalogueEvaluator
 from recmodels.evaluation.held_out import measure_warm_and_cold
 from recmodels.models.baselines.popularity import Popularity

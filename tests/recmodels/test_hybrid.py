@@ -3,9 +3,7 @@ import pytest
 import torch
 
 from recmodels.evaluation.held_out import measure_rows
-from recmodels.nn.linear_algebra import SparseMatrix
-from recmodels.nn.linear_algebra import ridge_by_row
-from recmodels.nn.linear_algebra import truncated_svd
+from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
 from recmodels.serving.ranking import predict_pairs
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, fitted, write_planted
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from recmodels.evaluation.metrics import auc
-from recmodels.evaluation.metrics import ndcg
+from recmodels.evaluation.metrics import auc, ndcg
 from recmodels.tasks import TASKS
 
 

@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data.dataset import Features
-from recmodels.data.dataset import Interactions
+from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
 from recmodels.evaluation.held_out import measure_rows
 from recmodels.nn.device import choose_precision
-from recmodels.registry import MODELS
-from recmodels.registry import settings_for
+from recmodels.registry import MODELS, settings_for
 from recmodels.serving.ranking import predict_pairs
 from recmodels.tasks import TASKS
 from recmodels.training.trainer import Trainer

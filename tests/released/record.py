@@ -87,7 +87,7 @@ def fill(folder, encoder):
 
 
 def forget_this_machine(scratch, folder):
-    for passing in [*folder.rglob(".locks"), *folder.rglob(".hashes")]:
+    for passing in [*folder.rglob(".locks"), *folder.rglob(".hashes"), *folder.rglob(".models")]:
         shutil.rmtree(passing)
     for order in folder.rglob(".orders/*.json"):
         order.write_text(order.read_text().replace(str(scratch), "/elsewhere"))

@@ -7,22 +7,22 @@ from typing import get_args
 import typer
 
 import recmill
-from flows.jobs.benchmark.definition import Benchmark
-from flows.jobs.benchmark.definition import built_in_benchmarks
 from flows.cli.app import app
+from flows.jobs.benchmark.definition import Benchmark, built_in_benchmarks
 from pipeline.config.recipe import Recipe
-from pipeline.config.recipe_file import built_in_recipes
-from pipeline.config.recipe_file import setting_names
-from recmodels.registry import MODELS
-from recmodels.registry import SETTING_TYPES
+from pipeline.config.recipe_file import built_in_recipes, setting_names
+from recmodels.registry import MODELS, built_in_settings
 
 
 def surface():
     lines = [line for name in recmill.__all__ for line in python_lines(name, getattr(recmill, name))]
     for name, command in typer.main.get_command(app).commands.items():
         lines += command_lines(f"recmill {name}", command.params)
-    lines += [f"setting {name}" for name in setting_names(SETTING_TYPES)]
-    lines += [f"setting train.{name}={choice}" for name, kind in SETTING_TYPES.items() for choice in get_args(kind)]
+    lines += [f"setting {name}" for name in setting_names(built_in_settings())]
+    for name, setting in built_in_settings().items():
+        lines += [f"setting train.{name}={choice}" for choice in setting.choices]
+    for name in (name for name in dir(recmill) if name.endswith("_flow")):
+        lines += python_lines(name, getattr(recmill, name).fn)
     lines += [f"setting {choice}" for choice in recipe_choices()]
     lines += [f"benchmark key {name}" for name in Benchmark.model_fields]
     for kind, names in {"recipe": built_in_recipes(), "model": MODELS, "benchmark": built_in_benchmarks()}.items():
@@ -63,6 +63,7 @@ def command_lines(name, parameters):
 
 def recipe_choices():
     for section, field in Recipe.model_fields.items():
+        yield from (f"{section}={choice}" for choice in literals(field.annotation))
         for name, setting in getattr(field.annotation, "model_fields", {}).items():
             yield from (f"{section}.{name}={choice}" for choice in literals(setting.annotation))
 

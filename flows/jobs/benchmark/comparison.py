@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from scipy.stats import wilcoxon
 
 from recmodels.evaluation.metrics import Array
+from recmodels.tasks import Task, find_task
 
 Run = Mapping[str, Any]
 

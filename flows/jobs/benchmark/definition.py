@@ -101,7 +101,8 @@ def load_benchmark(
     )
     if not file.is_file():
         raise RecmillError(
-            f'"{name_or_file}" is neither a ready-made benchmark nor a file.\nReady-made: {", ".join(built_in_benchmarks())}.'
+            f'"{name_or_file}" is neither a ready-made benchmark nor a file.\n'
+            f"Ready-made: {', '.join(built_in_benchmarks())}."
         )
     benchmark = _validate(read_toml(file), f"{file}: ")
     # Paths in the file are relative to it.

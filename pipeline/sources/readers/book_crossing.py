@@ -7,17 +7,17 @@ from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import values
-from pipeline.sources.tables.columns import Column, Notation
-from pipeline.sources.tables.records import Preprocessor, RecordReader
+from pipeline.sources.tables.columns import Column, TextFormat
+from pipeline.sources.tables.records import Preprocessor, TableReader
 
 # The crawl was in 2004, and lists some forthcoming books. 0 stands for no year.
 PLAUSIBLE_YEARS = (1000, 2006)
 AUTHOR, PUBLISHER, LOCATION, AGE = "author", "publisher", "location", "age"
 
 
-def _isbn(texts: pl.Series, notation: Notation) -> pl.Series:
+def _isbn(texts: pl.Series, text_format: TextFormat) -> pl.Series:
     # The check digit X is written in either case.
-    return values.any_id(texts, notation).str.to_uppercase()
+    return values.any_id(texts, text_format).str.to_uppercase()
 
 
 _USER = Column(USER_ID, ("User-ID",), values.digits, "a whole number")
@@ -37,12 +37,12 @@ USERS = (
 )
 
 
-def read_original(records: RecordReader) -> RawTables:
+def read_original(records: TableReader) -> RawTables:
     """Read the original BX-*.csv files."""
     return _read(records)
 
 
-def read_kaggle(records: RecordReader) -> RawTables:
+def read_kaggle(records: TableReader) -> RawTables:
     """Read Kaggle's copy, undoing the damage from its conversion, which ignored the backslash escapes."""
     return _read(
         records,
@@ -54,7 +54,7 @@ def read_kaggle(records: RecordReader) -> RawTables:
 
 
 def _read(
-    records: RecordReader, fix_books: Preprocessor | None = None, fix_users: Preprocessor | None = None
+    records: TableReader, fix_books: Preprocessor | None = None, fix_users: Preprocessor | None = None
 ) -> RawTables:
     books = records.read_by_id(ITEM_ROWS, BOOKS, preprocess=fix_books)
     users = records.read_by_id(USER_ROWS, USERS, preprocess=fix_users)

@@ -10,8 +10,8 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import Column, Parser
-from pipeline.sources.tables.records import RecordReader
-from pipeline.stages.imdb.titles import year_of
+from pipeline.sources.tables.records import TableReader
+from pipeline.stages.imdb.titles import extract_year
 
 # The occupation that each code in users.dat stands for, according to the release's README.
 OCCUPATIONS = (
@@ -99,17 +99,17 @@ MOVIES_100K = (
 )
 
 
-def read_dat(records: RecordReader) -> RawTables:
+def read_dat(records: TableReader) -> RawTables:
     """Read ML-1M or ML-10M, whose .dat files have no header and separate fields with "::"."""
     return _read(records, "::")
 
 
-def read_csv(records: RecordReader) -> RawTables:
+def read_csv(records: TableReader) -> RawTables:
     """Read a release that comes as CSV files with headers."""
     return _read(records, None)
 
 
-def read_100k(records: RecordReader) -> RawTables:
+def read_100k(records: TableReader) -> RawTables:
     """Read ML-100K, whose genres are one column of flags each."""
     movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES_100K, "|"))
     users = records.read_by_id(USER_ROWS, USERS_100K, "|").with_columns(age=fields.age_group(pl.col("age")))
@@ -123,7 +123,7 @@ def read_100k(records: RecordReader) -> RawTables:
     )
 
 
-def _read(records: RecordReader, separator: str | None) -> RawTables:
+def _read(records: TableReader, separator: str | None) -> RawTables:
     movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES, separator))
     genres = fields.lists(movies, ITEM_ID, GENRE, pl.col(GENRE).str.split("|"))
     return RawTables(
@@ -136,7 +136,7 @@ def _read(records: RecordReader, separator: str | None) -> RawTables:
 
 
 def _add_year(movies: pl.DataFrame) -> pl.DataFrame:
-    return movies.with_columns(fields.unescape_html(movies[TITLE]), year_of(pl.col(TITLE)).alias(YEAR))
+    return movies.with_columns(fields.unescape_html(movies[TITLE]), extract_year(pl.col(TITLE)).alias(YEAR))
 
 
 def _demographics(users: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import Column
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 
 PRICE = "price"
 # Each attribute's field, and the column that holds its code.
@@ -41,7 +41,7 @@ PROFILES = (_USER, *_code_columns(USER_CODES))
 ADS = (_AD, *_code_columns(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))
 
 
-def read(records: RecordReader) -> RawTables:
+def read(records: TableReader) -> RawTables:
     """Read the click log, the ads' features and the users' profiles."""
     users, ads = records.read_by_id(USER_ROWS, PROFILES), records.read_by_id(ITEM_ROWS, ADS)
     return RawTables(

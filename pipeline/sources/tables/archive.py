@@ -17,7 +17,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 _CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
-def plain_name(member: str) -> str:
+def unpacked_name(member: str) -> str:
     """Return a member's file name in lower case, without a .gz or .tar.gz suffix."""
     return PurePosixPath(member).name.lower().removesuffix(".tar.gz").removesuffix(".gz")
 
@@ -32,9 +32,9 @@ class Archive:
         if not path.exists():
             raise RecmillError(f"{path} does not exist.\nGive --source the dataset's zip or folder.")
         self.path = path
-        self.is_one_table = path.is_file() and plain_name(path.name).endswith(TABLE_SUFFIXES)
-        self._is_zip = path.is_file() and not self.is_one_table
-        self._root = path.parent if self.is_one_table else path
+        self.is_single_table = path.is_file() and unpacked_name(path.name).endswith(TABLE_SUFFIXES)
+        self._is_zip = path.is_file() and not self.is_single_table
+        self._root = path.parent if self.is_single_table else path
         self._zipped_sizes: dict[str, int] = {}
         if self._is_zip:
             with self._open_zip() as archive:
@@ -46,7 +46,7 @@ class Archive:
 
     def files(self, depth: int, under: str = "") -> list[str]:
         """List the members that lie exactly `depth` folders below the folder `under`, except hidden ones."""
-        if self.is_one_table:
+        if self.is_single_table:
             names = [self.path.name] if depth == 0 else []
         elif self._is_zip:
             level = len(PurePosixPath(under).parts) + depth + 1
@@ -55,7 +55,7 @@ class Archive:
         else:
             found = (self.path / under).glob("*/" * depth + "*")
             names = [file.relative_to(self.path).as_posix() for file in found if file.is_file()]
-        return sorted(name for name in names if self.is_one_table or not _is_hidden(name))
+        return sorted(name for name in names if self.is_single_table or not _is_hidden(name))
 
     def entries(self, under: str) -> list[str]:
         """List the files and folders directly in the folder `under`."""

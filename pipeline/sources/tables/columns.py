@@ -11,7 +11,7 @@ LINE, WIDTH = "#line", "#width"
 
 
 @dataclass
-class Notation:
+class TextFormat:
     """Holds how one text file writes numbers and dates, from the settings or inferred from the values read so far."""
 
     decimal: str | None = None
@@ -30,7 +30,7 @@ class AmbiguousError(Exception):
 
 
 # Turns the cells of a column into values, with null for each cell that is invalid.
-Parser = Callable[[pl.Series, Notation], pl.Series]
+Parser = Callable[[pl.Series, TextFormat], pl.Series]
 
 
 @dataclass(frozen=True)

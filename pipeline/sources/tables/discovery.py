@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, RELEASES, TAG_ROWS, USER_ROWS, Layout
-from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, plain_name
+from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, unpacked_name
 from pipeline.store.hashing import FileHashes, hash_value
 
 # Keeps a --source that names a whole disk by mistake from being searched to the end.
@@ -78,7 +78,7 @@ def _find_release(archive: Archive, layouts: tuple[Layout, ...]) -> SourceFiles:
         folders: dict[PurePosixPath, dict[str, str]] = {}
         for member in archive.files(depth):
             # Sorted, so a file comes before the .tar.gz that it was unpacked from.
-            folders.setdefault(PurePosixPath(member).parent, {}).setdefault(plain_name(member), member)
+            folders.setdefault(PurePosixPath(member).parent, {}).setdefault(unpacked_name(member), member)
         complete: dict[PurePosixPath, SourceFiles] = {}
         for folder, files in folders.items():
             for layout in layouts:
@@ -107,7 +107,7 @@ def _single_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixP
 
 def _find_custom_tables(archive: Archive, layout: Layout) -> SourceFiles:
     """Find the shallowest folder that has a table of interactions, and the other tables beside it."""
-    if archive.is_one_table:
+    if archive.is_single_table:
         return SourceFiles(archive, layout, {INTERACTION_ROWS: archive.files(0)})
     names = CUSTOM_TABLE_NAMES[INTERACTION_ROWS]
     for depth in range(FOLDER_DEPTH):
@@ -120,7 +120,7 @@ def _find_custom_tables(archive: Archive, layout: Layout) -> SourceFiles:
             root = _single_folder(archive, sorted(roots))
             tables = _tables_in(archive, root)
             others = [file for file in archive.files(0, str(root)) if [file] not in tables.values()]
-            unused = [file for file in others if plain_name(file).endswith(TABLE_SUFFIXES)]
+            unused = [file for file in others if unpacked_name(file).endswith(TABLE_SUFFIXES)]
             return SourceFiles(archive, layout, tables, unused)
     raise RecmillError(
         f"{archive.path} has no table called interactions.\n"
@@ -161,8 +161,8 @@ def _single_readable_table(archive: Archive, candidates: Mapping[str, list[str]]
 
 def _is_readable(member: str) -> bool:
     # Spark and Hive write text parts without a suffix.
-    return PurePosixPath(plain_name(member)).suffix in ("", *TABLE_SUFFIXES)
+    return PurePosixPath(unpacked_name(member)).suffix in ("", *TABLE_SUFFIXES)
 
 
 def _stem(entry: PurePosixPath) -> str:
-    return PurePosixPath(plain_name(entry.name)).stem
+    return PurePosixPath(unpacked_name(entry.name)).stem

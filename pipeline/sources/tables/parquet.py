@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import RecmillError
 from pipeline.sources.tables.columns import LINE, WIDTH, OpenTable
-from pipeline.sources.tables.values import kept_where
+from pipeline.sources.tables.values import null_unless
 
 BLOCK_ROWS = 1 << 19
 
@@ -50,7 +50,7 @@ def _normalise(cells: pl.Series, stored_name: str, file_name: str) -> pl.Series:
     if isinstance(dtype, pl.List | pl.Array) and not (dtype.inner.is_float() or dtype.inner.is_nested()):
         # A list's members are category names, whatever their type.
         lists = cells.cast(pl.List(pl.String)).list.drop_nulls()
-        return kept_where(lists, lists.list.len() > 0)
+        return null_unless(lists, lists.list.len() > 0)
     if dtype.is_nested() or dtype in (pl.Duration, pl.Binary):
         raise RecmillError(
             f"{file_name}: the column {stored_name!r} is of type {dtype}, which cannot be read.\n"

@@ -10,11 +10,11 @@ import polars as pl
 
 from pipeline.config.recipe import Reading
 from pipeline.errors import RecmillError
-from pipeline.ordering import translated
+from pipeline.ordering import map_codes
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
 from pipeline.sources.tables import delimited
-from pipeline.sources.tables.archive import plain_name
-from pipeline.sources.tables.columns import LINE, WIDTH, AmbiguousError, Column, Notation, OpenTable, header_key
+from pipeline.sources.tables.archive import unpacked_name
+from pipeline.sources.tables.columns import LINE, WIDTH, AmbiguousError, Column, OpenTable, TextFormat, header_key
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.parquet import open_parquet
 from pipeline.sources.tables.text import line_blocks, reject_utf8_copy
@@ -25,7 +25,7 @@ from pipeline.sources.tables.values import is_missing
 Preprocessor = Callable[[pl.DataFrame], pl.DataFrame]
 
 
-class RecordReader:
+class TableReader:
     """Reads the tables of one source, and counts the rows that it reads and drops.
 
     Args:
@@ -127,7 +127,7 @@ class RecordReader:
         archive, layout = self.files.archive, self.files.layout
         file_name, encoding = archive.describe(member), self._reading.encoding or layout.encoding
         with archive.open(member) as stream:
-            if plain_name(member).endswith((".parquet", ".pq")):
+            if unpacked_name(member).endswith((".parquet", ".pq")):
                 yield _add_partition_columns(open_parquet(stream, file_name), member)
                 return
             if encoding != "utf-8" and not self._reading.encoding:
@@ -144,7 +144,7 @@ class RecordReader:
         self, table: str, file: OpenTable, positions: Mapping[Column, int], preprocess: Preprocessor | None
     ) -> pl.DataFrame:
         """Parse one file block by block, and raise on its first bad row unless bad rows are skipped."""
-        notation = Notation(self._reading.decimal, self._reading.date_format, file.semicolons)
+        text_format = TextFormat(self._reading.decimal, self._reading.date_format, file.semicolons)
         # The strings of interactions repeat, and take a quarter of the memory as categoricals.
         string_dtype = pl.Categorical if table == INTERACTION_ROWS else pl.String
         parts = [_empty_table(list(positions)).cast({pl.String: string_dtype})]
@@ -156,7 +156,7 @@ class RecordReader:
             for column, index in positions.items():
                 cells = rows[column.name]
                 try:
-                    values[column.name] = _parse(column, cells, notation, string_dtype)
+                    values[column.name] = _parse(column, cells, text_format, string_dtype)
                 except AmbiguousError as error:
                     raise _ambiguous_value_error(error, file, index, cells, rows[LINE]) from None
                 is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
@@ -173,7 +173,7 @@ class RecordReader:
 
 def _empty_table(columns: Sequence[Column]) -> pl.DataFrame:
     no_texts = pl.Series([], dtype=pl.String)
-    return pl.DataFrame({column.name: column.parse(no_texts, Notation()) for column in columns})
+    return pl.DataFrame({column.name: column.parse(no_texts, TextFormat()) for column in columns})
 
 
 def _find_columns(file_name: str, header: list[str], columns: Sequence[Column]) -> dict[Column, int]:
@@ -218,19 +218,19 @@ def _add_partition_columns(file: OpenTable, member: str) -> OpenTable:
     return replace(file, header=header, blocks=blocks, dtype=dtype)
 
 
-def _parse(column: Column, cells: pl.Series, notation: Notation, string_dtype: type[pl.DataType]) -> pl.Series:
+def _parse(column: Column, cells: pl.Series, text_format: TextFormat, string_dtype: type[pl.DataType]) -> pl.Series:
     """Turn text or typed cells into the column's values, with null for each invalid cell."""
     if cells.dtype == pl.String:
-        return column.parse(cells, notation)
+        return column.parse(cells, text_format)
     if column.convert:
-        return column.convert(cells, notation)
+        return column.convert(cells, text_format)
     # polars formats numbers with a point, whatever the recipe says of text files.
-    notation = replace(notation, decimal=".")
+    text_format = replace(text_format, decimal=".")
     if cells.dtype == pl.List or cells.is_empty():
-        return column.parse(to_text(cells), notation)
+        return column.parse(to_text(cells), text_format)
     # Ids repeat, so each distinct one in the block is formatted only once.
     distinct = cells.unique()
-    values = column.parse(to_text(distinct), notation)
+    values = column.parse(to_text(distinct), text_format)
     if values.dtype == pl.String:
         values = values.cast(string_dtype)
     indexes = cells.to_physical().replace_strict(distinct.to_physical(), pl.int_range(len(distinct), eager=True))
@@ -249,7 +249,7 @@ def _finish(column: Column, values: pl.Series) -> pl.Series:
         return column.finish(values)
     distinct = values.unique()
     finished = column.finish(distinct.cast(pl.String)).cast(pl.Categorical)
-    return values if finished.equals(distinct) else translated(values.to_physical(), distinct.to_physical(), finished)
+    return values if finished.equals(distinct) else map_codes(values.to_physical(), distinct.to_physical(), finished)
 
 
 def _ambiguous_value_error(

@@ -5,8 +5,8 @@ import re
 import polars as pl
 
 from pipeline.errors import RecmillError
-from pipeline.sources.tables.columns import AmbiguousError, Notation
-from pipeline.sources.tables.values import kept_where
+from pipeline.sources.tables.columns import AmbiguousError, TextFormat
+from pipeline.sources.tables.values import null_unless
 
 EXPECTED = "a Unix time, or a date with its year in full (source.date_format names any other form)"
 
@@ -29,17 +29,17 @@ _DATETIME = (
 )
 
 
-def seconds(texts: pl.Series, notation: Notation) -> pl.Series:
+def seconds(texts: pl.Series, text_format: TextFormat) -> pl.Series:
     """Parse Unix times and dates into Unix seconds. A date without a zone is in UTC."""
-    date_format = notation.date_format if notation.date_format != UNIX_FORMAT else None
+    date_format = text_format.date_format if text_format.date_format != UNIX_FORMAT else None
     result = pl.repeat(None, len(texts), dtype=pl.Int64, eager=True)
     if date_format:
         result = _parse_format(texts, date_format)
     # Under a format of digits alone, such as %Y%m%d, a number that does not fit it is a mistake.
     if not (date_format and re.fullmatch("(%[YymdHMS])+", date_format)):
-        result = result.fill_null(_parse_unix(texts, may_be_dates=not notation.date_format))
+        result = result.fill_null(_parse_unix(texts, may_be_dates=not text_format.date_format))
     if len(unparsed := result.is_null().arg_true()):
-        result = result.scatter(unparsed, _parse_datetimes(texts.gather(unparsed), notation, date_format))
+        result = result.scatter(unparsed, _parse_datetimes(texts.gather(unparsed), text_format, date_format))
     return result
 
 
@@ -64,18 +64,18 @@ def unix_seconds(numbers: pl.Series, may_be_dates: bool) -> pl.Series:
         if may_be_dates and len(present) and present.is_between(low, high).all():
             remedy = f"{remedy}, or take them as seconds with --set source.date_format={UNIX_FORMAT}."
             raise AmbiguousError(str(present[0]), f"may be {meaning} or a Unix time", remedy)
-    result = kept_where(numbers, numbers.is_between(-_YEAR_2100, _YEAR_2100))
+    result = null_unless(numbers, numbers.is_between(-_YEAR_2100, _YEAR_2100))
     for per_second in (10**3, 10**6, 10**9):
         if result.null_count() > numbers.null_count():
             whole = numbers // per_second
-            result = result.fill_null(kept_where(whole, whole.is_between(_YEAR_1990, _YEAR_2100)))
+            result = result.fill_null(null_unless(whole, whole.is_between(_YEAR_1990, _YEAR_2100)))
     return result
 
 
-def _parse_datetimes(texts: pl.Series, notation: Notation, date_format: str | None) -> pl.Series:
+def _parse_datetimes(texts: pl.Series, text_format: TextFormat, date_format: str | None) -> pl.Series:
     parts = texts.str.extract_groups(_DATETIME).struct.unnest()
     distinct = parts["date"].drop_nulls().unique(maintain_order=True).alias(texts.name)
-    midnight = pl.col("date").replace_strict(distinct, _parse_dates(distinct, notation, date_format), default=None)
+    midnight = pl.col("date").replace_strict(distinct, _parse_dates(distinct, text_format, date_format), default=None)
     clock = pl.col("clock").fill_null("0:00") + pl.col("half").fill_null("")
     since_midnight = (
         pl.coalesce(clock.str.to_time(each, strict=False) for each in _TIME_FORMATS).cast(pl.Int64) // 10**9
@@ -85,7 +85,7 @@ def _parse_datetimes(texts: pl.Series, notation: Notation, date_format: str | No
     return parts.select(midnight.cast(pl.Int64) + since_midnight - offset).to_series()
 
 
-def _parse_dates(texts: pl.Series, notation: Notation, date_format: str | None) -> pl.Series:
+def _parse_dates(texts: pl.Series, text_format: TextFormat, date_format: str | None) -> pl.Series:
     """Return the Unix time at which each date begins."""
     slashed = texts.str.replace_all("-", "/")
     result = _parse_format(texts, date_format) if date_format else _parse_format(slashed, _UNAMBIGUOUS_DATES[0])
@@ -94,9 +94,9 @@ def _parse_dates(texts: pl.Series, notation: Notation, date_format: str | None) 
     if date_format:
         return result
     day_first, month_first = _parse_format(slashed, _DAY_FIRST), _parse_format(slashed, _MONTH_FIRST)
-    order = notation.inferred.get(texts.name) or _infer_day_order(texts, day_first, month_first)
+    order = text_format.inferred.get(texts.name) or _infer_day_order(texts, day_first, month_first)
     if order:
-        notation.inferred[texts.name] = order
+        text_format.inferred[texts.name] = order
     return result.fill_null(month_first if order == _MONTH_FIRST else day_first)
 
 
@@ -108,7 +108,7 @@ def _parse_format(texts: pl.Series, date_format: str) -> pl.Series:
             f"source.date_format cannot be {date_format!r}.\nGive the hour and the minute together, and %p with %I."
         ) from None
     # %Y would accept a two-digit year, and read 24 as the year 24.
-    return kept_where(datetimes, datetimes.dt.year() >= 1000).dt.epoch("s")
+    return null_unless(datetimes, datetimes.dt.year() >= 1000).dt.epoch("s")
 
 
 def _infer_day_order(texts: pl.Series, day_first: pl.Series, month_first: pl.Series) -> str | None:

@@ -10,8 +10,8 @@ import re
 import polars as pl
 
 from pipeline.sources.tables import times
-from pipeline.sources.tables.columns import Notation, Parser
-from pipeline.sources.tables.values import kept_where
+from pipeline.sources.tables.columns import Parser, TextFormat
+from pipeline.sources.tables.values import null_unless
 
 # The Unix times at which the years 1000 and 10000 begin. As in text, a date's year must have four digits.
 _YEAR_1000, _YEAR_10000 = -30_610_224_000, 253_402_300_800
@@ -19,47 +19,47 @@ _YEAR_1000, _YEAR_10000 = -30_610_224_000, 253_402_300_800
 _MIN_FRACTIONAL_TIME = 10**8
 
 
-def number(cells: pl.Series, _: Notation) -> pl.Series:
+def number(cells: pl.Series, _: TextFormat) -> pl.Series:
     """Return the finite numbers as float32."""
     if not cells.dtype.is_numeric():
         return _all_null(cells, pl.Float32)
     numbers = cells.cast(pl.Float32)
-    return kept_where(numbers, numbers.is_finite())
+    return null_unless(numbers, numbers.is_finite())
 
 
 def between(low: float, high: float) -> Parser:
     """Return a converter that accepts the numbers from `low` to `high`."""
 
-    def convert(cells: pl.Series, notation: Notation) -> pl.Series:
-        numbers = number(cells, notation)
-        return kept_where(numbers, numbers.is_between(low, high))
+    def convert(cells: pl.Series, text_format: TextFormat) -> pl.Series:
+        numbers = number(cells, text_format)
+        return null_unless(numbers, numbers.is_between(low, high))
 
     return convert
 
 
-def label(cells: pl.Series, _: Notation) -> pl.Series:
+def label(cells: pl.Series, _: TextFormat) -> pl.Series:
     """Return 1 for true and 1, and 0 for false, 0 and -1."""
     if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
         return _all_null(cells, pl.Int8)
     numbers = cells.cast(pl.Float64)
-    return kept_where((numbers == 1).cast(pl.Int8), (numbers == 1) | (numbers == 0) | (numbers == -1))
+    return null_unless((numbers == 1).cast(pl.Int8), (numbers == 1) | (numbers == 0) | (numbers == -1))
 
 
-def seconds(cells: pl.Series, notation: Notation) -> pl.Series:
+def seconds(cells: pl.Series, text_format: TextFormat) -> pl.Series:
     """Return dates, datetimes and Unix times of any unit as Unix seconds. A datetime without a zone is in UTC."""
     if cells.dtype in (pl.Date, pl.Datetime):
         epoch = cells.dt.epoch("s").cast(pl.Int64)
-        return kept_where(epoch, epoch.is_between(_YEAR_1000, _YEAR_10000, closed="left"))
+        return null_unless(epoch, epoch.is_between(_YEAR_1000, _YEAR_10000, closed="left"))
     if not cells.dtype.is_numeric():
         return _all_null(cells, pl.Int64)
-    date_format = notation.date_format
+    date_format = text_format.date_format
     if date_format and date_format != times.UNIX_FORMAT and re.fullmatch(r"(%\w|[0-9.])+", date_format):
         # Under a format such as %Y%m%d, the digits of 20240213 spell a date and are not a quantity.
-        return times.seconds(to_text(cells), notation)
+        return times.seconds(to_text(cells), text_format)
     if not cells.dtype.is_integer():
         cells = cells.cast(pl.Float64) if cells.dtype.is_float() else cells
         whole = cells.floor()
-        cells = kept_where(whole, (cells >= _MIN_FRACTIONAL_TIME) | ((cells == whole) & (cells >= 0)))
+        cells = null_unless(whole, (cells >= _MIN_FRACTIONAL_TIME) | ((cells == whole) & (cells >= 0)))
     return times.unix_seconds(cells.cast(pl.Int64, strict=False), may_be_dates=not date_format)
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.config.schema import TAG
 from pipeline.sources.tables import limits
-from pipeline.sources.tables.columns import AmbiguousError, Column, Notation, Parser
+from pipeline.sources.tables.columns import AmbiguousError, Column, Parser, TextFormat
 
 # These mean a missing value only in a column of numbers or times. As an id, a category or a tag they are plain text.
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"]
@@ -14,7 +14,7 @@ _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"
 _ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
 
 
-def kept_where(values: pl.Series, condition: pl.Series) -> pl.Series:
+def null_unless(values: pl.Series, condition: pl.Series) -> pl.Series:
     """Return `values` with null wherever `condition` does not hold."""
     return pl.select(pl.when(condition).then(values)).to_series().alias(values.name)
 
@@ -24,16 +24,16 @@ def is_missing(cells: pl.Series) -> pl.Series:
     return cells.str.to_lowercase().is_in(_MISSING) if cells.dtype == pl.String else cells.is_null()
 
 
-def digits(texts: pl.Series, _: Notation) -> pl.Series:
+def digits(texts: pl.Series, _: TextFormat) -> pl.Series:
     """Parse whole numbers, and return their digits as strings."""
     # pandas writes 12 as 12.0 once its column has a missing value.
     whole = texts.str.strip_suffix(".0")
-    return kept_where(whole, whole.str.contains(r"^[0-9]+$"))
+    return null_unless(whole, whole.str.contains(r"^[0-9]+$"))
 
 
-def any_id(texts: pl.Series, _: Notation) -> pl.Series:
+def any_id(texts: pl.Series, _: TextFormat) -> pl.Series:
     """Accept any text as an id, unless it is empty or a number that a spreadsheet has rounded."""
-    return kept_where(texts, (texts != "") & ~texts.str.contains(_ROUNDED_ID))
+    return null_unless(texts, (texts != "") & ~texts.str.contains(_ROUNDED_ID))
 
 
 def without_float_suffix(texts: pl.Series) -> pl.Series:
@@ -43,9 +43,9 @@ def without_float_suffix(texts: pl.Series) -> pl.Series:
     return texts.str.strip_suffix(".0") if were_floats else texts
 
 
-def imdb_id(texts: pl.Series, notation: Notation) -> pl.Series:
+def imdb_id(texts: pl.Series, text_format: TextFormat) -> pl.Series:
     """Parse a number, an id or the URL of a title's page into an IMDb id such as tt0012345."""
-    number = digits(texts.str.replace(r"(?i)^(?:.*/title/)?tt([0-9]+)(?:[/?].*)?$", "$1"), notation)
+    number = digits(texts.str.replace(r"(?i)^(?:.*/title/)?tt([0-9]+)(?:[/?].*)?$", "$1"), text_format)
     # Spreadsheets drop the leading zeros, which IMDb's ids have up to seven digits.
     return "tt" + number.str.zfill(7)
 
@@ -70,7 +70,7 @@ def tag_column(*headers: str) -> Column:
     return Column(
         TAG,
         headers,
-        lambda texts, _: kept_where(texts, texts.str.len_chars() <= limits.TAG_CHARACTERS),
+        lambda texts, _: null_unless(texts, texts.str.len_chars() <= limits.TAG_CHARACTERS),
         f"within the limit of {limits.TAG_CHARACTERS:,} characters",
         free_text=True,
     )
@@ -79,10 +79,10 @@ def tag_column(*headers: str) -> Column:
 def between(low: float, high: float) -> Parser:
     """Return a parser that accepts the numbers from `low` to `high`."""
 
-    def parse(texts: pl.Series, _: Notation) -> pl.Series:
+    def parse(texts: pl.Series, _: TextFormat) -> pl.Series:
         # These ranges are too small for grouped thousands, so a comma can only be a decimal mark.
         values = texts.str.replace(",", ".", literal=True).cast(pl.Float32, strict=False)
-        return kept_where(values, values.is_between(low, high))
+        return null_unless(values, values.is_between(low, high))
 
     return parse
 
@@ -96,11 +96,11 @@ def parse_with_each_mark(texts: pl.Series) -> dict[str, pl.Series]:
         signed = texts.str.replace("\u2212", "-", literal=True)
         is_number = signed.str.contains(rf"^[-+]?{whole}(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?$")
         values = signed.str.replace_all(grouping, "").str.replace(",", ".").cast(pl.Float32, strict=False)
-        parsed[mark] = kept_where(values, is_number & values.is_finite())
+        parsed[mark] = null_unless(values, is_number & values.is_finite())
     return parsed
 
 
-def number(texts: pl.Series, notation: Notation) -> pl.Series:
+def number(texts: pl.Series, text_format: TextFormat) -> pl.Series:
     """Parse finite numbers as float32.
 
     A cell such as "1,234" is ambiguous, unless a setting or another cell of its column gives the decimal mark.
@@ -108,12 +108,12 @@ def number(texts: pl.Series, notation: Notation) -> pl.Series:
     distinct = texts.unique(maintain_order=True)
     parsed = parse_with_each_mark(distinct)
     mark = (
-        notation.inferred.get(texts.name)
-        or notation.decimal
-        or _infer_decimal_mark(distinct, parsed, notation.semicolons)
+        text_format.inferred.get(texts.name)
+        or text_format.decimal
+        or _infer_decimal_mark(distinct, parsed, text_format.semicolons)
     )
     if mark:
-        notation.inferred[texts.name] = mark
+        text_format.inferred[texts.name] = mark
     return texts.replace_strict(distinct, parsed[mark or "."]).cast(pl.Float32)
 
 

@@ -26,7 +26,7 @@ from pipeline.config.schema import (
 )
 from pipeline.config.task import Task, check_task
 from pipeline.errors import RecmillError
-from pipeline.ordering import is_last_in_run, translated
+from pipeline.ordering import is_last_in_run, map_codes
 from pipeline.stages import tables
 from pipeline.stages.filter.stage import FilterSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -73,8 +73,8 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
         old = kept[side.idx].unique().sort()
         new = pl.int_range(len(old), dtype=pl.Int32, eager=True)
         tables.write(context, side.index, tables.read(context, side.raw_index)[old].with_columns(new.alias(side.idx)))
-        kept = kept.with_columns(translated(kept[side.idx], old, new))
-        seen = seen.with_columns(translated(seen[side.idx], old, new))
+        kept = kept.with_columns(map_codes(kept[side.idx], old, new))
+        seen = seen.with_columns(map_codes(seen[side.idx], old, new))
     tables.write(context, OBSERVED, kept)
     tables.write(context, SEEN, seen.drop_nulls())
     return {"dropped": dropped}

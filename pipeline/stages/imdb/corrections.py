@@ -10,9 +10,9 @@ from pipeline.ordering import sort_by_id
 from pipeline.sources.catalog import LINK_ROWS, Layout
 from pipeline.sources.tables import values
 from pipeline.sources.tables.archive import Archive
-from pipeline.sources.tables.columns import Column, Notation
+from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Reading
 from pipeline.store.stage import BuildContext, StageReport
@@ -21,9 +21,9 @@ from pipeline.store.stage import BuildContext, StageReport
 NO_MATCH = "none"
 
 
-def _parse_correction(texts: pl.Series, notation: Notation) -> pl.Series:
-    says_none = values.kept_where(texts.str.to_lowercase(), texts.str.to_lowercase() == NO_MATCH)
-    return values.imdb_id(texts, notation).fill_null(says_none)
+def _parse_correction(texts: pl.Series, text_format: TextFormat) -> pl.Series:
+    says_none = values.null_unless(texts.str.to_lowercase(), texts.str.to_lowercase() == NO_MATCH)
+    return values.imdb_id(texts, text_format).fill_null(says_none)
 
 
 _COLUMNS = (
@@ -37,7 +37,7 @@ def build(context: BuildContext) -> StageReport:
     path, item_ids = context.inputs["imdb.corrections"], tables.read(context, RAW_ITEMS)[ITEM_ID]
     files = SourceFiles(Archive(path), Layout(), {LINK_ROWS: [path.name]})
     try:
-        rows = RecordReader(files, Reading()).read(LINK_ROWS, _COLUMNS).drop_nulls(IMDB_ID)
+        rows = TableReader(files, Reading()).read(LINK_ROWS, _COLUMNS).drop_nulls(IMDB_ID)
     except RecmillError as error:
         # The reader's remedies are source.* settings, which do not apply to this file.
         problem = str(error).splitlines()[0]

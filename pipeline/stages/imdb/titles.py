@@ -20,7 +20,7 @@ _ROMAN_NUMBERS = {"ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6, "vii": 7, "viii":
 _NUMBERS = {**{word: value for value, word in enumerate(_NUMBER_WORDS, start=1)}, **_ROMAN_NUMBERS}
 
 
-def year_of(title: pl.Expr) -> pl.Expr:
+def extract_year(title: pl.Expr) -> pl.Expr:
     """Extract the year in brackets at the end of a title, or null if there is none."""
     return title.str.extract(_TRAILING_YEAR).cast(pl.Int32)
 

@@ -32,7 +32,7 @@ from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.discovery import find_files
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Columns, Reading, SourceSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -52,7 +52,7 @@ def build(
         columns: The recipe's section. It is given only for a user's own tables.
         split: It is given along with `columns`. Its `kind` is None if the recipe ignores a split column.
     """
-    records = RecordReader(find_files(context.inputs["source"], source.name), source.reading)
+    records = TableReader(find_files(context.inputs["source"], source.name), source.reading)
     reader = pkgutil.resolve_name(records.files.layout.reader)
     arguments = {} if split is None else {"columns": columns, "use_split": split["kind"] is not None}
     raw: RawTables = reader(records, **arguments)

@@ -9,9 +9,9 @@ from pipeline.errors import RecmillError
 from pipeline.ordering import factorize
 from pipeline.progress import log
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, TAG_ROWS
-from pipeline.sources.readers.custom.columns import check_names, header_of, listed
+from pipeline.sources.readers.custom.columns import check_column_settings, format_names, match_columns
 from pipeline.sources.tables.discovery import find_files
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Columns, SourceSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -20,19 +20,20 @@ from pipeline.store.stage import BuildContext, StageReport
 def build(context: BuildContext, source: SourceSettings, columns: Columns) -> StageReport:
     """Write the tags, and the index, table and profiles of each side. Without item ids, each tag is its own item."""
     files = find_files(context.inputs["source"], CUSTOM)
-    records = RecordReader(replace(files, members={TAG_ROWS: files.members[INTERACTION_ROWS]}), source.reading)
-    place, header = records.files.describe(TAG_ROWS), header_of(records, TAG_ROWS, columns)
-    check_names({TAG_ROWS: header}, columns)
+    records = TableReader(replace(files, members={TAG_ROWS: files.members[INTERACTION_ROWS]}), source.reading)
+    place, header = records.files.describe(TAG_ROWS), match_columns(records, TAG_ROWS, columns)
+    check_column_settings({TAG_ROWS: header}, columns)
     # Only the tag is required, unless the file has an unknown column, which may be the item id under another name.
     missing = [role for role in header.missing if role == TAG or header.others]
     if missing:
         role = missing[0]
         raise RecmillError(
-            f"{place} has no column {role}: its columns are {listed(header.names)}.\nBegin it with a header that has "
+            f"{place} has no column {role}: its columns are {format_names(header.names)}.\n"
+            "Begin it with a header that has "
             f"one, say which it is with --set columns.{role}=NAME, or name the others in columns.ignore."
         )
     if header.others:
-        log.warning("tags: %s has columns that are not used: %s", place, listed(header.others))
+        log.warning("tags: %s has columns that are not used: %s", place, format_names(header.others))
     read = records.read(TAG_ROWS, [*header.known.values()])
     tags = read.filter(pl.col(TAG) != "")
     if tags.is_empty():

@@ -122,7 +122,7 @@ def test_a_new_imdb_dump_retrains_only_if_it_changes_our_movies(latest_small):
     publish, train = latest_small
     train()
     publish(30, [("tt0012345", "nm1"), ("tt0099999", "nm2")])
-    assert built(train()) - {"imdb-match"} == {"imdb-credits", "audit", "dataset"}
+    assert built(train()) - {"imdb-match"} == {"imdb-credits", "audit", "dataset", "model"}
     publish(30, [("tt0012345", "nm2")])
     assert built(train()) - {"imdb-match"} == {"imdb-credits", "attributes", "audit", "dataset", "train"}
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.sources.tables import times, values
-from pipeline.sources.tables.columns import AmbiguousError, Notation
+from pipeline.sources.tables.columns import AmbiguousError, TextFormat
 from recmill import RecmillError
 from tests.made_up import read_own
 
@@ -21,7 +21,7 @@ MIDNIGHT = SECONDS - 14 * 3600 - 300
 
 
 def parsed(parser, *texts, **notation):
-    return parser(pl.Series("column", texts), Notation(**notation)).to_list()
+    return parser(pl.Series("column", texts), TextFormat(**notation)).to_list()
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_ambiguous_value_stops_the_run_even_if_bad_rows_are_skipped(tmp_path,
 
 
 def test_what_is_inferred_from_one_block_holds_for_the_next():
-    notation = Notation()
+    notation = TextFormat()
     for parser, blocks, expected in (
         (values.number, [["3"], ["4,5"], ["1,125", "2.5"]], [1.125, None]),
         (times.seconds, [["02/02/2024"], ["02/13/2024"], ["02/01/2024", "13/02/2024"]], [MIDNIGHT - 12 * 86400, None]),

@@ -12,8 +12,8 @@ from pipeline.config.schema import ID_FIELD, TITLE
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.columns import Header, is_among
 from pipeline.sources.tables import typed, values
-from pipeline.sources.tables.columns import Column, Notation
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.columns import Column, TextFormat
+from pipeline.sources.tables.records import TableReader
 
 CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
 # A column is inferred to be text if most of its cells have at least this many words.
@@ -23,7 +23,7 @@ _BRACKETED = r"(?s)^\[.*\]$"
 _LIST_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
 
 
-def attribute_kinds(records: RecordReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
+def attribute_kinds(records: TableReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
     """Return the kind of each attribute column, sorted by name.
 
     Args:
@@ -53,7 +53,7 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
         return Column(alias, headers, values.number, expected, may_be_empty=True, convert=typed.number)
     if kind == LISTS:
 
-        def to_lists(cells: pl.Series, _: Notation) -> pl.Series:
+        def to_lists(cells: pl.Series, _: TextFormat) -> pl.Series:
             if cells.dtype == pl.List:
                 return cells
             lists = [_split_list(text, list_separator) for text in typed.to_text(cells)]
@@ -83,7 +83,7 @@ def _alias(name: str) -> str:
 
 
 def _infer_kinds(
-    records: RecordReader, table: str, known: list[Column], names: Sequence[str], list_separator: str
+    records: TableReader, table: str, known: list[Column], names: Sequence[str], list_separator: str
 ) -> dict[str, str]:
     """Infer each kind from the column's Parquet type, or from its cells if any part stores it as text."""
     text_columns = {name: Column(_alias(name), (name,)) for name in names}

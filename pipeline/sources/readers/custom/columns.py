@@ -24,7 +24,7 @@ from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.tables import times, typed, values
 from pipeline.sources.tables.columns import Column, header_key
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -99,7 +99,7 @@ class Header:
     names: list[str]
 
 
-def header_of(records: RecordReader, table: str, columns: Columns) -> Header:
+def match_columns(records: TableReader, table: str, columns: Columns) -> Header:
     """Read a table's header and match its columns to roles.
 
     Args:
@@ -132,17 +132,17 @@ def is_among(name: str, names: Sequence[str]) -> bool:
     return header_key(name) in map(header_key, names)
 
 
-def check_names(headers: dict[str, Header], columns: Columns) -> None:
+def check_column_settings(headers: dict[str, Header], columns: Columns) -> None:
     """Raise if the recipe names a column that no table has, since a typo would otherwise be ignored silently."""
     all_names = list(dict.fromkeys(name for header in headers.values() for name in header.names if name))
     for setting, given in columns.model_dump(exclude={"list_separator"}, exclude_none=True).items():
         for name in [given] if isinstance(given, str) else given:
             if not is_among(name, all_names):
                 raise RecmillError(
-                    f"columns.{setting} names {name!r}, which no table has.\nThe columns are {listed(all_names)}."
+                    f"columns.{setting} names {name!r}, which no table has.\nThe columns are {format_names(all_names)}."
                 )
 
 
-def listed(names: Sequence[str]) -> str:
+def format_names(names: Sequence[str]) -> str:
     """Format names for a message, shortening long names and long lists."""
     return ", ".join(repr(name[:40]) for name in names[:30]) + (", …" if len(names) > 30 else "")

@@ -9,15 +9,15 @@ from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, attribute_kinds, field_name
-from pipeline.sources.readers.custom.columns import Header, check_names, header_of, listed
+from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, match_columns
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import typed, values
-from pipeline.sources.tables.columns import Column, Notation, header_key
-from pipeline.sources.tables.records import RecordReader
-from pipeline.stages.imdb.titles import year_of
+from pipeline.sources.tables.columns import Column, TextFormat, header_key
+from pipeline.sources.tables.records import TableReader
+from pipeline.stages.imdb.titles import extract_year
 
 
-def read(records: RecordReader, columns: Columns, use_split: bool) -> RawTables:
+def read(records: TableReader, columns: Columns, use_split: bool) -> RawTables:
     """Read the tables of the `custom` source.
 
     Args:
@@ -27,10 +27,10 @@ def read(records: RecordReader, columns: Columns, use_split: bool) -> RawTables:
     """
     if records.files.unused:
         log.warning(
-            "read: these files are not used, because no table has such a name: %s", listed(records.files.unused)
+            "read: these files are not used, because no table has such a name: %s", format_names(records.files.unused)
         )
-    headers = {table: header_of(records, table, columns) for table in records.files.members}
-    check_names(headers, columns)
+    headers = {table: match_columns(records, table, columns) for table in records.files.members}
+    check_column_settings(headers, columns)
     for table, header in headers.items():
         _check_roles(records.files.describe(table), table, header)
 
@@ -66,7 +66,7 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
     # Without their users, the tags of held-out pairs could not be kept out of the profiles.
     may_have_users = table == TAG_ROWS and USER_ID not in header.known and header.others
     if missing := header.missing or ([USER_ID] if may_have_users else []):
-        found = f"its columns are {listed(header.names)}" if any(header.names) else "it is empty"
+        found = f"its columns are {format_names(header.names)}" if any(header.names) else "it is empty"
         ignore = "" if header.missing else ", or name the other columns in columns.ignore"
         raise RecmillError(
             f"{file_name} has no column {missing[0]}: {found}.\n"
@@ -75,11 +75,11 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
     if RATING in header.known and LABEL in header.known:
         names = [header.known[role].headers[0] for role in (RATING, LABEL)]
         raise RecmillError(
-            f"{file_name} has both ratings and labels, in {listed(names)}.\nName one of them in columns.ignore."
+            f"{file_name} has both ratings and labels, in {format_names(names)}.\nName one of them in columns.ignore."
         )
 
 
-def _read_interactions(records: RecordReader, header: Header, use_split: bool) -> pl.DataFrame:
+def _read_interactions(records: TableReader, header: Header, use_split: bool) -> pl.DataFrame:
     """Read the interactions. Without ratings or labels, every row is a positive."""
     file_name = records.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
@@ -88,12 +88,12 @@ def _read_interactions(records: RecordReader, header: Header, use_split: bool) -
     if is_implicit:
         _reject_unmapped_target(records, header)
     if unused:
-        log.warning("read: %s has columns that are not used: %s", file_name, listed(unused))
+        log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
     rows = records.read(INTERACTION_ROWS, wanted)
     return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
 
 
-def _reject_unmapped_target(records: RecordReader, header: Header) -> None:
+def _reject_unmapped_target(records: TableReader, header: Header) -> None:
     """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
     for name in header.others:
         if header_key(name).endswith("id"):
@@ -111,13 +111,13 @@ def _looks_like_target(cells: pl.Series) -> bool:
     cells = cells.filter(~values.is_missing(cells))
     if cells.dtype == pl.String:
         point, comma = values.parse_with_each_mark(cells).values()
-        is_target = point.is_not_null() | comma.is_not_null() | values.label(cells, Notation()).is_not_null()
+        is_target = point.is_not_null() | comma.is_not_null() | values.label(cells, TextFormat()).is_not_null()
     else:
-        is_target = typed.number(cells, Notation()).is_not_null() | typed.label(cells, Notation()).is_not_null()
+        is_target = typed.number(cells, TextFormat()).is_not_null() | typed.label(cells, TextFormat()).is_not_null()
     return 2 * is_target.sum() > len(cells)
 
 
-def _warn_of_unlisted_ids(records: RecordReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
+def _warn_of_unlisted_ids(records: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
     ids = interaction_ids.unique().cast(pl.String)
     unlisted = ids.filter(~ids.is_in(table_ids.implode()))
     if table in records.files.members and len(unlisted):
@@ -135,4 +135,4 @@ def _add_year_and_title(items: pl.DataFrame) -> pl.DataFrame:
     """Make empty titles null, and take a missing year from the title."""
     year = pl.col(YEAR).cast(pl.Int32).replace(0, None) if YEAR in items.columns else pl.lit(None, pl.Int32)
     title = pl.col(TITLE).replace("", None) if TITLE in items.columns else pl.lit(None, pl.String)
-    return items.with_columns(year.fill_null(year_of(title)).alias(YEAR), title.alias(TITLE))
+    return items.with_columns(year.fill_null(extract_year(title)).alias(YEAR), title.alias(TITLE))

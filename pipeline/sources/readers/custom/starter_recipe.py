@@ -7,9 +7,9 @@ from pipeline.config.recipe import Recipe
 from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
-from pipeline.sources.readers.custom.columns import Header, header_of
+from pipeline.sources.readers.custom.columns import Header, match_columns
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.records import RecordReader
+from pipeline.sources.tables.records import TableReader
 
 _KIND_COMMENTS = {
     CATEGORIES: "One attribute for each value.",
@@ -30,8 +30,8 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     Returns:
         The recipe as TOML, and the names of the settings that the user must still fill in.
     """
-    records = RecordReader(files, recipe.source)
-    headers = {table: header_of(records, table, recipe.columns) for table in files.members}
+    records = TableReader(files, recipe.source)
+    headers = {table: match_columns(records, table, recipe.columns) for table in files.members}
     reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
     lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
     for table, parts in files.members.items():
@@ -50,7 +50,7 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     return "\n".join(lines) + "\n", list(missing)
 
 
-def _columns_section(records: RecordReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
+def _columns_section(records: TableReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
     yield "\n[columns]"
     yield "# A usual name is still found in a table that lacks the one given here."
     names: dict[str, str] = {}
