@@ -58,7 +58,7 @@ def test_a_model_and_its_dataset_arrive_whole_or_not_at_all(cli, ok, shop, tmp_p
     assert "has no latest of shop:biases" in cli("pull", "shop:biases", address, *elsewhere)[2]
     assert ok("push", "shop:biases", address) == f"{address}/model/{Path(trained['path']).name}"
 
-    with files.open_output_stream(f"{root}/train/{Path(trained['path']).name}/weights.npz") as stream:
+    with files.open_output_stream(f"{root}/model/{Path(trained['path']).name}/weights.npz") as stream:
         stream.write(b"x" * (Path(trained["path"]) / "weights.npz").stat().st_size)
     status, _, err = cli("pull", "shop:biases", address, *elsewhere)
     assert (status, "weights.npz is missing or damaged" in err) == (2, True)
