@@ -37,6 +37,6 @@ def tune(
         if refresh:
             job.refresh_sources()
         best_settings, finished_trials = job.search.run_trials(runner)
-        tuned = job.search.train_best(runner, best_settings, finished_trials)
+        tuned = job.train_best(runner, best_settings, finished_trials)
     publish_summary(job, tuned)
     return tuned

@@ -10,14 +10,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from recmodels.data.dataset_folder import check_tables, read_manifest
+from recmodels.data.dataset_folder import check_tables, dataset_warnings, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder
-from recmodels.errors import ModelError
+from recmodels.errors import ModelError, explaining_out_of_memory
 from recmodels.progress import log, reporting_progress
 from recmodels.registry import MODELS, settings_for
 from recmodels.spec import describe_model
 
 SECONDS_BETWEEN_LINES = 10.0
+
+
+class _WarningPrefix(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{'Warning: ' if record.levelno == logging.WARNING else ''}{super().format(record)}"
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -31,9 +36,11 @@ def main(argv: list[str] | None = None) -> int:
     )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     arguments = parser.parse_args(argv)
-    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_WarningPrefix())
+    logging.basicConfig(handlers=[handler], level=logging.INFO)
     try:
-        with reporting_progress(_log_progress):
+        with explaining_out_of_memory(), reporting_progress(_log_progress):
             result = _train(
                 arguments.dataset, arguments.model, arguments.out.resolve(), arguments.set, arguments.device
             )
@@ -72,6 +79,8 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     except ModelError:
         shutil.rmtree(scratch)
         raise
+    for warning in (*dataset_warnings(manifest), *evaluation.results["warnings"]):
+        log.warning("%s", warning)
     evaluation.save(evaluated)
     assemble_model_folder(trained, evaluated, assembled, manifest["key"], settings.catalogue_users)
     assembled.replace(out)

@@ -47,6 +47,9 @@ class Recommender(ABC):
     settings_class: ClassVar[type[Settings]] = Settings
     # Whether `score_items` reads the items of a history. If so, the model folder keeps every user's history.
     uses_histories: ClassVar[bool] = True
+    # What one score of `score_items` costs, as a share of training on one row for one epoch. Evaluation ranks the
+    # catalogue for all users if that costs less than the training did. A forward pass is about a third of a step.
+    scoring_cost: ClassVar[float] = 1 / 3
     # A built-in model raises it whenever the same dataset and settings come to give another model.
     version: ClassVar[int] = 1
 

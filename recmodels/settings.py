@@ -59,8 +59,8 @@ class Settings:
         {'neighbours': Choice(values=[10, 50])}
     """
 
-    # For how many users evaluation ranks the whole catalogue.
-    catalogue_users: Annotated[int, Bounds(0, 100_000_000)] = 1000
+    # For how many users evaluation ranks the whole catalogue. With -1, it chooses by the cost.
+    catalogue_users: Annotated[int, Bounds(-1, 100_000_000)] = -1
     # Whether the model is fitted a second time, on all rows.
     refit: bool = False
 

@@ -244,7 +244,7 @@ def recommend_all(
 
     Args:
         top: The length of each list.
-        out: A file that gets a copy of the lists. It is replaced in one step.
+        out: A file that gets a copy of the lists, in the format of its suffix. It is replaced in one step.
 
     Example:
         >>> trained = recmill.train("shop/recipe.toml", model="popularity")

@@ -10,6 +10,7 @@ from flows.api.dataset import Dataset
 from flows.api.model import Recommending, check_module
 from flows.runtime.errors import public
 from flows.runtime.output_folder import check_output_folder, writing_folder
+from flows.runtime.progress import log_warnings
 from flows.runtime.request import StrPath, check_device
 from flows.runtime.results import Fitted
 from pipeline.config.recipe_file import parse_seed
@@ -96,7 +97,8 @@ def fit(
     context = FitContext(seed, choose_device(check_device(device)))
     splits = load_dataset(dataset.path, trainer_settings)
     recommender, log = fit_recommender(partial(UserModule, settings=trainer_settings, module=module), splits, context)
-    evaluation = evaluate_recommender(recommender, splits, trainer_settings.catalogue_users, seed)
+    evaluation = evaluate_recommender(recommender, splits, trainer_settings.catalogue_users, seed, log)
     fitted = FittedModule(**{name: evaluation.results[name] for name in REPORTED})
+    log_warnings(fitted.warnings)
     fitted._attach(recommender, dataset, seed, log, evaluation)
     return fitted

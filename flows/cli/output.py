@@ -24,7 +24,8 @@ def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
     """Print a model's metrics beside popularity's, and its folders."""
     if read_json(result.dataset / MANIFEST)["synthetic"]:
         print("On synthetic data")
-    for rows in metric_tables(vars(result), read_description(model_folder)["model"]):
+    for rows, note in metric_tables(vars(result), read_description(model_folder)["model"]):
+        print(note)
         print_rows(rows)
     print(f"Model:   {model_folder}\nDataset: {result.dataset}")
 

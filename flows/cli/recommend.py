@@ -15,7 +15,7 @@ def recommend(
     reference: options.ModelReference,
     model: options.LatestModel = None,
     user: Annotated[str | None, typer.Option("--user", metavar="ID", help="The source's own id.")] = None,
-    everyone: Annotated[bool, typer.Option("--all", metavar="", help="Write every user's to Parquet.")] = False,
+    everyone: Annotated[bool, typer.Option("--all", metavar="", help="Write every user's list.")] = False,
     attributes: Annotated[
         list[str] | None, typer.Option("--attribute", metavar="FIELD=VALUE", help="Of a new user. May be repeated.")
     ] = None,
@@ -26,7 +26,9 @@ def recommend(
     explain: Annotated[
         bool, typer.Option("--explain", metavar="", help="For gmcf, the attributes that match most.")
     ] = False,
-    out: Annotated[str | None, typer.Option("--out", metavar="FILE", help="With --all, put a copy there.")] = None,
+    out: Annotated[
+        str | None, typer.Option("--out", metavar="FILE", help="With --all, a .parquet, .csv or .jsonl copy.")
+    ] = None,
     dataset: options.DatasetOfModel = None,
     trust_code: options.TrustCode = False,
     data_dir: options.DataDir = None,

@@ -7,6 +7,7 @@ from typing import Any
 from flows.report.summary import model_markdown
 from flows.runtime.model_stages import CATALOGUE_USERS, EVALUATE, FinishedFolder, evaluate_stage
 from flows.runtime.plan import Plan
+from flows.runtime.progress import log_warnings
 from flows.runtime.references import find_artifact, find_dataset_of, find_model
 from flows.runtime.request import Request, StrPath
 from flows.runtime.results import Evaluated, stage_results
@@ -61,6 +62,7 @@ class EvaluateJob(Job[Evaluated]):
     def run(self, runner: Runner) -> Evaluated:
         outcomes = runner.run(self.plans[0])
         evaluation = outcomes[EVALUATE].artifact
+        log_warnings(evaluation.manifest["warnings"])
         return Evaluated(
             path=evaluation.path,
             stages=stage_results(outcomes),

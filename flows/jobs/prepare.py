@@ -8,11 +8,13 @@ from typing import Any
 
 from flows.report.summary import data_card_markdown, stages_markdown
 from flows.runtime.plan import Plan, make_plan
+from flows.runtime.progress import log_warnings
 from flows.runtime.request import Request, StrPath
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
 from pipeline.stages.plan import DATASET
+from recmodels.data.dataset_folder import dataset_warnings, read_manifest
 
 
 class PrepareJob(Job[list[Prepared]]):
@@ -43,9 +45,11 @@ class PrepareJob(Job[list[Prepared]]):
 def prepare_dataset(plan: Plan, runner: Runner) -> Prepared:
     """Build a plan's dataset, and make it the recipe's latest. A dataset given as a folder is left as it is."""
     if plan.dataset:
+        log_warnings(dataset_warnings(read_manifest(plan.dataset)))
         return Prepared(path=plan.dataset, stages=[])
     outcomes = runner.run(plan.up_to(DATASET))
     folder = outcomes[DATASET].artifact.path
+    log_warnings(dataset_warnings(outcomes[DATASET].artifact.manifest))
     if plan.promotion:
         plan.promotion.promote_dataset(folder)
     return Prepared(path=folder, stages=stage_results(outcomes))

@@ -1,10 +1,10 @@
 """The steps of `recommend --all`."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flows.jobs.list_files import check_list_file, copy_lists
 from flows.report.summary import stages_markdown
 from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage
 from flows.runtime.plan import Plan
@@ -12,7 +12,6 @@ from flows.runtime.references import find_model
 from flows.runtime.request import Request, StrPath, check_at_least
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
-from pipeline.store.atomic import atomic_replace
 from pipeline.store.store import Store
 
 
@@ -23,7 +22,7 @@ class RecommendJob(Job[Prepared]):
 
     def __init__(self, request: Request, top: int, out: StrPath | None, trust_code: bool) -> None:
         self.request, self._top = request, check_at_least("top", top, 1)
-        self._out = Path(out).expanduser().absolute() if out else None
+        self._out = check_list_file(Path(out).expanduser().absolute()) if out else None
         self._model = model = find_model(request.recipe, request.data_dir, trust_code)
         source_hashes = model.source_hashes(request.catalog)
         stage = recommend_stage(model.as_input(), self._top, source_hashes, request.device, model.is_trusted)
@@ -43,11 +42,10 @@ class RecommendJob(Job[Prepared]):
         return Prepared(path=outcomes[RECOMMEND].artifact.path / RECOMMENDATIONS, stages=stage_results(outcomes))
 
     def copy_to_out(self, lists: Prepared) -> Prepared:
-        """Replace `out` in one step, so that a program that is reading it goes on with the old file."""
+        """Write the lists to `out`, in the format of its suffix."""
         if not self._out:
             return lists
-        with atomic_replace(self._out) as temporary:
-            shutil.copyfile(lists.path, temporary)
+        copy_lists(lists.path, self._out)
         return replace(lists, path=self._out)
 
     def summary(self, result: Prepared) -> str:

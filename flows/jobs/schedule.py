@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flows.jobs.list_files import check_list_file
 from flows.jobs.prepare import PrepareJob
 from flows.jobs.recommend import RecommendJob
 from flows.jobs.train import TrainJob
@@ -22,7 +23,7 @@ class ScheduledRun:
             raise RecmillError(f"{request.recipe} is a finished dataset, which never changes.\nSchedule its recipe.")
         self.recipe_name = promotion.name
         self.out, self._top = (
-            Path(recommend).expanduser().absolute() if recommend else None,
+            check_list_file(Path(recommend).expanduser().absolute()) if recommend else None,
             check_at_least("top", top, 1),
         )
         if self.out and (not request.model or self.out.is_dir()):

@@ -6,6 +6,8 @@ from flows.jobs.prepare import prepare_dataset
 from flows.report.summary import model_markdown
 from flows.runtime.model_stages import MODEL
 from flows.runtime.plan import Plan, make_plan
+from flows.runtime.progress import log_warnings
+from flows.runtime.promotion import check_floors
 from flows.runtime.request import Request
 from flows.runtime.results import Prepared, Trained, stage_results
 from flows.runtime.runner import Job, Runner
@@ -31,9 +33,13 @@ class TrainJob(Job[Trained]):
         return trained
 
     def promote(self, trained: Trained) -> None:
-        """Make the model its recipe's latest, or raise RecmillError if it misses a floor."""
+        """Log the model's warnings, and make it its recipe's latest, or raise RecmillError if it misses a floor."""
+        log_warnings(trained.warnings)
         if self.plan.promotion:
             self.plan.promotion.promote_model(trained, self._spec)
+        else:
+            # A prepared dataset has no name to move, but its recipe's floors still hold.
+            check_floors(self.plan.floors, trained)
 
     def summary(self, result: Trained) -> str:
         return model_markdown(result, self._spec.name)

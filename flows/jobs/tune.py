@@ -11,6 +11,7 @@ from flows.report.markup import markdown_table
 from flows.report.summary import model_markdown, trial_table
 from flows.runtime.model_stages import TRAIN, TRIAL, trial_stage
 from flows.runtime.plan import Plan, make_plan
+from flows.runtime.progress import log_warnings
 from flows.runtime.request import Request, check_at_least
 from flows.runtime.results import Trial, Tuned
 from flows.runtime.runner import Job, Runner
@@ -102,7 +103,13 @@ class TuneJob(Job[Tuned]):
             )
 
     def run(self, runner: Runner) -> Tuned:
-        return self.search.run(runner)
+        return self.train_best(runner, *self.search.run_trials(runner))
+
+    def train_best(self, runner: Runner, best: Values, trials: list[Trial]) -> Tuned:
+        """Train and evaluate the model with the chosen settings, and log its warnings."""
+        tuned = self.search.train_best(runner, best, trials)
+        log_warnings(tuned.warnings)
+        return tuned
 
     def summary(self, result: Tuned) -> str:
         return f"{model_markdown(result, self.search.spec.name)}\n\n{markdown_table(trial_table(result))}"

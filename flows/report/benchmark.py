@@ -14,6 +14,8 @@ from flows.report.model import compare_models
 from flows.report.sections import Section, Table, add_legend, axis_label
 from flows.runtime.model_stages import MODEL, TRAIN
 
+PLOT_CAPTION = "Test rows: the mean of the runs, and their standard deviation."
+
 
 def benchmark_sections(folder: Path, store_root: Path) -> Iterator[Section]:
     """Yield a section for each table, with plots of those of its model folders that are still in the store."""
@@ -27,7 +29,7 @@ def benchmark_sections(folder: Path, store_root: Path) -> Iterator[Section]:
                 table.heading, [Table(*found) for found in tables.captioned_tables(table, results["trials"])]
             )
             metrics = list(table.rows[0].parts["test"])
-            caption = "Test rows: the mean of the runs, and their standard deviation. Baselines are grey."
+            caption = f"{PLOT_CAPTION} Baselines are grey. {table.held_out_note}"
             with section.plot(caption, len(metrics), 0.9 + 0.25 * len(table.rows)) as panels:
                 for axes, metric in zip(panels, metrics, strict=True):
                     _plot_means(axes, table.rows, metric, is_named=axes is panels[0])
@@ -48,7 +50,7 @@ def benchmark_sections(folder: Path, store_root: Path) -> Iterator[Section]:
 def _cases_section(recipe: str, cases: list[tables.Table]) -> Section:
     section, rows = Section(f"{recipe}: all cases{', synthetic data' if cases[0].synthetic else ''}"), cases[0].rows
     metrics = list(rows[0].parts["test"])
-    with section.plot("Test rows: the mean of the runs, and their standard deviation.", len(metrics), 3.6) as panels:
+    with section.plot(f"{PLOT_CAPTION} {cases[0].held_out_note}", len(metrics), 3.6) as panels:
         for axes, metric in zip(panels, metrics, strict=True):
             for at in range(len(rows)):
                 summaries: list[MetricSummary | None] = [case.rows[at].parts["test"].get(metric) for case in cases]

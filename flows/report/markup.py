@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 Rows = Sequence[Sequence[str]]
+# A spreadsheet runs a cell that begins like this.
+FORMULA_START = r"\s*[-=+@]"
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -52,7 +54,7 @@ def csv_table(rows: Iterable[Sequence[str | float | None]]) -> str:
     """Write CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     stream = io.StringIO()
     for row in rows:
-        cells = (re.sub(r"^(?=\s*[-=+@])", "'", cell) if isinstance(cell, str) else cell for cell in row)
+        cells = (re.sub(f"^(?={FORMULA_START})", "'", cell) if isinstance(cell, str) else cell for cell in row)
         csv.writer(stream, lineterminator="\n").writerow(cells)
     return stream.getvalue()
 

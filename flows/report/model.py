@@ -12,11 +12,13 @@ from matplotlib.axes import Axes
 from flows.report.explanation import Explainer
 from flows.report.sections import Section, Table, add_legend, axis_label
 from flows.report.summary import metric_tables
-from pipeline.config.schema import ITEMS, USERS
+from pipeline.config.schema import ITEMS, LABEL, USERS
 from pipeline.sources.readers.fields import AGE_GROUPS
 from pipeline.store.artifact import Artifact
+from recmodels.data.dataset_folder import has_leaking_negatives
 from recmodels.data.model_folder import METRICS, PREDICTIONS, read_description, read_json
 from recmodels.data.serialization import load_recommender
+from recmodels.evaluation.notes import with_notes
 from recmodels.tasks import Task, find_task
 
 MAX_FIELD_VALUES = 30
@@ -25,9 +27,14 @@ MATCHING_NOTE = "A match is an input to the network, and a high one need not mea
 
 def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     """Yield the sections on a model's metrics, training and settings."""
-    description, results = read_description(folder), read_json(folder / METRICS)
+    description = read_description(folder)
+    # Release 0.1.0 recorded no notes, and all negatives that it drew leak.
+    may_leak = has_leaking_negatives(dataset.manifest) if dataset else _task_of(folder).target_column == LABEL
+    results = with_notes(read_json(folder / METRICS), may_leak)
     name, settings = description["model"], description["settings"]
-    tables = [*map(Table, ("Held-out rows", "The whole catalogue"), metric_tables(results, name))]
+    tables = [Table(note, rows) for rows, note in metric_tables(results, name)]
+    if results["warnings"]:
+        tables.insert(0, Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
     section = Section("Metrics, before the refit on all rows" if settings["refit"] else "Metrics", tables)
     if best := results["training"].get("best_epoch"):
         epochs = results["training"]["epochs"]

@@ -6,39 +6,45 @@ from pathlib import Path
 from typing import Any
 
 from flows.report.data_card import data_card
-from flows.report.markup import Rows, markdown_block, markdown_table
+from flows.report.markup import Rows, markdown_block, markdown_table, markdown_text
 from flows.runtime.results import Evaluated, Prepared, Trained, Tuned
 from pipeline.store.artifact import MANIFEST
 
 
-def metric_tables(results: Mapping[str, Any], model: str) -> list[Rows]:
-    """Set a model's metrics beside popularity's: first on held-out rows, and then over the catalogue."""
-    by_model = {
-        model: results["metrics"] | results["breakdown"],
-        "popularity": results["popularity"] | results["popularity_breakdown"],
-    }
+def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, str]]:
+    """Set a model's metrics beside popularity's: on held-out rows, and then over the catalogue. Each has its note."""
+    breakdown = results["breakdown"]
+    by_model = [
+        (model, results["metrics"] | breakdown),
+        ("popularity", results["popularity"] | results["popularity_breakdown"]),
+    ]
 
-    def table(heading: str, parts: list[str], names: list[str]) -> Rows:
+    def table(heading: str, labels: Mapping[str, str], names: list[str]) -> Rows:
         rows = [[heading, "model", *names]]
-        for part in parts:
-            for label, metrics in by_model.items():
+        for part, label in labels.items():
+            for name_of_model, metrics in by_model:
                 values = (f"{metrics[part][name]:.4f}" if name in metrics[part] else "" for name in names)
-                rows.append([part, label, *values])
+                mark = " (inflated)" if metrics[part].get("inflated") else ""
+                rows.append([label, name_of_model + mark, *values])
         return rows
 
     # Warm and cold rows say nothing new unless there are both.
-    warm_and_cold = ["warm", "cold"] if {"warm", "cold"} <= results["breakdown"].keys() else []
-    tables = [table("rows", ["valid", "test", *warm_and_cold], list(results["metrics"]["test"]))]
-    if "catalogue" in results["breakdown"]:
-        names = [name for name in results["breakdown"]["catalogue"] if "@" in name]
-        tables.append(table("ranking", ["catalogue"], names))
+    parts = ["valid", "test", *(["warm", "cold"] if {"warm", "cold"} <= breakdown.keys() else [])]
+    held_out = table("held-out rows", {part: part for part in parts}, list(results["metrics"]["test"]))
+    tables = [(held_out, results["notes"]["held_out"])]
+    if "catalogue" in breakdown:
+        labels = {
+            part: split for part, split in (("valid_catalogue", "valid"), ("catalogue", "test")) if part in breakdown
+        }
+        names = [name for name in breakdown["catalogue"] if "@" in name]
+        tables.append((table("catalogue", labels, names), results["notes"]["catalogue"]))
     return tables
 
 
 def trial_table(tuned: Tuned) -> Rows:
     """List each trial's settings and validation metrics."""
     names = list(tuned.metrics["valid"])
-    rows = [["trial", *tuned.settings, *(f"valid {name}" for name in names)]]
+    rows = [["trial", *tuned.settings, *(f"valid rows {name}" for name in names)]]
     for number, trial in enumerate(tuned.trials, 1):
         metrics = ("diverged" if trial.valid is None else f"{trial.valid[name]:.4f}" for name in names)
         rows.append([str(number), *map(str, trial.settings.values()), *metrics])
@@ -60,5 +66,6 @@ def data_card_markdown(dataset: Path) -> str:
 
 def model_markdown(result: Trained | Evaluated, model: str) -> str:
     """Give a model's stages, metrics and data card."""
-    tables = map(markdown_table, metric_tables(vars(result), model))
-    return "\n\n".join([stages_markdown(result), *tables, data_card_markdown(result.dataset)])
+    tables = (f"{markdown_text(note)}\n\n{markdown_table(rows)}" for rows, note in metric_tables(vars(result), model))
+    warnings = (f"Warning: {markdown_text(warning)}" for warning in result.warnings)
+    return "\n\n".join([stages_markdown(result), *warnings, *tables, data_card_markdown(result.dataset)])

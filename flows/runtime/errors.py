@@ -10,7 +10,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from flows.runtime.progress import showing_progress
 from pipeline.errors import RecmillError
-from recmodels.errors import ModelError
+from recmodels.errors import ModelError, explaining_out_of_memory
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -20,7 +20,8 @@ Result = TypeVar("Result")
 def user_errors() -> Iterator[None]:
     """Raise the mistakes that recmodels and the file system report as RecmillError."""
     try:
-        yield
+        with explaining_out_of_memory():
+            yield
     except ModelError as error:
         raise RecmillError(str(error)) from None
     except OSError as error:

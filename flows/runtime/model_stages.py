@@ -20,7 +20,7 @@ from recmodels.spec import ModelSpec
 TRAIN, TRIAL, EVALUATE, MODEL, RECOMMEND = "train", "trial", "evaluate", "model", "recommend"
 RECOMMENDATIONS = "recommendations.parquet"
 # Raise it whenever a metric changes. Stored models are then evaluated again, and not trained again.
-EVALUATE_VERSION = 1
+EVALUATE_VERSION = 2
 # This setting shapes only the evaluation, so the key of training leaves it out.
 CATALOGUE_USERS = "catalogue_users"
 

@@ -14,10 +14,11 @@ from flows.runtime.model_stages import (
     model_stage,
     train_stage,
 )
-from flows.runtime.promotion import Promotion
+from flows.runtime.promotion import FLOORS, Promotion
 from flows.runtime.request import RAW, Request
 from pipeline.config.recipe_file import built_in_recipes, check_setting_name, load_recipe, parse_seed, setting_names
 from pipeline.errors import RecmillError
+from pipeline.sources.catalog import CUSTOM
 from pipeline.sources.download.remote_file import RemoteFile
 from pipeline.stages.plan import DATASET, dataset_stages
 from pipeline.store.artifact import Artifact
@@ -43,6 +44,8 @@ class Plan:
     # Where a job has many plans, this line tells which one is being built.
     heading: str = ""
     promotion: Promotion | None = None
+    # The latest.* bounds of a dataset that was given as a folder.
+    floors: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def downloads(self) -> list[RemoteFile]:
@@ -88,7 +91,10 @@ def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
     seed = parse_seed(request.overrides.get("seed", manifest["recipe"]["seed"]))
     tables = {table: LocalFile(folder / table) for table in spec.tables}
     dataset = FinishedFolder(folder, Artifact(folder, manifest).fingerprint)
-    return Plan(request.open_store(), _model_stages(spec, seed, tables, dataset, request.device), folder, spec, values)
+    stages = _model_stages(spec, seed, tables, dataset, request.device)
+    given_floors = {key: value for key, value in request.overrides.items() if key.startswith("latest.")}
+    floors = manifest["recipe"].get("latest", {}) | load_recipe(CUSTOM, given_floors).latest.floors()
+    return Plan(request.open_store(), stages, folder, spec, values, floors=floors)
 
 
 def _train_values(overrides: Mapping[str, Any], train_keys: Collection[str], folder: Path) -> dict[str, Any]:
@@ -98,7 +104,7 @@ def _train_values(overrides: Mapping[str, Any], train_keys: Collection[str], fol
         check_setting_name(key, setting_names(train_keys))
         if key.startswith("train."):
             values[key.removeprefix("train.")] = value
-        elif key not in ("seed", "download.offline"):
+        elif key not in ("seed", "download.offline", *(f"latest.{floor}" for floor in FLOORS)):
             raise RecmillError(f"{key} cannot change a finished dataset.\nGive a recipe in place of {folder}.")
     return values
 

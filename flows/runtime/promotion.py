@@ -62,6 +62,7 @@ def check_floors(floors: Mapping[str, Any], trained: Trained, consequence: str =
             raise RecmillError(f"latest.{floor} does not apply: the model has {', '.join(valid)}.\nRemove it.")
         if not (valid[metric] >= bound if floor.startswith("min") else valid[metric] <= bound):
             raise RecmillError(
-                f"The validation {metric} is {valid[metric]:.4f}, and latest.{floor} is {bound:g}{consequence}.\n"
+                f"The {metric} of the validation rows is {valid[metric]:.4f}, "
+                f"and latest.{floor} is {bound:g}{consequence}.\n"
                 f"Look into the data or the model, which is in {trained.path}."
             )

@@ -1,7 +1,7 @@
 """What a job returns. `--json` prints the same fields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,12 +36,16 @@ class Fitted:
     """A model's metrics, beside those of the popularity baseline on the same rows.
 
     `breakdown` has the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any.
+    `notes` says over which candidates and users the "held_out" and the "catalogue" metrics are computed, and
+    `warnings` whether the model fails to beat the baseline.
     """
 
     metrics: Metrics
     popularity: Metrics
     breakdown: Metrics
     popularity_breakdown: Metrics
+    notes: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,6 +54,10 @@ class LatestSettings(Section):
     max_rmse: Annotated[float, Field(ge=0)] | None = None
     max_mae: Annotated[float, Field(ge=0)] | None = None
 
+    def floors(self) -> dict[str, float]:
+        """Return the bounds that are set."""
+        return self.model_dump(exclude={"name"}, exclude_none=True)
+
 
 class Recipe(Section):
     """A recipe holds every setting of a dataset, and those of the models that are trained on it."""
@@ -90,6 +94,9 @@ class Recipe(Section):
                 "bert": {"batch_tokens"},
             }
         )
+        if floors := self.latest.floors():
+            # They travel with the dataset, for a model that is trained from its folder.
+            settings["latest"] = floors
         if Path(self.word2vec.vectors).is_absolute():
             settings["word2vec"]["vectors"] = "file"
         if Path(self.bert.model).is_absolute():

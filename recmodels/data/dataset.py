@@ -19,6 +19,7 @@ from recmodels.data.dataset_folder import (
     TAGS,
     USERS,
     check_tables,
+    has_leaking_negatives,
     read_manifest,
     tables_to_read,
 )
@@ -103,10 +104,16 @@ class Dataset:
 
     features: Features
     splits: Mapping[str, Interactions]
+    # Whether the training negatives were drawn to avoid the held-out positives, which gives those positives away.
+    has_leaking_negatives: bool = False
 
     def with_all_rows_in_training(self) -> Self:
         """Return the dataset for a refit, which has only a training split."""
         rows = Interactions.concat(self.splits.values())
+        # A pair that was drawn as a negative may have turned out to be a positive in a later split.
+        pairs = rows.user * self.features.n_items + rows.item
+        positives = pairs[self.features.task.is_interaction(rows.target)]
+        rows = rows.select(~(rows.sampled & torch.isin(pairs, positives)))
         return replace(self, features=replace(self.features, **_target_statistics(rows)), splits={"train": rows})
 
     def histories(self, splits: Iterable[str]) -> Histories:
@@ -139,7 +146,7 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
         else:
             tensors |= _attribute_tensors(table, side)
     features = Features(task, len(users), len(items), **_target_statistics(splits["train"]), tensors=tensors)
-    return Dataset(features, splits)
+    return Dataset(features, splits, has_leaking_negatives(manifest))
 
 
 def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:

@@ -1,7 +1,7 @@
 """The files of a dataset folder, and the checks on it that need no heavy library."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,16 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             "Give the path that recmill prepare prints."
         )
     return manifest
+
+
+def has_leaking_negatives(manifest: Mapping[str, Any]) -> bool:
+    """Tell whether a dataset's training negatives avoid its held-out positives, as all did in release 0.1.0."""
+    return "negatives" in manifest and bool(manifest["negatives"].get("avoid_held_out", True))
+
+
+def dataset_warnings(manifest: Mapping[str, Any]) -> list[str]:
+    """Return the warnings that a dataset's audit has recorded."""
+    return list(manifest.get("audit", {}).get("warnings", ()))
 
 
 def tables_to_read(required: Iterable[str], optional: Iterable[str], present: Collection[str]) -> list[str]:

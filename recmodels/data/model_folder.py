@@ -19,7 +19,7 @@ METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "tra
 # After a refit, this subfolder holds the first model, which is the one that evaluation measures.
 BEFORE_REFIT = "before_refit"
 # The parts of metrics.json that a command reports.
-REPORTED = ("metrics", "breakdown", "popularity", "popularity_breakdown")
+REPORTED = ("metrics", "breakdown", "popularity", "popularity_breakdown", "notes", "warnings")
 # What model.json calls a torch module that was trained by recmill.fit.
 USER_MODULE = "module"
 
@@ -39,6 +39,11 @@ def read_description(folder: Path) -> dict[str, Any]:
 def has_learned_every_split(folder: Path) -> bool:
     """Tell whether a folder holds only a refitted model, as those of release 0.1.0 do."""
     return bool(read_description(folder)["settings"]["refit"]) and not (folder / BEFORE_REFIT).is_dir()
+
+
+def read_training_log(folder: Path) -> dict[str, Any]:
+    """Return the log of the first fit, from the output of training or from a whole model folder."""
+    return dict(read_json(folder / (TRAINING_LOG if (folder / TRAINING_LOG).exists() else METRICS))["training"])
 
 
 def incomplete_folder(folder: Path, cause: Exception) -> ModelError:

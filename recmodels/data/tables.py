@@ -17,6 +17,8 @@ def read_table(path: Path) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:
             return file.read()
+    except MemoryError:
+        raise
     except (pa.ArrowException, OSError) as error:
         raise ModelError(f"{path} cannot be read ({error}).\nCopy it again, or run recmill verify --repair.") from None
 

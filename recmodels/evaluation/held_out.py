@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from recmodels.data.dataset import Dataset, Interactions
+from recmodels.evaluation.notes import held_out_note
 from recmodels.recommender import Recommender
 from recmodels.serving.ranking import predict_pairs
 
@@ -15,6 +16,11 @@ def measure_rows(recommender: Recommender, rows: Interactions) -> dict[str, floa
     """Predict the rows, and compute the task's metrics on them."""
     predictions = predict_pairs(recommender, rows.user, rows.item)
     return recommender.task.measure(rows.user.numpy(), rows.target.numpy(), predictions)
+
+
+def describe_candidates(rows: Interactions) -> str:
+    """Say what the metrics of these held-out rows are computed over."""
+    return held_out_note(len(rows) / len(rows.user.unique()), float(rows.sampled.float().mean()))
 
 
 def measure_warm_and_cold(dataset: Dataset, predictions: NDArray[np.float64]) -> dict[str, dict[str, float]]:

@@ -85,6 +85,14 @@ def ndcg(users: ArrayLike, gains: ArrayLike, scores: ArrayLike, k: int) -> PerUs
     return _ratio(dcg(_Ranking(users, gains, scores)), dcg(_Ranking(users, gains, gains)))
 
 
+def rating_ndcg(users: ArrayLike, ratings: ArrayLike, scores: ArrayLike, k: int) -> PerUser:
+    """Compute NDCG at k with ratings as the gains. A scale that goes below zero is shifted to start at zero."""
+    gains = np.asarray(ratings, np.float64)
+    gains = gains - min(gains.min(), 0)
+    # If no row has any gain, then every order is ideal, as it is for any other equal ratings.
+    return ndcg(users, gains if gains.any() else gains + 1, scores, k)
+
+
 def recall(users: ArrayLike, labels: ArrayLike, scores: ArrayLike, k: int) -> PerUser:
     """Compute the share of a user's positives that are among the first k."""
     ranking = _Ranking(users, labels, scores)

@@ -38,8 +38,10 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
         rows = other.splits[name]
         translated = replace(rows, user=user_map[rows.user], item=item_map[rows.item])
         known = translated.select((translated.user >= 0) & (translated.item >= 0))
-        used = torch.cat([pair_codes(own.splits[split]) for split in used_splits if split in own.splits])
-        kept = known.select(~torch.isin(pair_codes(known), used))
+        used = Interactions.concat(own.splits[split] for split in used_splits if split in own.splits)
+        # A positive that training drew as a negative stays, or the rows that the model gets wrong would be dropped.
+        is_drawn_again = known.sampled & torch.isin(pair_codes(known), pair_codes(used))
+        kept = known.select(~(is_drawn_again | torch.isin(pair_codes(known), pair_codes(used)[~used.sampled])))
         if name == "train":
             splits[OTHER_TRAINING_ROWS] = kept
             continue
@@ -56,7 +58,7 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
             log.warning("Only %s of the %s %s rows are used: %s.", f"{len(kept):,}", f"{len(rows):,}", name, reasons)
         task.check_targets(kept.target, name)
         splits[name] = kept
-    return Dataset(own.features, splits)
+    return replace(own, splits=splits)
 
 
 def _index_map(folder: Path, own_folder: Path, side: str) -> Tensor:

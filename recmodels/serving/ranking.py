@@ -77,7 +77,12 @@ def top_k(scores: Tensor, k: int, excluded: Tensor, with_ties: bool = False) -> 
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
     masked = scores.masked_fill(excluded, -torch.inf)
     threshold = masked.topk(min(k, masked.shape[1]), dim=1).values[:, -1:]
-    row, item = ((masked >= threshold) & ~excluded).nonzero(as_tuple=True)
+    is_listed = (masked >= threshold) & ~excluded
+    if not with_ties and is_listed.count_nonzero() > 2 * k * len(scores):
+        # Most of a catalogue can tie, as under popularity, and sorting all of it would take most of the time.
+        is_tied = is_listed & (masked == threshold)
+        is_listed &= ~is_tied | (is_tied.cumsum(dim=1, dtype=torch.int32) <= k)
+    row, item = is_listed.nonzero(as_tuple=True)
     score = scores[row, item]
     by_score = score.argsort(descending=True, stable=True)
     order = by_score[row[by_score].argsort(stable=True)]
@@ -94,11 +99,10 @@ def rank_catalogue(
     users: Tensor,
     k: int,
     label: str,
-    with_ties: bool = False,
 ) -> Iterator[tuple[Tensor, Ranking]]:
     """Yield the users in blocks, each with its top k among the items that are not in `excluded` for that user."""
     for block, scores in score_blocks(recommender, histories, users, label):
-        yield block, top_k(scores, k, excluded.select(block).to_dense(scores.shape[1]), with_ties)
+        yield block, top_k(scores, k, excluded.select(block).to_dense(scores.shape[1]))
 
 
 def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -34,6 +34,7 @@ class LabelsTask(Task):
         }
     )
     stopping_metric = "logloss"
+    headline_metric = "auc"
     metrics_by_user = ("auc",)
 
     def check_targets(self, targets: Tensor, split: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from recmodels.evaluation.metrics import Metric, mae, ndcg, rmse
+from recmodels.evaluation.metrics import Metric, mae, rating_ndcg, rmse
 from recmodels.tasks.losses import SQUARED_ERROR
 from recmodels.tasks.task import Task
 
@@ -31,10 +31,11 @@ class RatingsTask(Task):
         {
             "rmse": Metric(rmse, higher_is_better=False),
             "mae": Metric(mae, higher_is_better=False),
-            "ndcg@10": Metric(partial(ndcg, k=10), higher_is_better=True, is_mean_over_users=True),
+            "ndcg@10": Metric(partial(rating_ndcg, k=10), higher_is_better=True, is_mean_over_users=True),
         }
     )
     stopping_metric = "rmse"
+    headline_metric = "rmse"
 
     def check_targets(self, targets: Tensor, split: str) -> None:
         """Any finite ratings will do, and the audit has checked that they are finite."""

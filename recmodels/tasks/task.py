@@ -28,6 +28,8 @@ class Task(ABC):
     metrics: Mapping[str, Metric]
     # Early stopping and tuning follow this one.
     stopping_metric: str
+    # A model must beat the baselines in this one.
+    headline_metric: str
     # These are also reported as a mean over users, in metrics.json.
     metrics_by_user: tuple[str, ...] = ()
 

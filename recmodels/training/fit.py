@@ -16,8 +16,9 @@ from recmodels.data.histories import Histories
 from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TRAINING_LOG, write_json
 from recmodels.data.serialization import save_recommender
 from recmodels.errors import ModelError
-from recmodels.evaluation.held_out import measure_rows
+from recmodels.evaluation.held_out import describe_candidates, measure_rows
 from recmodels.nn.device import choose_device
+from recmodels.progress import log
 from recmodels.recommender import FitContext, Recommender
 from recmodels.registry import find_class
 from recmodels.settings import Settings
@@ -45,10 +46,10 @@ def train_model(
     """
     dataset = load_dataset(dataset_folder, settings)
     build, chosen_device = partial(find_class(model), settings=settings), choose_device(device)
-    recommender, log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
-    logs, first = {"training": log}, recommender
+    recommender, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
+    logs, first = {"training": first_log}, recommender
     if settings.refit:
-        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_fit=log)
+        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_fit=first_log)
         recommender, logs["refit"] = fit_recommender(build, dataset.with_all_rows_in_training(), context)
     save_for_serving(out, recommender, model, seed, dataset_folder, logs)
     if recommender.uses_histories:
@@ -85,9 +86,13 @@ def fit_recommender(
                 f"{type(recommender).__name__} does not support the task {recommender.task.name}.\n"
                 f"Choose another model, or set task={recommender.tasks[0]}."
             )
-        log = recommender.fit(dataset.splits["train"], dataset.splits.get("valid"), context)
+        valid = dataset.splits.get("valid")
+        if valid and isinstance(recommender, torch.nn.Module):
+            # Its trainer logs the validation metrics after each epoch.
+            log.info("validation: %s", describe_candidates(valid))
+        returned = recommender.fit(dataset.splits["train"], valid, context)
     # A `fit` in the style of scikit-learn returns the model itself.
-    return recommender, {"device": device.type, **(log if isinstance(log, Mapping) else {})}
+    return recommender, {"device": device.type, **(returned if isinstance(returned, Mapping) else {})}
 
 
 def save_for_serving(

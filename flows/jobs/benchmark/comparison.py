@@ -40,7 +40,7 @@ class RowSummary:
     label: str
     model: str
     baseline: bool
-    # By part ("test", "warm", "cold", "catalogue"), then by metric.
+    # By part ("test", "warm", "cold", "valid_catalogue", "catalogue"), then by metric.
     parts: dict[str, dict[str, MetricSummary]] = field(default_factory=dict)
 
 
@@ -93,7 +93,9 @@ def _average_runs(runs: Sequence[Run]) -> RowSummary:
     for run in runs:
         for part, metrics in {"test": run["metrics"]["test"], **run["breakdown"]}.items():
             for metric, value in metrics.items():
-                values.setdefault((part, metric), []).append(value)
+                # The table's notes say whether a part is inflated.
+                if metric != "inflated":
+                    values.setdefault((part, metric), []).append(value)
     row = RowSummary(runs[0]["row"], runs[0]["model"], runs[0]["baseline"])
     for (part, metric), found in values.items():
         spread = float(np.std(found, ddof=1)) if len(found) > 1 else None

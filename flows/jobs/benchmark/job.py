@@ -108,7 +108,7 @@ class BenchmarkJob(Job[Benchmarked]):
             runs.append(_describe_run(cell, trained))
         predictions = {str(number): LocalFile(trained.path / PREDICTIONS) for number, trained in enumerate(results)}
         settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs}
-        stage = Stage(BENCHMARK, 1, "flows.jobs.benchmark.tables:build", predictions, settings)
+        stage = Stage(BENCHMARK, 2, "flows.jobs.benchmark.tables:build", predictions, settings)
         outcomes = runner.run(Plan(Store(self.request.store_root), [stage]))
         return Benchmarked(path=outcomes[BENCHMARK].artifact.path, cells=cells)
 
@@ -168,4 +168,6 @@ def _describe_run(cell: Cell, trained: Trained) -> dict[str, Any]:
         "tuned": trained.settings if isinstance(trained, Tuned) else {},
         "metrics": trained.metrics,
         "breakdown": trained.breakdown,
+        "notes": trained.notes,
+        "warnings": trained.warnings,
     }

@@ -12,9 +12,10 @@ from flows.jobs.benchmark.comparison import MetricSummary, RowSummary, Run, comp
 from flows.jobs.benchmark.job import CSV, JSON, LATEX, MARKDOWN
 from flows.report.markup import Rows, csv_table, latex_table, markdown_table, markdown_text
 from pipeline.store.stage import BuildContext, StageReport
+from recmodels.evaluation.notes import INFLATED, UNCOUNTED_CANDIDATES
 
 BENCHMARK_FORMAT_VERSION = 1
-COUNTS = ("rows", "users")
+COUNTS = ("rows", "users", "all_users")
 
 PUBLISHED_NOTE = "In brackets are the published figures, which are on the authors' own data, split and negatives."
 TEST_NOTE = (
@@ -33,6 +34,15 @@ class Table:
     synthetic: bool
     runs: int
     rows: list[RowSummary]
+    # The defaults are for the tables of release 0.1.0, which recorded no notes.
+    held_out_note: str = UNCOUNTED_CANDIDATES
+    catalogue_note: str = (
+        "If the dataset has drawn negatives, they avoided the held-out positives, which inflates these."
+    )
+
+    def note_on(self, part: str) -> str:
+        """Return what must be said wherever the metrics of this part are shown."""
+        return self.catalogue_note if part.endswith("catalogue") else self.held_out_note
 
     @property
     def heading(self) -> str:
@@ -50,7 +60,10 @@ def build(context: BuildContext, title: str, trials: int, runs: list[Run]) -> St
     for (recipe, case), group in itertools.groupby(enumerate(runs), lambda run: (run[1]["recipe"], run[1]["case"])):
         numbers = [number for number, _ in group]
         rows = compare_rows([runs[number] for number in numbers], [context.inputs[str(number)] for number in numbers])
-        tables.append(Table(recipe, case, runs[numbers[0]]["synthetic"], len(numbers) // len(rows), rows))
+        first = runs[numbers[0]]
+        is_inflated = any(part.get("inflated") for number in numbers for part in runs[number]["breakdown"].values())
+        notes = (first["notes"]["held_out"], INFLATED if is_inflated else "")
+        tables.append(Table(recipe, case, first["synthetic"], len(numbers) // len(rows), rows, *notes))
 
     markdown, latex = [f"# {markdown_text(title)}"], []
     for table in tables:
@@ -77,20 +90,21 @@ def captioned_tables(table: Table, trials: int) -> Iterator[tuple[str, Rows]]:
     runs = "one run" if table.runs == 1 else f"mean ± standard deviation of {table.runs} runs"
     tuning = f"each tuned with {trials} trials on its validation rows" if trials else "without tuning"
     has_published = any(summary.published is not None for row in rows for summary in row.parts["test"].values())
-    yield f"Test rows, {runs}, {tuning}. {PUBLISHED_NOTE if has_published else ''}".strip(), _part_table(rows, "test")
+    caption = f"Test rows, {runs}, {tuning}. {table.held_out_note} {PUBLISHED_NOTE if has_published else ''}"
+    yield caption.strip(), _part_table(rows, "test")
     if compared := [row for row in rows if any(summary.against for summary in row.parts["test"].values())]:
         header = ["model", *compared[0].parts["test"]]
         yield (
             TEST_NOTE,
             [header, *([row.label, *map(_format_comparison, row.parts["test"].values())] for row in compared)],
         )
-    captions = {"catalogue": "The whole catalogue, ranked for a sample of users."}
+    captions = {"catalogue": "The test items among the whole catalogue, for all users who have any or for a sample."}
     # Warm and cold rows say nothing new unless there are both.
     if all(any(part in row.parts for row in rows) for part in ("warm", "cold")):
         captions |= {"warm": "Test rows whose user and item have training rows.", "cold": "The other, cold test rows."}
     for part, caption in captions.items():
         if having := [row for row in rows if part in row.parts]:
-            yield caption, _part_table(having, part)
+            yield f"{caption} {table.note_on(part)}".strip(), _part_table(having, part)
 
 
 def _part_table(rows: Sequence[RowSummary], part: str) -> Rows:
@@ -116,10 +130,10 @@ def _format_comparison(summary: MetricSummary) -> str:
 
 def _csv_rows(tables: Sequence[Table]) -> Iterator[Sequence[str | float | None]]:
     names = ["recipe", "case", "synthetic", "row", "model", "baseline", "part", "metric"]
-    yield [*names, *(column.name for column in fields(MetricSummary))]
+    yield [*names, *(column.name for column in fields(MetricSummary)), "note"]
     for table in tables:
         for row in table.rows:
             for part, metrics in row.parts.items():
                 place = (table.recipe, table.case, table.synthetic, row.label, row.model, row.baseline, part)
                 for metric, summary in metrics.items():
-                    yield [*place, metric, *astuple(summary)]
+                    yield [*place, metric, *astuple(summary), table.note_on(part)]

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import torch
+
+from recmodels.data.dataset import Features
+from recmodels.data.histories import Histories
+from recmodels.models.factorization.mf import MatrixFactorization, MfSettings
+from recmodels.serving.ranking import top_k
+from recmodels.tasks import TASKS
+
+
+@pytest.mark.parametrize("distinct_scores", [1, 3, 1000])
+@pytest.mark.parametrize("k", [1, 4, 99])
+def test_top_k_equals_sorting_each_list(distinct_scores, k):
+    rng = np.random.default_rng(0)
+    scores, excluded = rng.integers(distinct_scores, size=(6, 40)).astype(np.float32), rng.random((6, 40)) < 0.3
+    excluded[2] = True
+    expected = [
+        [row, rank, item]
+        for row in range(6)
+        for rank, item in enumerate(sorted(np.flatnonzero(~excluded[row]), key=lambda item: -scores[row, item])[:k])
+    ]
+    ranking = top_k(torch.from_numpy(scores), k, torch.from_numpy(excluded))
+    assert torch.stack([ranking.row, ranking.rank, ranking.item], dim=1).tolist() == expected
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_matrix_factorization_scores_alike_by_pairs_by_catalogue_and_by_vectors(task):
+    model = MatrixFactorization(Features(TASKS[task], 3, 5, 10, 60.0, 20.0, 100.0), MfSettings(dimension=4))
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight)
+    by_pairs = model.score_pairs(*torch.cartesian_prod(torch.arange(3), torch.arange(5)).T).view(3, 5)
+    users, items = model.user_item_vectors()
+    torch.testing.assert_close(users @ items.T, by_pairs)
+    torch.testing.assert_close(model.score_items(Histories.from_pairs(torch.arange(3), torch.arange(3), 3)), by_pairs)
