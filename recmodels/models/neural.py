@@ -21,10 +21,12 @@ SCORING_BATCH_SIZE = 4096
 
 
 class NeuralRecommender(Recommender, nn.Module):
-    """A subclass implements `forward(user, item)`, which maps two (pairs,) tensors of indexes to (pairs,) scores.
+    """A recommender that is a torch module, and is fitted by the Trainer.
 
-    Only floats go to a GPU. Indexes stay on the host, which works out each batch's shapes by itself and so never waits
-    for the device. `gather`, `segment_sum` and `to_device` send an index to where it is used.
+    A subclass implements `forward(user, item)`, which maps two (pairs,) tensors of indexes to (pairs,) scores.
+
+    Only floats go to a GPU. Indexes stay on the host, which computes each batch's shapes itself and so never
+    synchronises with the device. `gather`, `segment_sum` and `to_device` copy an index to where it is used.
     """
 
     settings_class: ClassVar[type[Settings]] = TrainerSettings

@@ -21,7 +21,7 @@ STATE_DICT, PICKLED_MODULE = "state_dict.pt", "module.pt"
 
 
 class UserModule(NeuralRecommender):
-    """Unlike a built-in model, the wrapped module has all its tensors and its arguments on the device."""
+    """Wraps a user's module. Unlike a built-in model, it has all its tensors and its arguments on the device."""
 
     def __init__(self, features: Features, settings: Any, module: nn.Module) -> None:
         super().__init__(features, settings)

@@ -1,4 +1,4 @@
-"""Every user's and item's attribute graph, packed without padding."""
+"""The attribute graphs of users and items, packed without padding."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,93 +8,106 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.nn.attribute_nodes import Nodes
+from recmodels.nn.attribute_nodes import AttributeNodes
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of, pad_to_bucket, unique_padded
-from recmodels.nn.row_sums import RowSums
 
 
 @dataclass(frozen=True)
 class GraphBatch:
-    """The graphs of some rows, each distinct thing once. A batch of n pairs has 2n slots: users, then items."""
+    """The attribute graphs of a batch of rows, with each attribute-value pair and each graph stored once.
 
-    # The distinct (attribute, value) pairs, in the order of their attributes.
+    A batch of n rows has 2n slots: its users, then its items. Each slot holds a graph, and one graph may fill many
+    slots. An occurrence is one node in one slot. A tensor named `a_of_b` gives the index of an a for each b.
+    """
+
+    # The unique attribute-value pairs, sorted by attribute. Both are (pairs,).
     attribute: Tensor
     value: Tensor
-    # The nodes of the distinct graphs, which stand from the smallest to the largest.
+    # The unique graphs are sorted by size. These are (nodes,), (nodes,) and (graphs,).
     pair_of_node: Tensor
     graph_of_node: Tensor
     graph_sizes: Tensor
-    # The graph in each slot, and its nodes: a graph that fills two slots has its nodes used twice.
+    # These are (slots,), (occurrences,) and (occurrences,).
     graph_of_slot: Tensor
-    node_of_use: Tensor
-    slot_of_use: Tensor
+    node_of_occurrence: Tensor
+    slot_of_occurrence: Tensor
 
     @property
     def n_rows(self) -> int:
+        """The number of user-item rows in the batch."""
         return len(self.graph_of_slot) // 2
 
     @property
-    def other_graph_of_use(self) -> Tensor:
-        """For a user's node the row's item, and for an item's the row's user."""
-        return self.graph_of_slot.roll(self.n_rows)[self.slot_of_use]
+    def other_graph_of_occurrence(self) -> Tensor:
+        """The (occurrences,) graphs on the other side of the row: the item's for a user's node, and the reverse."""
+        return self.graph_of_slot.roll(self.n_rows)[self.slot_of_occurrence]
 
     def padded_to_bucket(self) -> Self:
-        """With spare nodes and uses at the end, which belong to no graph's or slot's run."""
-        names = ("pair_of_node", "graph_of_node", "node_of_use", "slot_of_use")
+        """Pad the nodes and occurrences with `pad_to_bucket`. The padding is left out of every sum."""
+        names = ("pair_of_node", "graph_of_node", "node_of_occurrence", "slot_of_occurrence")
         return replace(self, **{name: pad_to_bucket(getattr(self, name)) for name in names})
 
-    def sum_by_slot(self, of_uses: Tensor) -> Tensor:
-        return RowSums.of_runs(self.graph_sizes[self.graph_of_slot])(of_uses)
+    def sum_by_slot(self, occurrences: Tensor) -> Tensor:
+        """Sum an (occurrences, width) tensor into a (slots, width) tensor."""
+        return BagSum.from_segments(self.graph_sizes[self.graph_of_slot])(occurrences)
 
     @cached_property
-    def pairs_to_nodes(self) -> RowSums:
-        return RowSums.picking(self.pair_of_node)
+    def pairs_to_nodes(self) -> BagSum:
+        """The function that expands a (pairs, width) tensor to (nodes, width)."""
+        return BagSum.from_index(self.pair_of_node)
 
     @cached_property
-    def nodes_to_uses(self) -> RowSums:
-        return RowSums.picking(self.node_of_use)
+    def nodes_to_occurrences(self) -> BagSum:
+        """The function that expands a (nodes, width) tensor to (occurrences, width)."""
+        return BagSum.from_index(self.node_of_occurrence)
 
     def nodes_of(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
-        """All nodes of each of these graphs, and for which of them each is listed."""
+        """Return the nodes of all these graphs, and for each node the position of its graph in `graphs`."""
         return concat_ranges(offsets_of(self.graph_sizes)[graphs], self.graph_sizes[graphs])
 
-    def distinct_edges(self, one: Tensor, other: Tensor) -> "Edges":
-        """Of the edges between these attribute-value pairs. A batch repeats many, as from a genre to an age."""
-        distinct, of_edge = unique_padded(one * len(self.attribute) + other)
-        return Edges(distinct // len(self.attribute), distinct % len(self.attribute), of_edge)
+    def unique_edges(self, source: Tensor, target: Tensor) -> "Edges":
+        """Deduplicate (edges,) between attribute-value pairs. A batch repeats many, such as from a genre to an age."""
+        unique, inverse = unique_padded(source * len(self.attribute) + target)
+        return Edges(unique // len(self.attribute), unique % len(self.attribute), inverse)
 
     def row_edges(self, with_loops: bool) -> tuple["Edges", Tensor]:
-        """Each row as one complete, undirected graph of its user's and its item's nodes; and each edge's row."""
-        row, by_row = (self.slot_of_use % self.n_rows).sort(stable=True)
-        pair = self.pair_of_node[self.node_of_use[by_row]]
-        first_partner = torch.arange(len(row)) + (not with_loops)
-        other, one = concat_ranges(first_partner, torch.bincount(row).cumsum(0)[row] - first_partner)
-        return self.distinct_edges(pair[one], pair[other]), row[one]
+        """Join each row's nodes into a complete undirected graph, and return the edges and the row of each."""
+        row, by_row = (self.slot_of_occurrence % self.n_rows).sort(stable=True)
+        pair = self.pair_of_node[self.node_of_occurrence[by_row]]
+        first_target = torch.arange(len(row)) + (not with_loops)
+        target, source = concat_ranges(first_target, torch.bincount(row).cumsum(0)[row] - first_target)
+        return self.unique_edges(pair[source], pair[target]), row[source]
 
 
 @dataclass(frozen=True)
 class Edges:
-    # The attribute-value pairs at the two ends of each distinct edge, and which distinct edge each edge is.
-    one: Tensor
-    other: Tensor
-    distinct: Tensor
+    """A list of edges, deduplicated so that a function of an edge is computed once."""
 
-    def products(self, of_pairs: Tensor) -> Tensor:
-        return of_pairs.index_select(0, to_device(of_pairs, self.one)) * of_pairs.index_select(
-            0, to_device(of_pairs, self.other)
-        )
+    # The attribute-value pairs at the two ends of each unique edge. Both are (unique edges,).
+    source: Tensor
+    target: Tensor
+    # The (edges,) position of each edge among the unique ones, as `torch.unique` returns it.
+    inverse: Tensor
+
+    def products(self, pairs: Tensor) -> Tensor:
+        """Multiply the (pairs, width) vectors at the two ends of each edge, and return (unique edges, width)."""
+        source, target = (pairs.index_select(0, to_device(pairs, end)) for end in (self.source, self.target))
+        return source * target
 
 
 class AttributeGraphs(nn.Module):
-    def __init__(self, features: Features, nodes: Nodes) -> None:
+    """Holds every user's and item's attribute graph, and collates those of a batch. It has no parameters."""
+
+    def __init__(self, features: Features, nodes: AttributeNodes) -> None:
         super().__init__()
         self.n_users, self.n_attributes = features.n_users, nodes.n_attributes
         owner, attribute, value = nodes.owner, nodes.attribute, nodes.value
 
         values, value_of_node = value.unique(return_inverse=True)
         pairs, pair_of_node = (attribute * len(values) + value_of_node).unique(return_inverse=True)
-        # Numbered by size, so that a sorted batch has its graphs of one size side by side.
+        # Graphs are numbered by size, so that those of equal size are contiguous in a sorted batch.
         sizes, by_size = torch.bincount(owner, minlength=self.n_users + features.n_items).sort(stable=True)
         graph_of_owner = by_size.argsort()
 
@@ -106,12 +119,13 @@ class AttributeGraphs(nn.Module):
         self.starts = nn.Buffer(offsets_of(sizes), persistent=False)
 
     def forward(self, user: Tensor, item: Tensor) -> GraphBatch:
+        """Collate the graphs of (rows,) users and (rows,) items."""
         owners = torch.cat([user, item + self.n_users])
         graphs, graph_of_slot = self.graph_of_owner[owners].unique(return_inverse=True)
         sizes = self.sizes[graphs]
         nodes, graph_of_node = concat_ranges(self.starts[graphs], sizes)
         pairs, pair_of_node = unique_padded(self.pair_of_node[nodes])
-        node_of_use, slot_of_use = concat_ranges(offsets_of(sizes)[graph_of_slot], sizes[graph_of_slot])
+        node_of_occurrence, slot_of_occurrence = concat_ranges(offsets_of(sizes)[graph_of_slot], sizes[graph_of_slot])
         return GraphBatch(
             self.attribute[pairs],
             gather(self.value, pairs),
@@ -119,6 +133,6 @@ class AttributeGraphs(nn.Module):
             graph_of_node,
             sizes,
             graph_of_slot,
-            node_of_use,
-            slot_of_use,
+            node_of_occurrence,
+            slot_of_occurrence,
         )

@@ -1,4 +1,4 @@
-"""Users' and items' attribute-value pairs as one list. Owners are the users, then the items."""
+"""The attribute-value pairs of all users and items, as one flat list of nodes."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -11,7 +11,7 @@ from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from recmodels.settings import Dimension
 from recmodels.training.trainer import TrainerSettings
 
-# Whose attributes are used. Ids always are.
+# This chooses the sides whose attributes a model uses. It always uses their ids.
 Attributes = Literal["both", "user", "item", "none"]
 
 
@@ -26,27 +26,32 @@ class AttributeSettings(TrainerSettings):
 
 
 @dataclass(frozen=True)
-class Nodes:
+class AttributeNodes:
+    """One node for each attribute-value pair of each user and item. Every tensor has the shape (nodes,)."""
+
+    # The user or item that has the node. Items are numbered after the users.
     owner: Tensor
     attribute: Tensor
     value: Tensor
-    # Numbered within each side.
+    # Fields are numbered within each side, and field 0 is the id.
     field: Tensor
     n_attributes: int
 
     @classmethod
-    def of(cls, features: Features, attributes: Attributes) -> Self:
+    def from_features(cls, features: Features, attributes: Attributes) -> Self:
+        """Collect the ids of both sides, and the other attributes of the chosen sides."""
+
         def column(name: str) -> Tensor:
             return torch.cat([features.tensors[f"{side}_attribute{name}"] for side in SIDES])
 
         owner, attribute, value, field = (column(name) for name in ("_owner", "", "_weight", "_field"))
-        of_item = torch.arange(len(owner)) >= len(features.tensors["user_attribute"])
-        owner = owner + features.n_users * of_item
-        kept = (field == 0) | torch.where(of_item, attributes in ("both", "item"), attributes in ("both", "user"))
+        is_item = torch.arange(len(owner)) >= len(features.tensors["user_attribute"])
+        owner = owner + features.n_users * is_item
+        kept = (field == 0) | torch.where(is_item, attributes in ("both", "item"), attributes in ("both", "user"))
         return cls(owner[kept], attribute[kept], value[kept], field[kept], int(attribute.max()) + 1)
 
-    def with_own_node(self, owners: Tensor) -> Self:
-        """Each of these owners gets one more node, whose attribute is `n_attributes` plus the owner."""
+    def with_profile_nodes(self, owners: Tensor) -> Self:
+        """Add a node for the tag profile of each of these owners. Its attribute is `n_attributes` plus the owner."""
         return type(self)(
             torch.cat([self.owner, owners]),
             torch.cat([self.attribute, self.n_attributes + owners]),

@@ -1,4 +1,4 @@
-"""The two building blocks that most networks here share."""
+"""Embedding tables and MLPs, which most networks here are built from."""
 
 from torch import Tensor, nn
 
@@ -9,20 +9,22 @@ EMBEDDING_SCALE = 0.1
 
 
 class HostIndexEmbedding(nn.Embedding):
-    """It takes its indexes on the host."""
+    """An embedding table that takes its indexes on the CPU, wherever its weights are."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Look up indexes of any shape, and return a (*shape, dimension) tensor."""
         return gather(self.weight, input.flatten()).view(*input.shape, self.embedding_dim)
 
 
 def embedding(count: int, dimension: int, scale: float = EMBEDDING_SCALE) -> HostIndexEmbedding:
+    """Build a (count, dimension) embedding table, initialised from a normal distribution of deviation `scale`."""
     table = HostIndexEmbedding(count, dimension)
     nn.init.normal_(table.weight, std=scale)
     return table
 
 
 def mlp(inputs: int, hidden: int, layers: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
-    """`layers` hidden layers with ReLU, then a linear one."""
+    """Build an MLP with `layers` hidden ReLU layers and a linear output layer."""
     stack = nn.Sequential()
     for _ in range(layers):
         stack.extend([nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Dropout(dropout)])

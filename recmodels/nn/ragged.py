@@ -1,4 +1,4 @@
-"""Lists of unequal lengths, laid end to end without padding."""
+"""Operations on ragged tensors, which are lists of unequal length concatenated without padding."""
 
 import torch
 from torch import Tensor
@@ -7,38 +7,56 @@ from recmodels.nn.device import compiles_each_shape, to_device
 
 
 def offsets_of(sizes: Tensor) -> Tensor:
+    """Return the start of each segment, given the (segments,) sizes.
+
+    Example:
+        >>> offsets_of(torch.tensor([2, 0, 3]))
+        tensor([0, 2, 2])
+    """
     return sizes.cumsum(0) - sizes
 
 
 def concat_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The ranges laid end to end, and which range each element is from."""
+    """Concatenate the ranges with these starts and sizes. Return their elements, and the range of each.
+
+    Example:
+        >>> concat_ranges(torch.tensor([10, 20]), torch.tensor([2, 1]))
+        (tensor([10, 11, 20]), tensor([0, 0, 1]))
+    """
     range_of = torch.repeat_interleave(sizes)
     return torch.arange(len(range_of)) + (starts - offsets_of(sizes)).index_select(0, range_of), range_of
 
 
 def segment_sum(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
-    """In float32 at least: bfloat16 would lose most terms of a long sum."""
+    """Sum (n, ...) values by their (n,) groups, and return (n_groups, ...).
+
+    The sum is in float32 at least, because bfloat16 would lose most terms of a long sum.
+    """
     values = to_float32(values)
     return values.new_zeros(n_groups, *values.shape[1:]).index_add_(0, to_device(values, groups), values)
 
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]`, in float32 at least, because its gradient is such a sum."""
+    """Return `values[index]` for an (n,) index on the CPU. It is in float32 at least, since its gradient is a sum."""
     return to_float32(values).index_select(0, to_device(values, index))
 
 
 def to_float32(values: Tensor) -> Tensor:
+    """Cast a tensor up to float32, and leave float64 as it is."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def pad_to_bucket(values: Tensor) -> Tensor:
-    """Where each new shape is compiled, lengthened to one of a few lengths by copies of the last: an eighth at most."""
+    """Pad an (n,) tensor to one of a few lengths, if the device compiles a kernel for each new shape.
+
+    The padding repeats the last element, and adds at most an eighth.
+    """
     step = 1 << max(0, len(values).bit_length() - 4)
     extra = -len(values) % step if compiles_each_shape() else 0
     return torch.cat([values, values[-1:].expand(extra)]) if extra else values
 
 
 def unique_padded(values: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct values in ascending order, made `steady`, and where each of `values` stands among them."""
-    distinct, positions = values.unique(return_inverse=True)
-    return pad_to_bucket(distinct), positions
+    """Return the sorted unique values, padded with `pad_to_bucket`, and the position of each value among them."""
+    unique, inverse = values.unique(return_inverse=True)
+    return pad_to_bucket(unique), inverse

@@ -1,4 +1,4 @@
-"""The two ends of an autoencoder on rating vectors, without ever forming one."""
+"""The input and output layers of an autoencoder on sparse rating vectors."""
 
 from typing import Annotated
 
@@ -6,23 +6,30 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
-from recmodels.nn.row_sums import RowSums
 from recmodels.settings import Bounds
 
-# The prediction for a user or an item without training rows.
+# This is the prediction for a user or an item without training rows.
 DefaultRating = Annotated[float, Bounds(-1_000_000, 1_000_000)]
 
 
 class RatingVectors(nn.Module):
-    """Each owner's training ratings, as a sparse vector with one entry for each of the other side."""
+    """Stores the training ratings as sparse vectors, and encodes and decodes them without making them dense.
+
+    Args:
+        features: The statistics of the training rows.
+        n_owners: The number of vectors, which is the users in a user-based model and the items in an item-based one.
+        n_entries: The length of a vector, which is the size of the other side.
+        dimension: The size of the hidden layer.
+    """
 
     def __init__(self, features: Features, n_owners: int, n_entries: int, dimension: int) -> None:
         super().__init__()
         self.mean = features.target_mean
-        # A vector of the usual length gets a norm of about 1, whatever the dataset.
+        # A vector with the mean number of ratings gets a norm of about 1 on any dataset.
         self.scale = max(1.0, features.n_train / n_owners) ** -0.5
         self.sizes = nn.Buffer(torch.zeros(n_owners, dtype=torch.int64))
         self.entry = nn.Buffer(torch.zeros(features.n_train, dtype=torch.int32))
@@ -33,7 +40,8 @@ class RatingVectors(nn.Module):
         self.decoder = embedding(n_entries, dimension, scale=0.03)
         self.decoder_bias = nn.Parameter(torch.zeros(n_entries))
 
-    def remember(self, owner: Tensor, entry: Tensor, target: Tensor) -> None:
+    def store_ratings(self, owner: Tensor, entry: Tensor, target: Tensor) -> None:
+        """Store the training ratings, which are given as three (rows,) tensors."""
         by_owner = owner.argsort(stable=True)
         self.sizes.copy_(torch.bincount(owner, minlength=len(self.sizes)))
         self.entry.copy_(entry[by_owner])
@@ -41,14 +49,17 @@ class RatingVectors(nn.Module):
         self.entry_is_rated[entry] = True
 
     def encode(self, owner: Tensor) -> Tensor:
-        distinct, positions = owner.unique(return_inverse=True)
-        sizes = self.sizes[distinct]
-        rated, _ = concat_ranges(offsets_of(self.sizes)[distinct], sizes)
-        sums = RowSums(self.entry.index_select(0, rated).long(), sizes, gather(self.value, rated))(self.encoder.weight)
-        return gather(sums, positions) + self.encoder_bias
+        """Apply the input layer to the vectors of (rows,) owners, and return (rows, dimension)."""
+        unique, inverse = owner.unique(return_inverse=True)
+        sizes = self.sizes[unique]
+        rated, _ = concat_ranges(offsets_of(self.sizes)[unique], sizes)
+        sums = BagSum(self.entry.index_select(0, rated).long(), sizes, gather(self.value, rated))(self.encoder.weight)
+        return gather(sums, inverse) + self.encoder_bias
 
     def decode(self, hidden: Tensor, entry: Tensor) -> Tensor:
+        """Reconstruct one entry from each row of the (rows, dimension) hidden layer, and return (rows,)."""
         return (hidden * gather(self.decoder.weight, entry)).sum(dim=1) + gather(self.decoder_bias, entry)
 
-    def knows(self, owner: Tensor, entry: Tensor) -> Tensor:
+    def has_ratings(self, owner: Tensor, entry: Tensor) -> Tensor:
+        """Return a (rows,) mask of the pairs whose owner and entry both have training ratings."""
         return to_device(self.value, (self.sizes[owner] > 0) & self.entry_is_rated[entry])

@@ -1,4 +1,4 @@
-"""Equations 6 and 7 of the tag paper: users and items as projections of their tag vectors."""
+"""Users and items as projections of their tag profiles: equations 6 and 7 of Boudiba and Dkaki (CIRCLE 2022)."""
 
 from typing import Literal
 
@@ -12,15 +12,14 @@ from recmodels.nn.ragged import gather, unique_padded
 from recmodels.settings import Dimension, Dropout
 from recmodels.training.trainer import TrainerSettings
 
-# Of a typical vector, in any dimension. Adam moves all weights of a projection at once, so that with longer
-# vectors a few steps saturate a tanh.
-LENGTH = 4.0
+# Profiles are scaled to this root mean square norm. Adam moves all weights of a projection at once, so with longer
+# vectors a few steps would saturate a tanh.
+PROFILE_NORM = 4.0
+
+EncoderName = Literal["bert", "word2vec", "none"]
 
 
-Embedding = Literal["bert", "word2vec", "none"]
-
-
-def vector_files(embedding: Embedding, *tables: str) -> tuple[str, ...]:
+def vector_files(embedding: EncoderName, *tables: str) -> tuple[str, ...]:
     """Return the dataset's files that hold an encoder's vectors for these tables."""
     return () if embedding == "none" else tuple(f"embeddings/{embedding}/{table}" for table in tables)
 
@@ -31,7 +30,7 @@ class TagSettings(TrainerSettings):
     batch_size: int = 1024
     learning_rate: float = 2e-3
     shrinkage: float = 5.0
-    embedding: Embedding = "bert"
+    embedding: EncoderName = "bert"
     dimension: Dimension = 100
     dropout: Dropout = 0.1
 
@@ -39,41 +38,45 @@ class TagSettings(TrainerSettings):
         return (*super().required_tables(), *vector_files(self.embedding, USERS, ITEMS))
 
 
-def standardised(vectors: Tensor, present: Tensor) -> Tensor:
-    """BERT's [CLS] vectors are nearly parallel, so what tells them apart is small beside their mean."""
-    standard = torch.zeros_like(vectors)
-    if present.any():
-        centred = vectors[present] - vectors[present].mean(dim=0)
-        standard[present] = centred * LENGTH / centred.square().sum(dim=1).mean().sqrt().clamp(min=1e-6)
-    return standard
+def standardise(vectors: Tensor, is_present: Tensor) -> Tensor:
+    """Centre and scale the rows of (n, dimension) vectors that an (n,) mask picks, and set the others to zero.
+
+    BERT's [CLS] vectors are nearly parallel, so their differences are small compared with their mean.
+    """
+    scaled = torch.zeros_like(vectors)
+    if is_present.any():
+        centred = vectors[is_present] - vectors[is_present].mean(dim=0)
+        scaled[is_present] = centred * PROFILE_NORM / centred.square().sum(dim=1).mean().sqrt().clamp(min=1e-6)
+    return scaled
 
 
-class ProjectedProfiles(nn.Module):
-    """The projection E or F of one side's profile vectors. Everyone without tags shares the projection's bias."""
+class ProfileProjection(nn.Module):
+    """The paper's projection E or F of one side's profiles. A user or item without tags gets its bias."""
 
     def __init__(self, features: Features, side: str, dimension: int) -> None:
         super().__init__()
         vectors, n_tags = features.tensors[f"{side}_vectors"], features.tensors[f"{side}_n_tags"]
-        self.vectors = nn.Buffer(standardised(vectors, n_tags > 0), persistent=False)
+        self.vectors = nn.Buffer(standardise(vectors, n_tags > 0), persistent=False)
         self.projection = nn.Linear(vectors.shape[1], dimension)
 
     def forward(self, index: Tensor) -> Tensor:
-        distinct, positions = unique_padded(index)
-        return gather(self.projection(gather(self.vectors, distinct)), positions)
+        """Project the profiles of (rows,) users or items, and return (rows, dimension)."""
+        unique, inverse = unique_padded(index)
+        return gather(self.projection(gather(self.vectors, unique)), inverse)
 
 
-class Profiles(nn.Module):
-    """Both sides, known by their tag vectors alone, or with no embedding by their ids alone."""
+class ProfileEmbeddings(nn.Module):
+    """Embeds users and items by their tag profiles, or by their ids if the encoder is "none"."""
 
-    def __init__(self, features: Features, kind: Embedding, dimension: int) -> None:
+    def __init__(self, features: Features, encoder: EncoderName, dimension: int) -> None:
         super().__init__()
         self.n_users = features.n_users
         self.user, self.item = (
-            embedding(count, dimension) if kind == "none" else ProjectedProfiles(features, side, dimension)
+            embedding(count, dimension) if encoder == "none" else ProfileProjection(features, side, dimension)
             for side, count in (("user", features.n_users), ("item", features.n_items))
         )
 
     def forward(self, node: Tensor) -> Tensor:
-        """Of nodes in ascending order, which number the users and then the items."""
+        """Embed sorted (nodes,), in which items are numbered after users, and return (nodes, dimension)."""
         is_user = node < self.n_users
         return torch.cat([self.user(node[is_user]), self.item(node[~is_user] - self.n_users)])

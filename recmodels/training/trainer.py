@@ -63,7 +63,7 @@ class Epoch:
 
 
 class Trainer:
-    """Adam on a model, with early stopping and an exponential moving average of the weights.
+    """Trains a model with Adam, early stopping and an exponential moving average of the weights.
 
     The average takes the place of a decaying learning rate, which would need to know when training will stop.
 

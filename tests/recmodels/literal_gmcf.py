@@ -20,7 +20,7 @@ class PaddedGraphs(nn.Module):
             self.register_buffer(name, pad_sequence(graphs, batch_first=True), persistent=False)
 
     def forward(self, index, embedding):
-        """Padded only as far as the batch's largest graph."""
+        """Return the (rows, nodes, dimension) embeddings and their mask, padded to the batch's largest graph."""
         width = int(self.sizes[index].max())
         weights = gather(self.attribute_weight, index)[:, :width, None]
         present = to_device(weights, torch.arange(width) < self.sizes[index, None])
@@ -38,7 +38,7 @@ class LiteralGmcf(Gmcf):
     def forward(self, user, item):
         users, items = self.nodes("user", user), self.nodes("item", item)
         output = (self.represent(*users, *items) * self.represent(*items, *users)).sum(dim=1) + self.offset
-        if self.as_authors:
+        if self.follows_authors_code:
             for graphs, index in ((self.user_graphs, user), (self.item_graphs, item)):
                 output = output + graphs(index, lambda attribute: self.scalars[attribute, None])[0].sum(dim=(1, 2))
         return output
@@ -54,7 +54,7 @@ class LiteralGmcf(Gmcf):
 
     def represent(self, u, present, other_u, other_present):
         is_neighbour = present[:, None, :]
-        if not self.as_authors:
+        if not self.follows_authors_code:
             is_neighbour = is_neighbour & ~torch.eye(u.shape[1], dtype=torch.bool, device=u.device)
         steps = [(u, present)]
         if self.inner:
@@ -68,11 +68,11 @@ class LiteralGmcf(Gmcf):
         u_i, u_j = torch.broadcast_tensors(u[:, :, None], other_u[:, None])
         if not hasattr(interaction, "mlp"):
             return u_i * u_j
-        return interaction.mlp(u_i * u_j if self.as_authors else torch.cat([u_i, u_j], dim=-1))
+        return interaction.mlp(u_i * u_j if self.follows_authors_code else torch.cat([u_i, u_j], dim=-1))
 
     def aggregate(self, vectors, counted):
         sums = (vectors * counted[..., None]).sum(dim=-2)
-        return sums / counted.sum(dim=-1, keepdim=True).clamp(min=1) if self.as_authors else sums
+        return sums / counted.sum(dim=-1, keepdim=True).clamp(min=1) if self.follows_authors_code else sums
 
     def fuse(self, steps):
         if self.settings.fusing == "sum":

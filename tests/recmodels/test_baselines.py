@@ -9,14 +9,14 @@ from recmodels.data.dataset import load_dataset
 from recmodels.models.ctr import afm, l0_sign
 from tests.recmodels.planted import build_model, quick_settings
 
-# Between them: no attributes, an id alone, and several values in a field.
+# These cover no attributes, an id alone, and several values in a field.
 PAIRS = [(0, 0), (0, 1), (1, 1), (7, 0), (7, 3), (6, 11), (7, 11)]
-# Owners that share a category, and one number with different values.
+# These share a category, and have different values of one number.
 PAIRS += [(4, 5), (5, 9), (9, 13), (13, 17)]
 
 
 def attributes_of(features, user, item):
-    """Each one's attribute, value and field."""
+    """Yield the attribute, value and field of each of a row's nodes."""
     for side, index in (("user", user), ("item", item)):
         owner, *columns = (features.tensors[f"{side}_attribute{name}"] for name in ("_owner", "", "_weight", "_field"))
         for attribute, value, field in zip(*(column[owner == index].tolist() for column in columns), strict=True):
@@ -64,7 +64,7 @@ def literal_deepfm(model, nodes):
 def literal_l0_sign(model, nodes):
     def message(one, other):
         logit = model.edge_logit(model.edge_vectors.weight[one[0]] * model.edge_vectors.weight[other[0]])
-        gate = ((logit + l0_sign.FIRST_LOGIT).sigmoid() * 1.2 - 0.1).clamp(0, 1)
+        gate = ((logit + l0_sign.INITIAL_LOGIT).sigmoid() * 1.2 - 0.1).clamp(0, 1)
         product = model.vectors.weight[one[0]] * one[1] * model.vectors.weight[other[0]] * other[1]
         return gate * model.interaction(l0_sign.PRODUCT_GAIN * product)
 

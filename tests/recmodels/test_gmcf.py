@@ -18,16 +18,18 @@ STUDIES = [
 
 
 @pytest.mark.parametrize(
-    ("cpu_slice", "study"), [(1, {}), (1000, {}), *((1 << 20, study) for study in STUDIES)], ids=str
+    ("chunk_elements", "study"), [(1, {}), (1000, {}), *((1 << 20, study) for study in STUDIES)], ids=str
 )
-def test_the_fast_form_has_the_scores_and_gradients_of_the_literal_equations(planted, monkeypatch, cpu_slice, study):
-    monkeypatch.setattr("recmodels.models.gmcf.neighbour_sum.CPU_SLICE", cpu_slice)
+def test_the_fast_form_has_the_scores_and_gradients_of_the_literal_equations(
+    planted, monkeypatch, chunk_elements, study
+):
+    monkeypatch.setattr("recmodels.models.gmcf.neighbour_sum.CPU_CHUNK_ELEMENTS", chunk_elements)
     torch.manual_seed(0)
     settings = GmcfSettings(dimension=6, hidden=10, **study)
     dataset = load_dataset(planted["labels"], settings)
     fast, literal = (form(dataset.features, settings).double().eval() for form in (Gmcf, LiteralGmcf))
     torch.nn.init.normal_(fast.embedding.weight)
-    if fast.as_authors:
+    if fast.follows_authors_code:
         torch.nn.init.normal_(fast.scalars)
     literal.load_state_dict(fast.state_dict())
     rows = dataset.splits["valid"]

@@ -16,9 +16,9 @@ def sparse_and_dense(rows, columns):
     return SparseMatrix(row, column, dense[row, column], (rows, columns)), dense
 
 
-@pytest.mark.parametrize("group_numbers", [1, 1 << 22])
-def test_each_rows_ridge_regression_is_the_textbooks(monkeypatch, group_numbers):
-    monkeypatch.setattr("recmodels.nn.linear_algebra.GROUP_NUMBERS", group_numbers)
+@pytest.mark.parametrize("batch_elements", [1, 1 << 22])
+def test_batched_ridge_regression_solves_each_rows_normal_equations(monkeypatch, batch_elements):
+    monkeypatch.setattr("recmodels.nn.linear_algebra.BATCH_ELEMENTS", batch_elements)
     sparse, dense = sparse_and_dense(40, 30)
     design = torch.randn(30, 8)
     for weights, row in zip(ridge_by_row(sparse, design, 2.0), dense, strict=True):
@@ -29,22 +29,22 @@ def test_each_rows_ridge_regression_is_the_textbooks(monkeypatch, group_numbers)
 
 
 @pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
-def test_with_rank_to_spare_the_directions_rebuild_the_matrix(shape):
+def test_an_svd_of_full_rank_reconstructs_the_matrix(shape):
     sparse, dense = sparse_and_dense(*shape)
     left, values, right = truncated_svd(sparse, 64)
     torch.testing.assert_close(values, torch.linalg.svdvals(dense), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(left * values @ right.T, dense, atol=1e-4, rtol=1e-4)
 
 
-def test_the_network_learns_from_signals_that_did_not_see_the_row(tmp_path):
+def test_the_network_learns_from_meta_features_that_did_not_see_the_row(tmp_path):
     def noise(tables):
         tables["interactions.parquet"]["rating"] = np.random.default_rng(1).normal(3, 1, 1200).astype(np.float32)
 
     dataset, model, _ = fitted(write_planted(tmp_path, "ratings", noise), "hybrid", epochs=1)
     train = dataset.splits["train"]
 
-    def best_correlation(signals):
-        return torch.corrcoef(torch.vstack([train.target, signals.T]))[0, 1:].nan_to_num().max()
+    def best_correlation(meta_features):
+        return torch.corrcoef(torch.vstack([train.target, meta_features.T]))[0, 1:].nan_to_num().max()
 
     assert best_correlation((model.users[train.user] * model.items[train.item]) @ model.readout) > 0.3
     assert best_correlation(model.out_of_fold) < 0.1

@@ -1,4 +1,4 @@
-"""What every model promises. Needs only torch, numpy and pyarrow."""
+"""The contract that every model keeps. These tests need only torch, numpy and pyarrow."""
 
 import copy
 import json
@@ -30,10 +30,10 @@ from tests.recmodels.planted import (
 CPU = torch.device("cpu")
 LEARNERS = [name for name in MODELS if name != "popularity"]
 # Every user and item of the planted dataset has the same mean, so biases have a test of their own.
-PERSONAL = [name for name in LEARNERS if name != "biases"]
+PERSONALISED = [name for name in LEARNERS if name != "biases"]
 
 
-def effort(name):
+def training_budget(name):
     """No planted user or item is better than another, so a model without plain products starts on a plateau."""
     if name == "hinsage":
         return {"epochs": 22, "patience": 22, "dropout": 0, "dimension": 32, "learning_rate": 0.003}
@@ -47,21 +47,23 @@ def scores_of(folder, name, **changes):
     return predict_pairs(model, dataset.splits["test"].user, dataset.splits["test"].item)
 
 
-@pytest.mark.parametrize("name", PERSONAL)
+@pytest.mark.parametrize("name", PERSONALISED)
 def test_it_learns_planted_labels(planted, name):
-    dataset, model, _ = fitted(planted["labels"], name, **effort(name))
+    dataset, model, _ = fitted(planted["labels"], name, **training_budget(name))
     assert measure_rows(model, dataset.splits["test"])["auc"] > 0.95
 
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_bfloat16_learns_what_float32_does(planted, monkeypatch, name):
-    # Spare rows use up random numbers, so both runs get them.
+    # Padding uses up random numbers, so both runs get it.
     monkeypatch.setattr("recmodels.nn.ragged.compiles_each_shape", lambda: True)
     exact, rounded = (scores_of(planted["ratings"], name, precision=kind) for kind in ("float32", "bfloat16"))
     assert np.abs(exact - rounded).mean() < 0.05
 
 
-@pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in PERSONAL), ("tag-mlp", {"embedding": "none"})])
+@pytest.mark.parametrize(
+    ("name", "changes"), [*((name, {}) for name in PERSONALISED), ("tag-mlp", {"embedding": "none"})]
+)
 def test_it_learns_planted_ratings(planted, tmp_path, name, changes):
     def rate_mostly_what_is_liked(tables):
         rows = tables["interactions.parquet"]
@@ -70,7 +72,7 @@ def test_it_learns_planted_ratings(planted, tmp_path, name, changes):
 
     # tag-gcn mixes a node with its neighbours, which are only noise if everyone has rated everything.
     folder = write_planted(tmp_path, "ratings", rate_mostly_what_is_liked) if name == "tag-gcn" else planted["ratings"]
-    dataset, model, _ = fitted(folder, name, **effort(name) | changes)
+    dataset, model, _ = fitted(folder, name, **training_budget(name) | changes)
     test = dataset.splits["test"]
     assert measure_rows(model, test)["rmse"] < 0.43 * test.target.std()
 

@@ -1,4 +1,4 @@
-"""Carrying on after a kill, and fitting again on all rows."""
+"""Resuming from a checkpoint, and refitting on all rows."""
 
 import json
 
@@ -16,22 +16,22 @@ from tests.recmodels.planted import fit, load_model, quick_settings, train_and_e
 
 @pytest.fixture
 def epochs(monkeypatch):
-    """Notes each epoch's number in `run`, and stops training once that has `until` of them."""
+    """Record each epoch's number in `run`, and interrupt training once that holds `until` of them."""
 
-    def noted(trainer, number, *arguments):
-        if len(noted.run) == noted.until:
-            noted.until = None
+    def recorded(trainer, number, *arguments):
+        if len(recorded.run) == recorded.until:
+            recorded.until = None
             raise KeyboardInterrupt
-        noted.run.append(number)
+        recorded.run.append(number)
         return epoch(trainer, number, *arguments)
 
-    epoch, noted.run, noted.until = Trainer._run_epoch, [], None
-    monkeypatch.setattr(Trainer, "_run_epoch", noted)
-    return noted
+    epoch, recorded.run, recorded.until = Trainer._run_epoch, [], None
+    monkeypatch.setattr(Trainer, "_run_epoch", recorded)
+    return recorded
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "popularity"])
-def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(planted, tmp_path, epochs, name):
+def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(planted, tmp_path, epochs, name):
     settings = quick_settings(name, epochs=2, batch_size=400)
     arguments = (load_dataset(planted["ratings"], settings), name, settings, 0)
     epochs.until = 1
@@ -39,26 +39,26 @@ def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(planted, tmp_path
         fit(*arguments, tmp_path)
     resumed, resumed_history = fit(*arguments, tmp_path)
     assert epochs.run == [1, 2]
-    unbroken, history = fit(*arguments)
-    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    uninterrupted, history = fit(*arguments)
+    torch.testing.assert_close(resumed.state_dict(), uninterrupted.state_dict(), rtol=0, atol=0)
     assert resumed_history == history
 
 
-def test_the_best_epoch_and_the_patience_outlast_a_break(planted, tmp_path, epochs):
+def test_the_best_epoch_and_the_patience_survive_an_interruption(planted, tmp_path, epochs):
     settings = quick_settings("biases", epochs=100, batch_size=16, patience=3)
     arguments = (load_dataset(planted["ratings"], settings), "biases", settings, 0)
-    unbroken, history = fit(*arguments)
+    uninterrupted, history = fit(*arguments)
     assert len(epochs.run) == history["best_epoch"] + 3
     epochs.until = 2 * len(epochs.run) - 1
     with pytest.raises(KeyboardInterrupt):
         fit(*arguments, tmp_path)
     resumed, resumed_history = fit(*arguments, tmp_path)
-    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(resumed.state_dict(), uninterrupted.state_dict(), rtol=0, atol=0)
     assert resumed_history == history
 
 
 @pytest.mark.parametrize(("change", "run"), [([], [1, 2, 3]), (["--set", "seed=1"], [1, 2, 1, 2, 3])])
-def test_on_a_bare_node_only_the_same_command_carries_on(planted, tmp_path, epochs, change, run):
+def test_on_a_bare_node_only_the_same_command_resumes(planted, tmp_path, epochs, change, run):
     command = [str(planted["labels"]), "--model", "mf", "--out", str(tmp_path / "model"), "--set", "train.epochs=3"]
     epochs.until = 2
     with pytest.raises(KeyboardInterrupt):
@@ -68,7 +68,7 @@ def test_on_a_bare_node_only_the_same_command_carries_on(planted, tmp_path, epoc
     assert len(list(tmp_path.iterdir())) == 1 + bool(change)
 
 
-def test_a_damaged_state_is_passed_over(planted, tmp_path, epochs):
+def test_a_damaged_checkpoint_is_ignored(planted, tmp_path, epochs):
     settings = quick_settings("mf", epochs=1)
     arguments = (load_dataset(planted["ratings"], settings), "mf", settings, 0, tmp_path)
     fit(*arguments)

@@ -9,15 +9,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from recmodels.data.dataset import load_dataset
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.ragged import pad_to_bucket
-from recmodels.nn.row_sums import RowSums
 from recmodels.registry import MODELS
 from recmodels.training.trainer import Trainer
 from tests.recmodels.planted import build_model, quick_settings
 from tests.recmodels.test_gmcf import STUDIES
 
 LEARNERS = [name for name in MODELS if name != "popularity"]
-FORMS = [*((name, {}) for name in LEARNERS), *(("gmcf", study) for study in STUDIES)]
+VARIANTS = [*((name, {}) for name in LEARNERS), *(("gmcf", study) for study in STUDIES)]
 
 
 def untrained(planted, name, **changes):
@@ -29,7 +29,7 @@ def untrained(planted, name, **changes):
     return model, dataset.splits["train"]
 
 
-class OnlyCopiesThatDoNotWait(TorchDispatchMode):
+class ForbidBlockingCopies(TorchDispatchMode):
     """A meta tensor has no values, so reading one fails by itself. This refuses the other ways of waiting."""
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
@@ -42,14 +42,14 @@ class OnlyCopiesThatDoNotWait(TorchDispatchMode):
         return operator(*arguments, **options)
 
 
-@pytest.mark.parametrize(("name", "changes"), FORMS, ids=str)
+@pytest.mark.parametrize(("name", "changes"), VARIANTS, ids=str)
 def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeypatch, name, changes):
     model, rows = untrained(planted, name, **changes)
     # The meta device has neither autocast nor a fused Adam.
     monkeypatch.setattr("torch.autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr("torch.optim.Adam", lambda weights, *_, **__: torch.optim.SGD(weights))
     trainer = Trainer(model.to("meta"), "float32", len(rows))
-    with OnlyCopiesThatDoNotWait():
+    with ForbidBlockingCopies():
         assert trainer.step(rows, torch.arange(100)).is_meta
 
 
@@ -68,7 +68,7 @@ def test_a_step_on_cuda_never_synchronises(planted, name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_spare_rows_change_no_score_or_gradient(planted, monkeypatch, name):
+def test_padding_changes_no_score_or_gradient(planted, monkeypatch, name):
     model, rows = untrained(planted, name)
 
     def scores_and_gradients():
@@ -86,18 +86,18 @@ def test_in_bfloat16_a_cpu_sees_few_lengths():
     assert len(pad_to_bucket(torch.arange(1025))) == 1025
 
 
-def test_row_sums_equal_the_dense_product_both_ways():
+def test_a_bag_sum_and_its_gradient_equal_the_dense_product():
     generator = torch.Generator().manual_seed(0)
     dense = torch.randn(9, 12, generator=generator) * (torch.rand(9, 12, generator=generator) < 0.3)
     dense[3], dense[:, -1] = 0, 0
     table = torch.randn(12, 5, generator=generator, requires_grad=True)
-    sums = RowSums(dense.nonzero()[:, 1], dense.count_nonzero(dim=1), dense[dense != 0])(table)
+    sums = BagSum(dense.nonzero()[:, 1], dense.count_nonzero(dim=1), dense[dense != 0])(table)
     torch.testing.assert_close(sums, dense @ table)
     torch.testing.assert_close(torch.autograd.grad(sums, table, sums)[0], dense.T @ sums)
 
 
-def test_row_sums_lose_no_term_in_bfloat16():
+def test_a_bag_sum_loses_no_term_in_bfloat16():
     table = torch.ones(1, 4, dtype=torch.bfloat16, requires_grad=True)
-    total = RowSums.of_runs(torch.tensor([2048]))(RowSums.picking(torch.zeros(2048, dtype=torch.int64))(table))
+    total = BagSum.from_segments(torch.tensor([2048]))(BagSum.from_index(torch.zeros(2048, dtype=torch.int64))(table))
     total.sum().backward()
     assert total.unique().tolist() == table.grad.unique().tolist() == [2048]

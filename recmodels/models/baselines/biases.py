@@ -1,4 +1,4 @@
-"""The global mean, and how far each user and each item stands from it."""
+"""The bias baseline: the global mean, plus a bias for the user and one for the item."""
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +10,15 @@ from recmodels.training.trainer import TrainerSettings
 
 
 class BiasesSettings(TrainerSettings):
+    """The settings of `biases`."""
+
     learning_rate: float = 0.02
     shrinkage: float = 3.0
 
 
 class Biases(NeuralRecommender):
+    """Scores a pair as the sum of a global bias, the user's bias and the item's bias."""
+
     settings_class = BiasesSettings
 
     def __init__(self, features: Features, settings: TrainerSettings) -> None:

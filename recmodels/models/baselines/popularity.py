@@ -1,4 +1,4 @@
-"""The same ranking for everyone, which a personalised model has to beat."""
+"""The popularity baseline, which ranks items alike for every user."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ WEIGHTS = "weights.npz"
 
 
 class Popularity(Recommender):
-    """An item's score is its training positives or its damped mean rating. Oversampling is ignored."""
+    """Scores an item by its training positives, or by its damped mean rating. Oversampling is ignored."""
 
     version = 2
     uses_histories = False

@@ -6,12 +6,12 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
 from recmodels.errors import ModelError
-from recmodels.models.ctr.fields import Fields
+from recmodels.models.ctr.fields import FieldEmbeddings
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.attribute_nodes import AttributeSettings
 from recmodels.settings import Bounds, Choice, SearchRange
 
-# Attention is all but uniform between short vectors, and the L2 penalty would keep it so.
+# Attention between embeddings of small norm is nearly uniform, and the L2 penalty would keep it so.
 FIELD_GAIN = 3.0
 
 
@@ -25,7 +25,7 @@ class AttentionSettings(AttributeSettings):
     def __post_init__(self) -> None:
         if self.dimension % self.heads:
             raise ModelError(
-                f"train.dimension ({self.dimension}) cannot be shared evenly by {self.heads} heads.\n"
+                f"train.dimension ({self.dimension}) is not divisible by train.heads ({self.heads}).\n"
                 "Make it a multiple of train.heads."
             )
 
@@ -43,11 +43,13 @@ class AttentionSettings(AttributeSettings):
 
 
 class AutoInt(NeuralRecommender):
+    """Applies layers of multi-head self-attention to the field embeddings, and then a linear output layer."""
+
     settings_class = AttentionSettings
 
     def __init__(self, features: Features, settings: AttentionSettings) -> None:
         super().__init__(features, settings)
-        self.fields = Fields(features, settings)
+        self.fields = FieldEmbeddings(features, settings)
         self.interacting = nn.Sequential(*(InteractingLayer(settings) for _ in range(settings.rounds)))
         self.output = nn.Linear(self.fields.count * settings.dimension, 1)
 
@@ -56,7 +58,7 @@ class AutoInt(NeuralRecommender):
 
 
 class InteractingLayer(nn.Module):
-    """Self-attention among the fields, with a projected residual."""
+    """Multi-head self-attention among the fields, with a projected residual connection."""
 
     def __init__(self, settings: AttentionSettings) -> None:
         super().__init__()
@@ -64,6 +66,7 @@ class InteractingLayer(nn.Module):
         self.projections = nn.Linear(settings.dimension, 4 * settings.dimension, bias=False)
 
     def forward(self, fields: Tensor) -> Tensor:
+        """Map (rows, fields, dimension) embeddings to new ones of the same shape."""
         query, key, value, residual = self.projections(fields).unflatten(2, (4, self.heads, -1)).permute(2, 0, 3, 1, 4)
         attended: Tensor = (query @ key.mT).softmax(dim=-1) @ value + residual
         return attended.relu().transpose(1, 2).flatten(2)

@@ -7,7 +7,7 @@ from recmodels.models.ctr.wide_deep import WideDeep
 
 
 class DeepFm(WideDeep):
-    """The wide part becomes an FM on the field vectors that the deep part reads."""
+    """Wide & Deep plus a factorization machine on the same field embeddings that the MLP reads."""
 
     def _interactions(self, values: BatchValues) -> Tensor:
         squares = values.sum_by_row(values.vectors.square().sum(dim=1, keepdim=True)).flatten()

@@ -1,13 +1,13 @@
-"""Attributes as the factorization machines and their descendants take them."""
+"""The embedding layer that factorization machines and the models derived from them share."""
 
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.nn.attribute_nodes import AttributeSettings, Nodes
+from recmodels.nn.attribute_nodes import AttributeNodes, AttributeSettings
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of, segment_sum
-from recmodels.nn.row_sums import RowSums
 from recmodels.settings import Dropout, HiddenSize, LayerCount
 
 
@@ -19,12 +19,15 @@ class DeepSettings(AttributeSettings):
     dropout: Dropout = 0.0
 
 
-class Fields(nn.Module):
-    """A vector and a first-order weight for each attribute. A row's fields are its user's, then its item's."""
+class FieldEmbeddings(nn.Module):
+    """Holds an embedding and a first-order weight for each attribute.
+
+    The fields of a row are its user's, followed by its item's. `user` and `item` are (rows,) indexes.
+    """
 
     def __init__(self, features: Features, settings: AttributeSettings) -> None:
         super().__init__()
-        nodes = Nodes.of(features, settings.attributes)
+        nodes = AttributeNodes.from_features(features, settings.attributes)
         self.n_users = features.n_users
         by_owner = (nodes.owner * (nodes.field.max() + 1) + nodes.field).argsort(stable=True)
         owner = nodes.owner[by_owner]
@@ -44,34 +47,37 @@ class Fields(nn.Module):
         self.bias = nn.Parameter(torch.zeros(()))
 
     def linear(self, user: Tensor, item: Tensor) -> Tensor:
-        """The bias, and the sum of the attributes' weights."""
+        """Return the (rows,) first-order term: the global bias plus each attribute's weight times its value."""
         node, row = self._nodes(user, item)
         weights = gather(self.weights, self.attribute.index_select(0, node))
         return self.bias + segment_sum(weights * gather(self.value, node), row, len(user))
 
     def bi_interaction(self, user: Tensor, item: Tensor) -> Tensor:
-        """The sum of the element-wise products of all pairs of a row's attributes."""
+        """Return the (rows, dimension) sum of the element-wise products of all pairs of a row's attributes."""
         node, row = self._nodes(user, item)
         vectors = self.vectors(self.attribute.index_select(0, node)) * gather(self.value, node)[:, None]
         return (segment_sum(vectors, row, len(user)).square() - segment_sum(vectors.square(), row, len(user))) / 2
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        """By row and field, the mean of the field's vectors, or zeros where it has none."""
+        """Return the (rows, fields, dimension) mean embedding of each field, which is zero for an empty field."""
         node, row = self._nodes(user, item)
         sizes = torch.bincount(row * self.count + self.field.index_select(0, node), minlength=len(user) * self.count)
         return self.means(node, sizes).view(len(user), self.count, -1)
 
     def means(self, node: Tensor, sizes: Tensor) -> Tensor:
-        """The mean vector of each run of `node`. A run is all that one owner has in one field."""
-        sums = RowSums(self.attribute.index_select(0, node), sizes, gather(self.weight_in_field, node))
+        """Average the embeddings in each segment of `node`, and return (segments, dimension).
+
+        A segment holds all the nodes of one user or item in one field, and `sizes` gives the length of each.
+        """
+        sums = BagSum(self.attribute.index_select(0, node), sizes, gather(self.weight_in_field, node))
         return sums(self.vectors.weight)
 
     def owners(self, user: Tensor, item: Tensor) -> Tensor:
-        """Each row's user and then its item, with the items numbered after the users."""
+        """Interleave the users and items into a (2 * rows,) tensor, with the items numbered after the users."""
         return torch.stack([user, item + self.n_users], dim=1).flatten()
 
     def _nodes(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        """In the order of their rows and fields."""
+        """Return the attribute nodes of the rows, sorted by row and field, and the row of each."""
         owners = self.owners(user, item)
         node, slot = concat_ranges(self.starts.index_select(0, owners), self.sizes.index_select(0, owners))
         return node, slot >> 1

@@ -6,17 +6,19 @@ from torch.nn.functional import leaky_relu
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.autoint import FIELD_GAIN, AttentionSettings, InteractingLayer
-from recmodels.models.ctr.fields import Fields
+from recmodels.models.ctr.fields import FieldEmbeddings
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.gru import Gru
+from recmodels.nn.gru import SplitGruCell
 
 
 class FiGnn(NeuralRecommender):
+    """Passes messages on the complete graph of a row's fields, and updates each field's state with a GRU."""
+
     settings_class = AttentionSettings
 
     def __init__(self, features: Features, settings: AttentionSettings) -> None:
         super().__init__(features, settings)
-        self.fields = Fields(features, settings)
+        self.fields = FieldEmbeddings(features, settings)
         count, dimension, self.rounds = self.fields.count, settings.dimension, settings.rounds
         self.attention = InteractingLayer(settings)
         # An edge's logit is linear in its two ends: one term for the receiver, and one for the sender.
@@ -25,18 +27,20 @@ class FiGnn(NeuralRecommender):
         self.outgoing = nn.Parameter(torch.randn(count, dimension, dimension) / dimension**0.5)
         self.incoming = nn.Parameter(torch.randn(count, dimension, dimension) / dimension**0.5)
         self.message_bias = nn.Parameter(torch.zeros(dimension))
-        self.update = Gru(dimension, dimension)
-        # Each field's score, and the attention on it.
+        self.update = SplitGruCell(dimension, dimension)
+        # The two outputs are a field's score and its attention weight.
         self.scoring = nn.Linear(dimension, 2)
         self.no_loops = nn.Buffer(torch.eye(count) * -1e4, persistent=False)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        first = state = self.attention(FIELD_GAIN * self.fields(user, item))
-        receiver, sender = self.edge(first).unbind(dim=2)
+        initial = state = self.attention(FIELD_GAIN * self.fields(user, item))
+        receiver, sender = self.edge(initial).unbind(dim=2)
         adjacency = (leaky_relu(receiver[:, :, None] + sender[:, None]) + self.no_loops).softmax(dim=2)
         for _ in range(self.rounds):
             sent = torch.einsum("rfd,fde->rfe", state, self.outgoing)
             messages = torch.einsum("rfd,fde->rfe", adjacency @ sent, self.incoming) + self.message_bias
-            state = self.update.step(self.update.from_input(messages), self.update.from_state(state), state) + first
+            state = (
+                self.update.step(self.update.input_gates(messages), self.update.hidden_gates(state), state) + initial
+            )
         score, attention = self.scoring(state).unbind(dim=2)
         return self.to_scores((score * attention.sigmoid()).sum(dim=1))

@@ -9,35 +9,37 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs
-from recmodels.nn.attribute_nodes import AttributeSettings, Nodes
+from recmodels.nn.attribute_nodes import AttributeNodes, AttributeSettings
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding, mlp
 from recmodels.nn.ragged import gather, segment_sum
 from recmodels.settings import Bounds, HiddenSize
 
-# The hard concrete distribution: its temperature, and the interval that is stretched past 0 and 1 and then cut.
+# Gates follow a hard concrete distribution, which is stretched to (LOW, HIGH) and then clamped to [0, 1].
 TEMPERATURE, LOW, HIGH = 0.66, -0.1, 1.1
 EDGE_DIMENSION, EDGE_HIDDEN = 8, 32
-# Edges start open, or the interactions behind them would never be learned.
-FIRST_LOGIT = 2.0
-# The MLP reads products, which between short vectors are too small to move it.
+# Gates start open, because an interaction behind a closed gate gets no gradient.
+INITIAL_LOGIT = 2.0
+# The MLP reads products of embeddings, which would otherwise be too small to train it.
 PRODUCT_GAIN = 8.0
 
 
 class L0SignSettings(AttributeSettings):
+    """The settings of `l0-sign`. The penalties weight the L0 norm of the gates and the L2 norm of the interactions."""
+
     hidden: HiddenSize = 256
     edge_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
     interaction_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
 
 
 class L0Sign(NeuralRecommender):
-    """A row is one graph of attributes, with a learned gate on each edge."""
+    """Treats a row as one graph of attributes, and learns a gate for each edge under an L0 penalty."""
 
     settings_class = L0SignSettings
 
     def __init__(self, features: Features, settings: L0SignSettings) -> None:
         super().__init__(features, settings)
-        self.graphs = AttributeGraphs(features, Nodes.of(features, settings.attributes))
+        self.graphs = AttributeGraphs(features, AttributeNodes.from_features(features, settings.attributes))
         self.edge_vectors = embedding(self.graphs.n_attributes, EDGE_DIMENSION, scale=0.5)
         self.edge_logit = mlp(EDGE_DIMENSION, EDGE_HIDDEN, 1, 1)
         self.vectors = embedding(self.graphs.n_attributes, settings.dimension)
@@ -46,16 +48,16 @@ class L0Sign(NeuralRecommender):
         self.bias = nn.Parameter(torch.zeros(()))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self._output_and_penalty(user, item)[0]
+        return self._scores_and_penalty(user, item)[0]
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
-        return self._output_and_penalty(rows.user[batch], rows.item[batch])
+        return self._scores_and_penalty(rows.user[batch], rows.item[batch])
 
-    def _output_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+    def _scores_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         batch = self.graphs(user, item)
         edges, row = batch.row_edges(with_loops=True)
         logits = self.edge_logit(edges.products(self.edge_vectors(batch.attribute))).flatten()
-        logits = gather(logits, edges.distinct) + FIRST_LOGIT
+        logits = gather(logits, edges.inverse) + INITIAL_LOGIT
         noisy = (logits + torch.rand_like(logits).logit(1e-6)) / TEMPERATURE if self.training else logits
         gates = (noisy.sigmoid() * (HIGH - LOW) + LOW).clamp(0, 1)
 
@@ -63,12 +65,12 @@ class L0Sign(NeuralRecommender):
         interactions = self.interaction(edges.products(nodes * PRODUCT_GAIN**0.5))
         # A node sums its edges, and the graph takes the mean of its nodes' readouts, each times its value. All of
         # that is linear, so an edge is read out once and counts for both of its ends.
-        is_no_loop = to_device(nodes, edges.one != edges.other)
-        ends = gather(batch.value, edges.one) + gather(batch.value, edges.other) * is_no_loop
-        sums = segment_sum(gates * gather(self.readout(interactions).flatten() * ends, edges.distinct), row, len(user))
+        is_not_loop = to_device(nodes, edges.source != edges.target)
+        ends = gather(batch.value, edges.source) + gather(batch.value, edges.target) * is_not_loop
+        sums = segment_sum(gates * gather(self.readout(interactions).flatten() * ends, edges.inverse), row, len(user))
         sizes = to_device(sums, batch.graph_sizes[batch.graph_of_slot].view(2, -1).sum(dim=0))
 
-        open_share = (logits - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum() / max(1, len(row))
-        mean_square = gather(interactions.square().mean(dim=1), edges.distinct).sum() / max(1, len(row))
-        penalty = self.settings.edge_penalty * open_share + self.settings.interaction_penalty * mean_square
+        expected_l0 = (logits - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum() / max(1, len(row))
+        mean_square = gather(interactions.square().mean(dim=1), edges.inverse).sum() / max(1, len(row))
+        penalty = self.settings.edge_penalty * expected_l0 + self.settings.interaction_penalty * mean_square
         return self.to_scores(sums / sizes.clamp(min=1) + self.bias), penalty

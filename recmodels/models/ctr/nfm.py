@@ -3,17 +3,19 @@
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.ctr.fields import DeepSettings, Fields
+from recmodels.models.ctr.fields import DeepSettings, FieldEmbeddings
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import mlp
 
 
 class Nfm(NeuralRecommender):
+    """Adds a linear term to an MLP on the bi-interaction pooling of a row's attributes."""
+
     settings_class = DeepSettings
 
     def __init__(self, features: Features, settings: DeepSettings) -> None:
         super().__init__(features, settings)
-        self.fields = Fields(features, settings)
+        self.fields = FieldEmbeddings(features, settings)
         self.dropout = nn.Dropout(settings.dropout)
         self.deep = mlp(settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 

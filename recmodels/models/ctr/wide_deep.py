@@ -6,17 +6,19 @@ from torch.nn.functional import linear
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.field_values import BatchValues, FieldValues
-from recmodels.models.ctr.fields import DeepSettings, Fields
+from recmodels.models.ctr.fields import DeepSettings, FieldEmbeddings
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.layers import mlp
 
 
 class WideDeep(NeuralRecommender):
+    """Adds a linear (wide) term to an MLP (the deep part) on the concatenated field embeddings."""
+
     settings_class = DeepSettings
 
     def __init__(self, features: Features, settings: DeepSettings) -> None:
         super().__init__(features, settings)
-        self.fields = Fields(features, settings)
+        self.fields = FieldEmbeddings(features, settings)
         self.values = FieldValues(self.fields)
         self.deep = mlp(self.fields.count * settings.dimension, settings.hidden, settings.layers, 1, settings.dropout)
 
@@ -25,11 +27,11 @@ class WideDeep(NeuralRecommender):
         return self.to_scores(self.fields.linear(user, item) + self._interactions(values))
 
     def _interactions(self, values: BatchValues) -> Tensor:
-        """The first layer is a sum over the fields, so each distinct value passes through it once."""
+        """Apply the MLP, and return (rows,). Its first layer is a sum over fields, so it reads each value once."""
         first, *later = self.deep
         assert isinstance(first, nn.Linear)
         parts = zip(values.vectors.split(values.per_field), first.weight.chunk(self.fields.count, dim=1), strict=True)
-        # In bfloat16 a CPU would compile a kernel for each of these ever-changing shapes.
+        # In bfloat16 a CPU would compile a kernel for each of these shapes, which differ in every batch.
         with torch.autocast("cpu", enabled=False):
             state = values.sum_by_row(torch.cat([linear(*part) for part in parts])).add_(first.bias)
         for layer in later:

@@ -8,11 +8,13 @@ from recmodels.nn.rating_vectors import DefaultRating, RatingVectors
 from recmodels.settings import Dimension
 from recmodels.training.trainer import TrainerSettings
 
-# The sigmoid's slope is a quarter, which the L2 penalty would otherwise have to pay for.
+# This cancels the sigmoid's slope of a quarter, which would otherwise need larger weights under the L2 penalty.
 ENCODER_GAIN = 4.0
 
 
 class AutoRecSettings(TrainerSettings):
+    """The settings of `autorec`. `dimension` is the size of the hidden layer."""
+
     learning_rate: float = 2e-3
     shrinkage: float = 40.0
     dimension: Dimension = 200
@@ -20,6 +22,8 @@ class AutoRecSettings(TrainerSettings):
 
 
 class AutoRec(NeuralRecommender):
+    """Reconstructs an item's vector of training ratings through one hidden layer."""
+
     settings_class = AutoRecSettings
 
     def __init__(self, features: Features, settings: AutoRecSettings) -> None:
@@ -28,8 +32,10 @@ class AutoRec(NeuralRecommender):
         self.ratings = RatingVectors(features, features.n_items, features.n_users, settings.dimension)
 
     def precompute(self, rows: Interactions) -> None:
-        self.ratings.remember(rows.item, rows.user, rows.target)
+        self.ratings.store_ratings(rows.item, rows.user, rows.target)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         hidden = (ENCODER_GAIN * self.ratings.encode(item)).sigmoid() - 0.5
-        return self.to_scores(self.ratings.decode(hidden, user)).where(self.ratings.knows(item, user), self.default)
+        return self.to_scores(self.ratings.decode(hidden, user)).where(
+            self.ratings.has_ratings(item, user), self.default
+        )

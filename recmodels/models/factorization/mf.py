@@ -10,17 +10,21 @@ from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import gather
 from recmodels.settings import Dimension
 
-# One penalty serves all weights. Biases need a weaker one than factors, and get it by counting this much more.
+# All weights share one L2 penalty. The biases need a weaker one than the factors, and get it through this gain.
 BIAS_GAIN = 2.0
 
 
 class MfSettings(BiasesSettings):
+    """The settings of `mf`. `dimension` is the number of latent factors."""
+
     learning_rate: float = 0.01
     shrinkage: float = 11.0
     dimension: Dimension = 64
 
 
 class MatrixFactorization(Biases):
+    """Scores a pair by the dot product of its user's and its item's factors, plus their biases."""
+
     settings_class = MfSettings
 
     def __init__(self, features: Features, settings: MfSettings) -> None:

@@ -11,6 +11,8 @@ from recmodels.training.trainer import TrainerSettings
 
 
 class NcfSettings(TrainerSettings):
+    """The settings of `ncf-mlp` and `neumf`."""
+
     batch_size: int = 1024
     learning_rate: float = 2e-3
     shrinkage: float = 10.0
@@ -21,6 +23,8 @@ class NcfSettings(TrainerSettings):
 
 
 class NcfMlp(NeuralRecommender):
+    """Applies an MLP to the concatenated embeddings of the user's and the item's id."""
+
     settings_class = NcfSettings
 
     def __init__(self, features: Features, settings: NcfSettings) -> None:

@@ -9,13 +9,16 @@ from recmodels.nn.layers import embedding
 
 
 class NeuMf(NcfMlp):
-    """The output layer on the two parts side by side is a sum of one term for each."""
+    """Adds generalized matrix factorization (GMF) to the MLP.
+
+    The paper applies one linear layer to the concatenation of both parts, which equals a sum of one term for each.
+    """
 
     def __init__(self, features: Features, settings: NcfSettings) -> None:
         super().__init__(features, settings)
         self.gmf_user = embedding(features.n_users, settings.dimension, scale=0.03)
         self.gmf_item = embedding(features.n_items, settings.dimension, scale=0.03)
-        # It starts as plain matrix factorization.
+        # With weights of 1, GMF starts as plain matrix factorization.
         self.gmf_output = nn.Parameter(torch.ones(settings.dimension))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Section 5.5 of GMCF's paper: what the learned attributes say about each other."""
+"""The learned attribute embeddings, for the analysis in section 5.5 of GMCF's paper."""
 
 import numpy as np
 import torch
@@ -10,20 +10,23 @@ from recmodels.recommender import Recommender
 
 
 def can_explain(model: Recommender) -> bool:
-    """Only with the paper's own node matching is a pair's match a product of two vectors."""
+    """Tell whether a model is GMCF with the paper's node matching, in which a match is a product of two embeddings."""
     return isinstance(model, Gmcf) and model.settings.cross == "bi"
 
 
 @torch.no_grad()
 def attribute_vectors(model: Recommender) -> NDArray[np.float32]:
-    """By attribute_idx, and zeros for one that the model does not use. Equation 3 sums to their dot product."""
+    """Return the (attributes, dimension) embeddings by attribute_idx, with zeros for unused attributes.
+
+    The elements of the node matching in equation 3 sum to the dot product of two of them.
+    """
     if not can_explain(model):
-        raise ModelError("Only gmcf, with train.cross=bi, can explain itself.\nTrain one, or do without --explain.")
+        raise ModelError("Only gmcf with train.cross=bi can be explained.\nTrain such a model, or leave out --explain.")
     assert isinstance(model, Gmcf)
     vectors = model.embedding.weight.cpu()
     return (vectors * torch.isin(torch.arange(len(vectors)), model.graphs.attribute)[:, None]).numpy()
 
 
 def node_values(model: Recommender, side: str) -> NDArray[np.float32]:
-    """What the vector of each row of that side's table of attributes is multiplied by."""
+    """Return the value that multiplies the embedding of each row in the user's or the item's attribute table."""
     return model.features.tensors[f"{side}_attribute_weight"].numpy()

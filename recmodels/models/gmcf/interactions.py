@@ -1,4 +1,8 @@
-"""The two ways in which GMCF models a pair of attributes, each summed over a node's partners."""
+"""GMCF's two models of an interaction between attributes, each summed over a node's neighbours.
+
+Inner interactions are between the nodes of one graph (message passing). Cross interactions are between a user's nodes
+and an item's (node matching). `pairs` is always the (pairs, dimension) embeddings of a batch's attribute-value pairs.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -7,79 +11,85 @@ from torch.nn.functional import dropout, linear
 from recmodels.models.gmcf.neighbour_sum import neighbour_sum
 from recmodels.models.gmcf.settings import GmcfSettings
 from recmodels.nn.attribute_graphs import GraphBatch
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, segment_sum, to_float32
-from recmodels.nn.row_sums import RowSums
 
 AUTHORS_DROPOUT = 0.5
 
 
 class BiInteraction(nn.Module):
-    """Equation 3. The product distributes over the sum, so no pair is ever formed."""
+    """The element-wise product of equation 3. It distributes over the sum, so no edge is ever formed."""
 
     def __init__(self, settings: GmcfSettings) -> None:
         super().__init__()
         self.with_loops = settings.variant == "authors-code"
 
-    def within(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+    def inner_interactions(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+        """Sum each node's interactions within its graph, and return (nodes, dimension)."""
         nodes, sums = self._nodes_and_sums(to_float32(pairs), batch)
-        partners = gather(sums, batch.graph_of_node)
-        return nodes * (partners if self.with_loops else partners - nodes)
+        neighbours = gather(sums, batch.graph_of_node)
+        return nodes * (neighbours if self.with_loops else neighbours - nodes)
 
-    def across(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+    def cross_interactions(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+        """Sum each occurrence's interactions with the row's other graph, and return (occurrences, dimension)."""
         nodes, sums = self._nodes_and_sums(pairs, batch)
-        return batch.nodes_to_uses(nodes) * RowSums.picking(batch.other_graph_of_use)(sums)
+        return batch.nodes_to_occurrences(nodes) * BagSum.from_index(batch.other_graph_of_occurrence)(sums)
 
     def _nodes_and_sums(self, pairs: Tensor, batch: GraphBatch) -> tuple[Tensor, Tensor]:
         nodes = batch.pairs_to_nodes(pairs)
-        return nodes, RowSums.of_runs(batch.graph_sizes)(nodes)
+        return nodes, BagSum.from_segments(batch.graph_sizes)(nodes)
 
 
 class NeuralInteraction(nn.Module):
-    """Equation 2. In the authors' code the MLP reads the two nodes' product, and a node is its own neighbour."""
+    """The MLP of equation 2. In the authors' code it reads the nodes' product, and a node is its own neighbour."""
 
     def __init__(self, settings: GmcfSettings) -> None:
         super().__init__()
-        self.as_authors = settings.variant == "authors-code"
-        self.has_shortcut = settings.layers == 1 and not self.as_authors
-        inputs = settings.dimension * (1 if self.as_authors else 2)
+        self.follows_authors_code = settings.variant == "authors-code"
+        self.uses_neighbour_sum = settings.layers == 1 and not self.follows_authors_code
+        inputs = settings.dimension * (1 if self.follows_authors_code else 2)
         self.mlp = mlp(inputs, settings.hidden, settings.layers, settings.dimension)
 
-    def within(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
-        """For each node of the distinct graphs."""
-        if self.has_shortcut:
-            # The last layer is linear, and so can follow the sum.
-            own, other = map(batch.pairs_to_nodes, self._first_layer(pairs))
-            hidden = neighbour_sum(own, other, batch.graph_sizes)
+    def inner_interactions(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+        """Sum each node's interactions within its graph, and return (nodes, dimension)."""
+        if self.uses_neighbour_sum:
+            # The last layer is linear, so it can be applied after the sum.
+            as_receiver, as_sender = map(batch.pairs_to_nodes, self._first_layer(pairs))
+            hidden = neighbour_sum(as_receiver, as_sender, batch.graph_sizes)
             last = self.mlp[-1]
             assert isinstance(last, nn.Linear)
-            partners = to_device(hidden, batch.graph_sizes[batch.graph_of_node, None] - 1)
-            return linear(hidden, last.weight) + partners.to(hidden.dtype) * last.bias.to(hidden.dtype)
-        partner, node = batch.nodes_of(batch.graph_of_node)
-        if not self.as_authors:
-            is_edge = partner != node
-            partner, node = partner[is_edge], node[is_edge]
-        return self._summed(pairs, batch, batch.pair_of_node, node, partner)
+            degree = to_device(hidden, batch.graph_sizes[batch.graph_of_node, None] - 1)
+            return linear(hidden, last.weight) + degree.to(hidden.dtype) * last.bias.to(hidden.dtype)
+        sender, node = batch.nodes_of(batch.graph_of_node)
+        if not self.follows_authors_code:
+            is_edge = sender != node
+            sender, node = sender[is_edge], node[is_edge]
+        return self._sum_messages(pairs, batch, batch.pair_of_node, node, sender)
 
-    def across(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
-        """For each use of a node."""
-        partner, use = batch.nodes_of(batch.other_graph_of_use)
-        return self._summed(pairs, batch, batch.pair_of_node[batch.node_of_use], use, partner)
+    def cross_interactions(self, pairs: Tensor, batch: GraphBatch) -> Tensor:
+        """Sum each occurrence's interactions with the row's other graph, and return (occurrences, dimension)."""
+        sender, occurrence = batch.nodes_of(batch.other_graph_of_occurrence)
+        return self._sum_messages(pairs, batch, batch.pair_of_node[batch.node_of_occurrence], occurrence, sender)
 
-    def _summed(self, pairs: Tensor, batch: GraphBatch, pair_of: Tensor, receiver: Tensor, partner: Tensor) -> Tensor:
-        edges = batch.distinct_edges(pair_of[receiver], batch.pair_of_node[partner])
-        if self.as_authors:
-            distinct = self.mlp(edges.products(pairs))
+    def _sum_messages(
+        self, pairs: Tensor, batch: GraphBatch, pair_of_receiver: Tensor, receiver: Tensor, sender: Tensor
+    ) -> Tensor:
+        """Apply the MLP to each edge from `sender` to `receiver`, and return the (receivers, dimension) sums."""
+        edges = batch.unique_edges(pair_of_receiver[receiver], batch.pair_of_node[sender])
+        if self.follows_authors_code:
+            unique_messages = self.mlp(edges.products(pairs))
         else:
-            own, other = self._first_layer(pairs)
-            distinct = self.mlp[1:](gather(own, edges.one) + gather(other, edges.other))
-        messages = dropout(gather(distinct, edges.distinct), AUTHORS_DROPOUT, self.training and self.as_authors)
-        return segment_sum(messages, receiver, len(pair_of))
+            as_receiver, as_sender = self._first_layer(pairs)
+            unique_messages = self.mlp[1:](gather(as_receiver, edges.source) + gather(as_sender, edges.target))
+        messages = gather(unique_messages, edges.inverse)
+        messages = dropout(messages, AUTHORS_DROPOUT, self.training and self.follows_authors_code)
+        return segment_sum(messages, receiver, len(pair_of_receiver))
 
     def _first_layer(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """On (u_i, u_j) it is A u_i + B u_j, so each attribute is projected once."""
+        """Return A u + b and B u for each pair. The first layer on [u_i, u_j] is their sum, A u_i + b + B u_j."""
         first = self.mlp[0]
         assert isinstance(first, nn.Linear)
-        own, other = torch.chunk(first.weight, 2, dim=1)
-        return linear(pairs, own, first.bias), linear(pairs, other)
+        receiver_weight, sender_weight = torch.chunk(first.weight, 2, dim=1)
+        return linear(pairs, receiver_weight, first.bias), linear(pairs, sender_weight)

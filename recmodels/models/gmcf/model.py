@@ -1,7 +1,7 @@
 """GMCF: Su, Zhang, Erfani and Gan, "Neural Graph Matching based Collaborative Filtering", SIGIR 2021.
 
-Equations 2 to 5, rearranged so that nothing is computed twice. Each quantity is computed at the level that
-it depends on: once for an attribute-value pair, once for a graph's node, or once for a row's use of a node.
+Equations 2 to 5 are rearranged so that nothing is computed twice. Each quantity is computed at the level that it
+depends on: once for an attribute-value pair, once for a graph's node, or once for a node's occurrence in a row.
 """
 
 import torch
@@ -12,98 +12,107 @@ from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
 from recmodels.models.gmcf.settings import GmcfSettings
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs, GraphBatch
-from recmodels.nn.attribute_nodes import Nodes
+from recmodels.nn.attribute_nodes import AttributeNodes
 from recmodels.nn.device import to_autocast_dtype, to_device
-from recmodels.nn.gru import Gru
+from recmodels.nn.gru import SplitGruCell
 from recmodels.nn.layers import embedding, mlp
 from recmodels.nn.ragged import gather, to_float32
-from recmodels.nn.tag_profiles import Profiles
+from recmodels.nn.tag_profiles import ProfileEmbeddings
 
 Interaction = BiInteraction | NeuralInteraction
 INTERACTIONS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": NeuralInteraction}
 
 
 class Gmcf(NeuralRecommender):
-    """The two graphs share every layer."""
+    """Matches a user's attribute graph with an item's. The two graphs share every layer."""
 
     settings_class = GmcfSettings
     version = 2
 
     def __init__(self, features: Features, settings: GmcfSettings) -> None:
         super().__init__(features, settings)
-        self.as_authors = settings.variant == "authors-code"
-        nodes, dimension = Nodes.of(features, settings.attributes), settings.dimension
+        self.follows_authors_code = settings.variant == "authors-code"
+        nodes, dimension = AttributeNodes.from_features(features, settings.attributes), settings.dimension
         self.embedding = embedding(nodes.n_attributes, dimension)
         self.profiles = None
         if settings.embedding != "none":
-            self.profiles = Profiles(features, settings.embedding, dimension)
+            self.profiles = ProfileEmbeddings(features, settings.embedding, dimension)
             n_tags = torch.cat([features.tensors[f"{side}_n_tags"] for side in SIDES])
-            nodes = nodes.with_own_node(n_tags.nonzero().flatten())
+            nodes = nodes.with_profile_nodes(n_tags.nonzero().flatten())
         self.graphs = AttributeGraphs(features, nodes)
         self.inner = INTERACTIONS[settings.inner](settings) if settings.inner in INTERACTIONS else None
         self.cross = INTERACTIONS[settings.cross](settings) if settings.cross in INTERACTIONS else None
         if settings.fusing == "gru":
-            self.gru = Gru(dimension, dimension)
+            self.gru = SplitGruCell(dimension, dimension)
         elif settings.fusing == "mlp":
             parts = 1 + (settings.inner != "none") + (settings.cross != "none")
             self.fusing_mlp = mlp(parts * dimension, settings.hidden, 1, dimension)
-        if self.as_authors:
-            # Tag nodes share the last one.
+        if self.follows_authors_code:
+            # These are first-order weights. All tag profile nodes share the last one.
             self.scalars = nn.Parameter(torch.zeros(nodes.n_attributes + 1))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         batch: GraphBatch = self.graphs(user, item).padded_to_bucket()
-        pairs = to_autocast_dtype(self._vectors(batch.attribute) * batch.value[:, None])
+        pairs = to_autocast_dtype(self._embed(batch.attribute) * batch.value[:, None])
         cross = self.inner if self.settings.cross == "shared-mlp" else self.cross
         messages = matches = None
         if self.inner:
-            messages = self._aggregated(self.inner.within(pairs, batch), batch, batch.graph_of_node)
+            messages = self._aggregate(self.inner.inner_interactions(pairs, batch), batch, batch.graph_of_node)
         if cross:
-            matches = self._aggregated(cross.across(pairs, batch), batch, batch.other_graph_of_use)
-        fuse = self._fuse_in_turn if self.settings.fusing == "gru" else self._fuse_at_once
+            matches = self._aggregate(cross.cross_interactions(pairs, batch), batch, batch.other_graph_of_occurrence)
+        fuse = self._fuse_with_gru if self.settings.fusing == "gru" else self._fuse_with_sum_or_mlp
         fused = fuse(pairs, messages, matches, batch)
 
-        # Equations 4 and 5.
-        graphs = self._aggregated(to_float32(batch.sum_by_slot(fused)), batch, batch.graph_of_slot)
+        # Equation 4 sums each graph's nodes, and equation 5 takes the dot product of the two sums.
+        graphs = self._aggregate(to_float32(batch.sum_by_slot(fused)), batch, batch.graph_of_slot)
         output = (graphs[: len(user)] * graphs[len(user) :]).sum(dim=1)
-        if self.as_authors:
+        if self.follows_authors_code:
             scalars = gather(self.scalars, batch.attribute.clamp(max=len(self.scalars) - 1)) * batch.value
-            of_uses = gather(scalars, batch.pair_of_node[batch.node_of_use])
-            output = output + batch.sum_by_slot(of_uses[:, None]).view(2, -1).sum(dim=0)
+            occurrences = gather(scalars, batch.pair_of_node[batch.node_of_occurrence])
+            output = output + batch.sum_by_slot(occurrences[:, None]).view(2, -1).sum(dim=0)
         return self.to_scores(output)
 
-    def _vectors(self, attribute: Tensor) -> Tensor:
+    def _embed(self, attribute: Tensor) -> Tensor:
+        """Embed sorted (pairs,) attributes, of which the last may be tag profiles, and return (pairs, dimension)."""
         if self.profiles is None:
             return gather(self.embedding.weight, attribute)
         owner = attribute - self.graphs.n_attributes
         return torch.cat([self.embedding(attribute[owner < 0]), self.profiles(owner[owner >= 0])])
 
-    def _aggregated(self, sums: Tensor, batch: GraphBatch, graph: Tensor) -> Tensor:
-        """Sums over the nodes of `graph`, which the authors' code turns into means."""
-        return sums / to_device(sums, batch.graph_sizes[graph, None].clamp(min=1)) if self.as_authors else sums
+    def _aggregate(self, sums: Tensor, batch: GraphBatch, graph: Tensor) -> Tensor:
+        """Return sums over the nodes of the graphs in `graph` as they are, or as means in the authors' variant."""
+        return (
+            sums / to_device(sums, batch.graph_sizes[graph, None].clamp(min=1)) if self.follows_authors_code else sums
+        )
 
-    def _fuse_in_turn(
+    def _fuse_with_gru(
         self, pairs: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
     ) -> Tensor:
-        """The GRU reads u, z and s, from a state of zeros."""
-        gru, to_nodes, to_uses = self.gru, batch.pairs_to_nodes, batch.nodes_to_uses
-        biases = [bias.to(pairs.dtype) for bias in gru.from_zeros()]
-        after_u = gru.step(gru.from_input(pairs), biases, pairs.new_zeros(()))
+        """Run the GRU from a zero state over each node's embedding u, messages z and matches s.
+
+        These are (pairs, dimension), (nodes, dimension) and (occurrences, dimension), and the result is like the last.
+        """
+        gru, to_nodes, to_occurrences = self.gru, batch.pairs_to_nodes, batch.nodes_to_occurrences
+        biases = [bias.to(pairs.dtype) for bias in gru.gate_biases()]
+        after_u = gru.step(gru.input_gates(pairs), biases, pairs.new_zeros(()))
         state = to_nodes(after_u)
         if messages is not None:
-            after_z = gru.step(gru.from_input(messages), [*map(to_nodes, gru.from_state(after_u))], state)
-            # Section 4.6.3: a graph of one node has no z.
-            has_z = batch.graph_sizes[batch.graph_of_node, None] + self.as_authors > 1
+            after_z = gru.step(gru.input_gates(messages), [*map(to_nodes, gru.hidden_gates(after_u))], state)
+            # As section 4.6.3 says, a graph of one node has no messages.
+            has_z = batch.graph_sizes[batch.graph_of_node, None] + self.follows_authors_code > 1
             state = after_z if has_z.all() else after_z.where(to_device(state, has_z), state)
         if matches is None:
-            return to_uses(state)
-        return gru.step(gru.from_input(matches), [*map(to_uses, gru.from_state(state))], to_uses(state))
+            return to_occurrences(state)
+        return gru.step(
+            gru.input_gates(matches), [*map(to_occurrences, gru.hidden_gates(state))], to_occurrences(state)
+        )
 
-    def _fuse_at_once(
+    def _fuse_with_sum_or_mlp(
         self, pairs: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
     ) -> Tensor:
-        parts = [gather(pairs, batch.pair_of_node[batch.node_of_use])]
-        parts += [] if messages is None else [gather(messages, batch.node_of_use)]
+        """Fuse u, z and s by their sum or by an MLP, and return (occurrences, dimension)."""
+        parts = [gather(pairs, batch.pair_of_node[batch.node_of_occurrence])]
+        parts += [] if messages is None else [gather(messages, batch.node_of_occurrence)]
         parts += [] if matches is None else [matches]
         if self.settings.fusing == "sum":
             return sum(parts[1:], parts[0])

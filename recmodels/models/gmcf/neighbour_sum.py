@@ -1,4 +1,4 @@
-"""The costly part of GMCF's message passing, without storing a vector for every edge."""
+"""The hidden layer of GMCF's message passing, computed without storing a vector for every edge."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,74 +7,86 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recmodels.nn.row_sums import bag_sums
+from recmodels.nn.bag_sum import sum_bags
 
-# Graphs are taken in slices of about this many numbers on a CPU, so that the work stays in its cache.
-CPU_SLICE = 1 << 19
+# On a CPU, graphs are processed in chunks of about this many elements, so that the work stays in its cache.
+CPU_CHUNK_ELEMENTS = 1 << 19
 
 
-def neighbour_sum(own: Tensor, other: Tensor, graph_sizes: Tensor) -> Tensor:
-    """For each node i, the sum of relu(own[i] + other[j]) over the other nodes j of its graph."""
-    sums: Tensor = _NeighbourSum.apply(own, other, graph_sizes)  # type: ignore[no-untyped-call]
+def neighbour_sum(receiver: Tensor, sender: Tensor, graph_sizes: Tensor) -> Tensor:
+    """For each node i, sum relu(receiver[i] + sender[j]) over all other nodes j of its graph.
+
+    Args:
+        receiver: The (nodes, width) term of each node as i. The nodes are listed graph after graph.
+        sender: The (nodes, width) term of each node as j.
+        graph_sizes: The (graphs,) numbers of nodes, on the CPU. It is fastest if they are sorted.
+
+    Returns:
+        A (nodes, width) tensor.
+    """
+    sums: Tensor = _NeighbourSum.apply(receiver, sender, graph_sizes)  # type: ignore[no-untyped-call]
     return sums
 
 
 @dataclass(frozen=True)
-class _Slice:
-    """Graphs of one size. Their edges are numbered by graph, i and j."""
+class _Chunk:
+    """Consecutive graphs of equal size. Their edges are numbered by graph, receiver and sender."""
 
     nodes: slice
     size: int
-    # For each node, its edges as i and as j, less the one to itself.
+    # These are the (nodes, size - 1) incoming and outgoing edges of each node, without its self-loop.
     received: Tensor
     sent: Tensor
 
-    def as_i(self, values: Tensor) -> Tensor:
+    def as_receivers(self, values: Tensor) -> Tensor:
         return values[self.nodes].view(-1, self.size, 1, values.shape[1])
 
-    def as_j(self, values: Tensor) -> Tensor:
+    def as_senders(self, values: Tensor) -> Tensor:
         return values[self.nodes].view(-1, 1, self.size, values.shape[1])
 
 
 class _NeighbourSum(torch.autograd.Function):
-    """The backward pass computes the edges again, which is cheaper than fetching them from memory."""
+    """Recomputes the edges in the backward pass, which is cheaper than reading them from memory."""
 
     @staticmethod
-    def forward(ctx: Any, own: Tensor, other: Tensor, graph_sizes: Tensor) -> Tensor:
-        ctx.save_for_backward(own, other)
-        ctx.slices = list(_slices(graph_sizes, own))
-        sums = torch.zeros_like(own)
-        for part in ctx.slices:
-            edges = (part.as_i(own) + part.as_j(other)).relu_()
-            sums[part.nodes] = bag_sums(edges.flatten(0, 2), part.received)
+    def forward(ctx: Any, receiver: Tensor, sender: Tensor, graph_sizes: Tensor) -> Tensor:
+        ctx.save_for_backward(receiver, sender)
+        ctx.chunks = list(_chunks(graph_sizes, receiver))
+        sums = torch.zeros_like(receiver)
+        for chunk in ctx.chunks:
+            edges = (chunk.as_receivers(receiver) + chunk.as_senders(sender)).relu_()
+            sums[chunk.nodes] = sum_bags(edges.flatten(0, 2), chunk.received)
         return sums
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        own, other = ctx.saved_tensors
-        gradient, to_own, to_other = gradient.contiguous(), torch.zeros_like(own), torch.zeros_like(own)
-        for part in ctx.slices:
-            # As numbers, since booleans are neither compared nor multiplied with vector instructions.
-            edges = own.new_empty(len(part.sent) // part.size, part.size, part.size, own.shape[1])
-            torch.gt(part.as_i(own), -part.as_j(other), out=edges).mul_(part.as_i(gradient))
-            to_own[part.nodes] = bag_sums(edges.flatten(0, 2), part.received)
-            to_other[part.nodes] = bag_sums(edges.flatten(0, 2), part.sent)
-        return to_own, to_other, None
+        receiver, sender = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        receiver_grad, sender_grad = torch.zeros_like(receiver), torch.zeros_like(receiver)
+        for chunk in ctx.chunks:
+            # The ReLU's mask is kept as floats, because torch does not vectorise these operations on booleans.
+            edges = receiver.new_empty(len(chunk.sent) // chunk.size, chunk.size, chunk.size, receiver.shape[1])
+            torch.gt(chunk.as_receivers(receiver), -chunk.as_senders(sender), out=edges)
+            edges.mul_(chunk.as_receivers(gradient))
+            receiver_grad[chunk.nodes] = sum_bags(edges.flatten(0, 2), chunk.received)
+            sender_grad[chunk.nodes] = sum_bags(edges.flatten(0, 2), chunk.sent)
+        return receiver_grad, sender_grad, None
 
 
-def _slices(graph_sizes: Tensor, like: Tensor) -> Iterator[_Slice]:
-    """A graph of one node has no edges, and is in none."""
+def _chunks(graph_sizes: Tensor, like: Tensor) -> Iterator[_Chunk]:
+    """Split the graphs into chunks of equal graph size. A graph of one node has no edges, and is skipped."""
     sizes, counts = torch.stack(graph_sizes.unique_consecutive(return_counts=True)).tolist()
     start = 0
     for size, count in zip(sizes, counts, strict=True):
         end = start + size * count
         if size > 1:
-            step = size * (min(count, max(1, CPU_SLICE // (size * size * like.shape[1]))) if like.is_cpu else count)
+            graphs_in_cache = max(1, CPU_CHUNK_ELEMENTS // (size * size * like.shape[1]))
+            step = size * (min(count, graphs_in_cache) if like.is_cpu else count)
             node = torch.arange(step, device=like.device)[:, None]
             i = node % size
             j = (i + torch.arange(1, size, device=like.device)) % size
             received, sent = node * size + j, (node - i + j) * size + i
             for first in range(start, end, step):
                 length = min(step, end - first)
-                yield _Slice(slice(first, first + length), size, received[:length], sent[:length])
+                yield _Chunk(slice(first, first + length), size, received[:length], sent[:length])
         start = end

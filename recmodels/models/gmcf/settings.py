@@ -5,18 +5,20 @@ from typing import Literal
 from recmodels.data.dataset_folder import ITEMS, USERS
 from recmodels.errors import ModelError
 from recmodels.nn.attribute_nodes import AttributeSettings
-from recmodels.nn.tag_profiles import Embedding, vector_files
+from recmodels.nn.tag_profiles import EncoderName, vector_files
 from recmodels.settings import HiddenSize, LayerCount
 
 
 class GmcfSettings(AttributeSettings):
+    """The settings of `gmcf`. `inner`, `cross` and `fusing` select the variants in the paper's ablation studies."""
+
     hidden: HiddenSize = 256
     layers: LayerCount = 1
     inner: Literal["mlp", "bi", "none"] = "mlp"
     cross: Literal["bi", "mlp", "shared-mlp", "none"] = "bi"
     fusing: Literal["gru", "sum", "mlp"] = "gru"
     variant: Literal["equations", "authors-code"] = "equations"
-    embedding: Embedding = "none"
+    embedding: EncoderName = "none"
 
     def __post_init__(self) -> None:
         if self.cross == "shared-mlp" and self.inner != "mlp":

@@ -1,4 +1,4 @@
-"""What is known of users and items apart from their rows, as dense vectors whose dot products are cosines."""
+"""Content vectors of users and items: the truncated SVD of their attributes and tags."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,38 +12,46 @@ from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
 
 
 @dataclass(frozen=True)
-class Descriptions:
-    """Users' own tags are left out: a training row's tags would stand in both its user's and its item's."""
+class ContentVectors:
+    """Holds (users, width) and (items, width) vectors whose dot products approximate cosine similarities.
+
+    Users' tags are left out, because the tags of a training row would appear in both its user's and its item's vector.
+    """
 
     users: Tensor
     items: Tensor
 
     @classmethod
-    def of(cls, features: Features, rank: int, device: torch.device) -> Self:
+    def from_features(cls, features: Features, rank: int, device: torch.device) -> Self:
+        """Embed the attributes of both sides and the tags of the items, each in at most `rank` dimensions."""
+
         def by_attributes(side: str, count: int, rank: int) -> Tensor:
             columns = (features.tensors[f"{side}_attribute{name}"] for name in ("_owner", "", "_weight"))
-            return _described(*columns, count=count, rank=rank, favours_rare=False)
+            return _latent_vectors(*columns, count=count, rank=rank, uses_idf=False)
 
         items = [by_attributes("item", features.n_items, rank)]
         if "tagging_tag" in features.tensors:
             item, tag = features.tensors["tagging_item"], features.tensors["tagging_tag"]
-            pairs, times = (item * len(tag) + tag)[item >= 0].unique(return_counts=True)
-            terms = (pairs // len(tag), pairs % len(tag), times.sqrt())
-            items.append(normalize(_described(*terms, count=features.n_items, rank=rank, favours_rare=True)))
+            pairs, counts = (item * len(tag) + tag)[item >= 0].unique(return_counts=True)
+            terms = (pairs // len(tag), pairs % len(tag), counts.sqrt())
+            items.append(normalize(_latent_vectors(*terms, count=features.n_items, rank=rank, uses_idf=True)))
         users = by_attributes("user", features.n_users, max(1, rank // 8))
         return cls(users.to(device), torch.cat(items, dim=1).to(device))
 
 
-def _described(*columns: Tensor, count: int, rank: int, favours_rare: bool) -> Tensor:
-    """From the owner, term and weight of each entry. Where nothing is shared, the vectors have no columns."""
+def _latent_vectors(*columns: Tensor, count: int, rank: int, uses_idf: bool) -> Tensor:
+    """Apply latent semantic analysis to the owner, term and weight of each entry, and return (count, width).
+
+    The width is 0 if no two owners share a term.
+    """
     owner, term, weight = columns
-    # A term that only one has, such as an id, makes no two alike.
+    # A term with only one owner, such as an id, adds nothing to any similarity.
     shared = torch.bincount(term)[term] > 1
     if not shared.any():
         return torch.zeros(count, 0)
-    _, term, owners = term[shared].unique(return_inverse=True, return_counts=True)
-    weight = weight[shared] * ((1 + count / owners).log()[term] if favours_rare else 1)
-    matrix = SparseMatrix(owner[shared], term, weight, (count, len(owners)))
-    lengths = matrix.row_sums(weight.square()).sqrt().clamp(min=1e-9)
-    left, values, _ = truncated_svd(matrix.with_values(weight / lengths[matrix.row]), rank)
+    _, term, document_frequency = term[shared].unique(return_inverse=True, return_counts=True)
+    weight = weight[shared] * ((1 + count / document_frequency).log()[term] if uses_idf else 1)
+    matrix = SparseMatrix(owner[shared], term, weight, (count, len(document_frequency)))
+    norms = matrix.row_sums(weight.square()).sqrt().clamp(min=1e-9)
+    left, values, _ = truncated_svd(matrix.with_values(weight / norms[matrix.row]), rank)
     return left * values

@@ -3,20 +3,22 @@
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.sampled_graph import SampledGraphModel, TagGraphSettings
-from recmodels.nn.tag_profiles import Profiles
+from recmodels.models.tags.graphsage import GraphSage, TagGraphSettings
+from recmodels.nn.tag_profiles import ProfileEmbeddings
 
 
-class TagGcn(SampledGraphModel):
+class TagGcn(GraphSage):
+    """GraphSAGE on tag profiles, with the convolutional aggregator."""
+
     settings_class = TagGraphSettings
 
     def __init__(self, features: Features, settings: TagGraphSettings) -> None:
-        profiles = Profiles(features, settings.embedding, settings.dimension)
+        profiles = ProfileEmbeddings(features, settings.embedding, settings.dimension)
         super().__init__(features, settings, profiles, lambda: ConvolutionalAggregator(settings))
 
 
 class ConvolutionalAggregator(nn.Module):
-    """Equations 10 and 11: a node counts as one more of its sampled neighbours."""
+    """Averages a node together with its sampled neighbours, as in equations 10 and 11."""
 
     def __init__(self, settings: TagGraphSettings) -> None:
         super().__init__()

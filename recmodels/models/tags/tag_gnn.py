@@ -4,20 +4,22 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.sampled_graph import SampledGraphModel, TagGraphSettings
-from recmodels.nn.tag_profiles import Profiles
+from recmodels.models.tags.graphsage import GraphSage, TagGraphSettings
+from recmodels.nn.tag_profiles import ProfileEmbeddings
 
 
-class TagGnn(SampledGraphModel):
+class TagGnn(GraphSage):
+    """GraphSAGE on tag profiles, with the mean aggregator."""
+
     settings_class = TagGraphSettings
 
     def __init__(self, features: Features, settings: TagGraphSettings) -> None:
-        profiles = Profiles(features, settings.embedding, settings.dimension)
+        profiles = ProfileEmbeddings(features, settings.embedding, settings.dimension)
         super().__init__(features, settings, profiles, lambda: MeanAggregator(settings.dimension))
 
 
 class MeanAggregator(nn.Module):
-    """Half of the next state comes from the node, and half from its neighbours."""
+    """Concatenates a projection of a node's state with a projection of its neighbours' mean."""
 
     def __init__(self, dimension: int) -> None:
         super().__init__()

@@ -12,16 +12,18 @@ from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, to_float32
-from recmodels.nn.tag_profiles import Embedding, ProjectedProfiles, TagSettings, standardised, vector_files
+from recmodels.nn.tag_profiles import EncoderName, ProfileProjection, TagSettings, standardise, vector_files
 from recmodels.settings import Bounds, LayerCount
 
 
 class TrsdlSettings(TagSettings):
+    """The settings of `trsdl`."""
+
     batch_size: int = 2048
     learning_rate: float = 4e-3
-    embedding: Embedding = "word2vec"
+    embedding: EncoderName = "word2vec"
     layers: LayerCount = 2
-    # How many of a user's latest tags are read.
+    # The LSTM reads this many of a user's latest tags.
     history: Annotated[int, Bounds(1, 1000)] = 20
 
     def __post_init__(self) -> None:
@@ -33,7 +35,7 @@ class TrsdlSettings(TagSettings):
 
 
 class Trsdl(NeuralRecommender):
-    """A deep network on an item's profile, an LSTM on a user's tags in order of time, and a regression on both."""
+    """Applies an MLP to an item's profile and an LSTM to a user's tags in order of time, and regresses on both."""
 
     settings_class = TrsdlSettings
 
@@ -42,27 +44,27 @@ class Trsdl(NeuralRecommender):
         dimension, vectors = settings.dimension, features.tensors["tag_vectors"]
         tags, sequences = latest_tags(features, settings.history).unique(return_inverse=True)
         self.sequences = nn.Buffer(sequences, persistent=False)
-        # Padding, which is tag -1, reads as zeros.
-        self.vectors = nn.Buffer(standardised(vectors[tags], tags >= 0), persistent=False)
+        # The padding tag, -1, gets a zero vector.
+        self.vectors = nn.Buffer(standardise(vectors[tags], tags >= 0), persistent=False)
         self.lstm = nn.LSTM(vectors.shape[1], dimension, batch_first=True)
         self.item = nn.Sequential(
-            ProjectedProfiles(features, "item", dimension),
+            ProfileProjection(features, "item", dimension),
             nn.ReLU(),
             mlp(dimension, dimension, max(0, settings.layers - 2), dimension, settings.dropout),
         )
         self.regressor = mlp(2 * dimension, dimension, 1, 1, settings.dropout)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        distinct, positions = user.unique(return_inverse=True)
+        unique, inverse = user.unique(return_inverse=True)
         # oneDNN has no bfloat16 LSTM for older processors.
         with torch.autocast(self.vectors.device.type, enabled=False):
-            _, (last, _) = self.lstm(self.vectors[to_device(self.vectors, self.sequences[distinct])])
-        both = torch.cat([gather(last[0], positions), to_float32(self.item(item))], dim=1)
+            _, (last, _) = self.lstm(self.vectors[to_device(self.vectors, self.sequences[unique])])
+        both = torch.cat([gather(last[0], inverse), to_float32(self.item(item))], dim=1)
         return self.to_scores(self.regressor(both))
 
 
 def latest_tags(features: Features, length: int) -> Tensor:
-    """For each user the last `length` tags, ending with the latest, and -1 before those of a user with fewer."""
+    """Return each user's latest tags as a (users, length) tensor, oldest first and left-padded with -1."""
     user, by_user = features.tensors["tagging_user"].sort(stable=True)
     tag = features.tensors["tagging_tag"][by_user]
     from_end = torch.searchsorted(user, user, right=True) - torch.arange(len(user))

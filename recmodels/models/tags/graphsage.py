@@ -1,4 +1,4 @@
-"""What the models on the graph of ratings share: two sampled layers, and a regression on an edge's two ends."""
+"""The base class of the GraphSAGE models: two layers of neighbour sampling, and an MLP on the two ends of an edge."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -21,12 +21,12 @@ DEPTH = 2
 SCORING_NEIGHBOURS = 32
 
 
-class SampledGraphSettings(TrainerSettings):
-    """The settings that every model on a sampled graph has."""
+class GraphSageSettings(TrainerSettings):
+    """The settings that every GraphSAGE model has."""
 
     dimension: Dimension = 64
     dropout: Dropout = 0.0
-    # How many neighbours are sampled for a node in each layer, in training.
+    # In training, each layer samples this many neighbours of a node.
     neighbours: Annotated[int, Bounds(1, 1000)] = 2
     layers: LayerCount = 1
 
@@ -36,7 +36,9 @@ class SampledGraphSettings(TrainerSettings):
         return {"learning_rate": super().search_grid()["learning_rate"], "dropout": dropouts}
 
 
-class TagGraphSettings(TagSettings, SampledGraphSettings):
+class TagGraphSettings(TagSettings, GraphSageSettings):
+    """The settings of `tag-gnn` and `tag-gcn`."""
+
     batch_size: int = 1024
     learning_rate: float = 6e-3
     shrinkage: float = 1.0
@@ -44,17 +46,21 @@ class TagGraphSettings(TagSettings, SampledGraphSettings):
     dropout: float = 0.0
 
 
-class SampledGraphModel(NeuralRecommender):
-    """Nodes are the users, then the items. Edges are the training ratings, or the training positives.
+class GraphSage(NeuralRecommender):
+    """GraphSAGE on the bipartite graph whose edges are the training ratings or the training positives.
 
-    `inputs` maps ascending nodes to their features. `layer` makes a module that maps a node's own state, the mean
-    of its neighbours', and whether it has any and is a user, to its next state.
+    Args:
+        features: The dataset's features. Nodes are numbered with the users first, and then the items.
+        settings: The model's settings.
+        inputs: A module that maps sorted (nodes,) to their (nodes, dimension) features.
+        layer: A function that builds one layer. A layer takes the (nodes, dimension) states, the mean states of the
+            neighbours, and the (nodes, 1) masks `has_neighbours` and `is_user`. It returns the next states.
     """
 
     def __init__(
         self,
         features: Features,
-        settings: SampledGraphSettings,
+        settings: GraphSageSettings,
         inputs: nn.Module,
         layer: Callable[[], nn.Module],
     ) -> None:
@@ -79,25 +85,26 @@ class SampledGraphModel(NeuralRecommender):
         self.scoring_neighbours.copy_(self._sample(torch.arange(len(self.degree)), SCORING_NEIGHBOURS))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        nodes, positions = unique_padded(torch.stack([user, item + self.features.n_users], dim=1))
-        ends = gather(self._states(nodes, DEPTH), positions.flatten())
+        nodes, inverse = unique_padded(torch.stack([user, item + self.features.n_users], dim=1))
+        ends = gather(self._states(nodes, DEPTH), inverse.flatten())
         return self.to_scores(self.regressor(ends.view(len(user), -1)))
 
     def _states(self, nodes: Tensor, depth: int) -> Tensor:
+        """Return the (nodes, dimension) states of sorted nodes after `depth` layers."""
         if depth == 0:
             inputs: Tensor = self.inputs(nodes)
             return inputs
         neighbours = self._sample(nodes, self.sample_size) if self.training else self.scoring_neighbours[nodes]
-        needed, positions = unique_padded(torch.cat([nodes[:, None], neighbours], dim=1))
-        below = self.dropout(to_float32(self._states(needed, depth - 1)))
-        has_neighbours = to_device(below, self.degree[nodes, None] > 0)
-        mean = embedding_bag(to_device(below, positions[:, 1:].contiguous()), below, mode="mean") * has_neighbours
-        is_user = to_device(below, nodes[:, None] < self.features.n_users)
-        states: Tensor = self.layers[depth - 1](gather(below, positions[:, 0]), mean, has_neighbours, is_user)
+        needed, inverse = unique_padded(torch.cat([nodes[:, None], neighbours], dim=1))
+        previous = self.dropout(to_float32(self._states(needed, depth - 1)))
+        has_neighbours = to_device(previous, self.degree[nodes, None] > 0)
+        mean = embedding_bag(to_device(previous, inverse[:, 1:].contiguous()), previous, mode="mean") * has_neighbours
+        is_user = to_device(previous, nodes[:, None] < self.features.n_users)
+        states: Tensor = self.layers[depth - 1](gather(previous, inverse[:, 0]), mean, has_neighbours, is_user)
         return states
 
     def _sample(self, nodes: Tensor, size: int) -> Tensor:
-        """With replacement. A node without neighbours gets itself."""
+        """Sample (nodes, size) neighbours with replacement. A node without neighbours gets itself."""
         degree = self.degree[nodes, None]
         offsets = torch.randint(1 << 62, (len(nodes), size)) % degree.clamp(min=1)
         drawn = self.adjacent[(self.starts[nodes, None] + offsets).clamp(max=len(self.adjacent) - 1)]
