@@ -14,15 +14,15 @@ from pipeline.store.artifact import MANIFEST
 def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, str]]:
     """Set a model's metrics beside popularity's: on held-out rows, and then over the catalogue. Each has its note."""
     breakdown = results["breakdown"]
-    by_model = [
-        (model, results["metrics"] | breakdown),
-        ("popularity", results["popularity"] | results["popularity_breakdown"]),
-    ]
+    by_model = {
+        model: results["metrics"] | breakdown,
+        "popularity": results["popularity"] | results["popularity_breakdown"],
+    }
 
     def table(heading: str, labels: Mapping[str, str], names: list[str]) -> Rows:
         rows = [[heading, "model", *names]]
         for part, label in labels.items():
-            for name_of_model, metrics in by_model:
+            for name_of_model, metrics in by_model.items():
                 values = (f"{metrics[part][name]:.4f}" if name in metrics[part] else "" for name in names)
                 mark = " (inflated)" if metrics[part].get("inflated") else ""
                 rows.append([label, name_of_model + mark, *values])

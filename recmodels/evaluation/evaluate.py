@@ -100,14 +100,16 @@ def evaluate_recommender(
     results: dict[str, Any] = {}
     results["metrics"], results["breakdown"], predictions = _measure(recommender, dataset, catalogue)
     results["popularity"], results["popularity_breakdown"], popularity = _measure(baseline, dataset, catalogue)
-    if dataset.has_leaking_negatives:
+    is_baseline = isinstance(recommender, Popularity)
+    # Popularity's ranking does not depend on which negatives were drawn.
+    if dataset.has_leaking_negatives and not is_baseline:
         for part in results["breakdown"].keys() & CATALOGUE_PARTS.values():
             results["breakdown"][part]["inflated"] = True
     results["notes"] = {"held_out": describe_candidates(test)}
     if "catalogue" in results["breakdown"]:
         results["notes"]["catalogue"] = catalogue_note(results["breakdown"]["catalogue"])
     results["warnings"] = []
-    if not isinstance(recommender, Popularity):
+    if not is_baseline:
         results["warnings"] += baseline_warnings(dataset, predictions["valid"], popularity["valid"], results)
 
     for name in task.metrics_by_user:

@@ -72,16 +72,31 @@ class ServingModel:
     def write_all(self, path: Path, top: int) -> int:
         """Write every user's list to a Parquet file, and return the number of rows."""
         written = 0
-        pending: list[pa.Table] = []
         with pq.ParquetWriter(path, ALL_LISTS_SCHEMA, compression="zstd") as writer:
-            for users, ranking in self._rank(torch.arange(len(self._users)), top):
-                ids = self._users["user_id"].take(users[ranking.row].numpy()).cast(pa.string())
-                pending.append(self._to_table(ranking.rank, ranking.item, ranking.score).add_column(0, "user_id", ids))
+            for users, ranks, items, scores in self._row_groups(top):
+                ids = self._users["user_id"].take(users.numpy()).cast(pa.string())
+                writer.write_table(self._to_table(ranks, items, scores).add_column(0, "user_id", ids))
                 written += len(ids)
-                if len(pending) * len(users) * top >= ROWS_PER_GROUP or users[-1] == len(self._users) - 1:
-                    writer.write_table(pa.concat_tables(pending).combine_chunks())
-                    pending = []
         return written
+
+    def _row_groups(self, top: int) -> Iterator[list[Tensor]]:
+        """Yield the (rows,) users, ranks, items and scores of everyone's lists. The next group overwrites them."""
+        # Small tensors that outlived each block's large ones would fragment the heap, by gigabytes over many users.
+        dtypes = (torch.int64, torch.int64, torch.int64, torch.float64)
+        buffers, filled = [torch.empty(ROWS_PER_GROUP, dtype=dtype) for dtype in dtypes], 0
+        for users, ranking in self._rank(torch.arange(len(self._users)), top):
+            columns, count = [users[ranking.row], ranking.rank, ranking.item, ranking.score], len(ranking.row)
+            if filled and filled + count > ROWS_PER_GROUP:
+                yield [buffer[:filled] for buffer in buffers]
+                filled = 0
+            if count > ROWS_PER_GROUP:
+                yield columns
+                continue
+            for buffer, column in zip(buffers, columns, strict=True):
+                buffer[filled : filled + count] = column
+            filled += count
+        if filled:
+            yield [buffer[:filled] for buffer in buffers]
 
     def _rank(self, users: Tensor, top: int) -> Iterator[tuple[Tensor, Ranking]]:
         return rank_catalogue(self.recommender, self._histories, self._seen, users, top, "recommending")
