@@ -7,6 +7,7 @@ import typer
 from flows.api import dataset as api
 from flows.cli import options
 from flows.cli.output import print_json
+from pipeline.progress import log
 
 AUDIT_FAILED = 1
 
@@ -27,5 +28,7 @@ def audit(
         for name, problems in result["checks"].items():
             print(f"{'FAILED' if problems else 'ok':8}{name}", *(f"{'':10}{line}" for line in problems), sep="\n")
         print("", *(f"{name:22}{round(value, 4):,}" for name, value in result["figures"].items()), sep="\n")
+    for warning in result["warnings"]:
+        log.warning("%s", warning)
     if not result["passed"]:
         raise typer.Exit(AUDIT_FAILED)

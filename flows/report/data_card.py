@@ -6,6 +6,7 @@ from typing import Any
 from flows.report.markup import Rows
 from pipeline.config.recipe_file import flatten
 from pipeline.sources.catalog import terms_of_use
+from pipeline.stages.audit.stage import recorded_warnings
 
 _DETAILS = {"imdb": "IMDb", "word2vec": "Word2vec", "bert": "BERT", "profiles": "Tag profiles"}
 
@@ -24,15 +25,29 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         "key": manifest["key"],
     }
     checks = {name: "; ".join(problems) or "passed" for name, problems in audit["checks"].items()}
+    warnings = [warning.split("\n", 1) for warning in recorded_warnings(manifest)]
     return {
         "Dataset": _pairs("property", overview),
+        **({"Warnings": [["warning", "what to do"], *warnings]} if warnings else {}),
         "Sources": [["input", "SHA-256 or commit"], *manifest["sources"].items()],
         "Terms of use": [["data", "terms"], *terms_of_use(recipe).items()],
         "Rows kept and dropped": _row_counts(manifest),
         **{title: _pairs("figure", manifest[part]) for part, title in _DETAILS.items() if part in manifest},
+        **_profile_sizes(audit["figures"]),
         "Audit": _pairs("check", checks),
         "The audit's figures": _pairs("figure", audit["figures"]),
     }
+
+
+def _profile_sizes(figures: Mapping[str, Any]) -> dict[str, Rows]:
+    """Compare the tag profiles of warm and cold items. Those of cold items lose the tags of all their raters."""
+    if not {"tags_per_warm_item", "tags_per_cold_item"} <= figures.keys():
+        return {}
+    rows = [
+        ["warm: with training rows", f"{figures['tags_per_warm_item']:,.1f}"],
+        ["cold: with held-out rows only, whose tags are left out", f"{figures['tags_per_cold_item']:,.1f}"],
+    ]
+    return {"Tag profiles of warm and cold items": [["items", "mean tags in a profile"], *rows]}
 
 
 def _row_counts(manifest: Mapping[str, Any]) -> Rows:

@@ -8,6 +8,8 @@ USER_ID, USER_IDX = "user_id", "user_idx"
 ITEM_ID, ITEM_IDX = "item_id", "item_idx"
 SPLIT, TRAIN, VALID, TEST = "split", "train", "valid", "test"
 LABEL, SAMPLED, RATING, TIMESTAMP, REPEAT = "label", "sampled", "rating", "timestamp", "repeat"
+# The nanoseconds past a row's timestamp. The column exists only if some time of the source has a fraction of a second.
+NANOSECOND = "nanosecond"
 TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
@@ -29,6 +31,7 @@ COLUMN_TYPES = {
     SAMPLED: "bool",
     RATING: "float32",
     TIMESTAMP: "int64",
+    NANOSECOND: "int32",
     REPEAT: "int32",
     TITLE: "string",
     YEAR: "int32",
@@ -76,20 +79,22 @@ class Side:
 
 
 # The read stage writes these tables for every source.
-RAW_INTERACTIONS = Table("raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, SPLIT))
+RAW_INTERACTIONS = Table(
+    "raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT)
+)
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
 RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 
 # These files pass between stages, and are not published.
 MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
 CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
-OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, LABEL, SAMPLED, RATING, SPLIT))
+OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, NANOSECOND, LABEL, SAMPLED, RATING, SPLIT))
 WORDS = Table("words.parquet", (WORD,))
 WORD_VECTORS_FILE = "word_vectors.npy"
 
 # These files are published in the dataset folder.
 INTERACTIONS = Table(
-    "interactions.parquet", (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT), (LABEL, SAMPLED, RATING, TIMESTAMP)
+    "interactions.parquet", (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT), (LABEL, SAMPLED, RATING, TIMESTAMP, NANOSECOND)
 )
 SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
 PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))

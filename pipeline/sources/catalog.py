@@ -72,17 +72,23 @@ class Release:
     Attributes:
         remote: Where it is published. It is None for the synthetic dataset and for a user's own tables.
         layouts: The layouts in which it is distributed.
+        terms: Its own terms of use, for the data card.
         has_ratings: Whether it always has ratings. If not, it has or may have labels instead.
     """
 
     remote: Remote | None
     layouts: tuple[Layout, ...]
+    terms: str
     has_ratings: bool = True
 
 
 def _grouplens(name: str, layout: Layout, sha256: str, changes: bool = False) -> Release:
     url = f"https://files.grouplens.org/datasets/movielens/{name}.zip"
-    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,))
+    terms = (
+        "GroupLens Research; Harper and Konstan (2015). For research, with a citation. Commercial use needs "
+        "permission, and most releases may not be redistributed."
+    )
+    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,), terms)
 
 
 def _manual_download(name: str, url: str) -> Remote:
@@ -112,8 +118,13 @@ _TAOBAO = Layout(
 )
 
 RELEASES = {
-    SYNTHETIC: Release(None, (_ML_CSV,)),
-    CUSTOM: Release(None, (Layout("pipeline.sources.readers.custom.reader:read"),), has_ratings=False),
+    SYNTHETIC: Release(None, (_ML_CSV,), "Made up by recmill's generator. It says nothing about real people or films."),
+    CUSTOM: Release(
+        None,
+        (Layout("pipeline.sources.readers.custom.reader:read"),),
+        "Your own tables, under your own terms.",
+        has_ratings=False,
+    ),
     "ml-100k": _grouplens("ml-100k", _ML_100K, "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229"),
     "ml-1m": _grouplens("ml-1m", _ML_1M, "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"),
     "ml-10m": _grouplens("ml-10m", _ML_10M, "813c411ccb6122564edfe752e7f80c4dcc5aa25fa94c93622f6877a7ba252862"),
@@ -127,9 +138,13 @@ RELEASES = {
     "book-crossing": Release(
         _manual_download("book-crossing", "https://cdn.freecodecamp.org/project-data/books/book-crossings.zip"),
         (_BX_ORIGINAL, _BX_KAGGLE),
+        "Ziegler, McNee, Konstan and Lausen (2005). Cite them.",
     ),
     "taobao": Release(
-        _manual_download("taobao", "https://tianchi.aliyun.com/dataset/56"), (_TAOBAO,), has_ratings=False
+        _manual_download("taobao", "https://tianchi.aliyun.com/dataset/56"),
+        (_TAOBAO,),
+        "Alimama, through Tianchi, whose terms apply.",
+        has_ratings=False,
     ),
 }
 
@@ -152,22 +167,12 @@ GOOGLE_NEWS_VECTORS = Remote(
     "--set word2vec.vectors=PATH",
 )
 
-_TERMS = {
-    SYNTHETIC: "Made up by recmill's generator. It says nothing about real people or films.",
-    CUSTOM: "Your own tables, under your own terms.",
-    "book-crossing": "Ziegler, McNee, Konstan and Lausen (2005). Cite them.",
-    "taobao": "Alimama, through Tianchi, whose terms apply.",
-}
-_MOVIELENS_TERMS = (
-    "GroupLens Research; Harper and Konstan (2015). For research, with a citation. Commercial use needs permission, "
-    "and most releases may not be redistributed."
-)
-
 
 def terms_of_use(recipe: Mapping[str, Any]) -> dict[str, str]:
     """Return the terms of use of each source that a dataset's recipe uses, by the source's name."""
     name = recipe["source"]["name"]
-    terms = {name: _TERMS.get(name, _MOVIELENS_TERMS)}
+    # A dataset that was pulled from another installation may come from a source that this one lacks.
+    terms = {name: RELEASES[name].terms if name in RELEASES else "Not known here. Ask the dataset's publisher."}
     if recipe["imdb"]["enabled"] and name != SYNTHETIC:
         terms["IMDb"] = "For personal, non-commercial use. Information courtesy of IMDb (https://www.imdb.com)."
     if recipe["word2vec"]["enabled"] and recipe["word2vec"]["vectors"] == "google-news":

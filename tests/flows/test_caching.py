@@ -46,6 +46,7 @@ CHANGES = {
     "split.test": (0.1, FROM_SPLIT),
     "negatives.per_positive": (2, FROM_SPLIT - {"split"}),
     "negatives.pool": ("unrated", FROM_SPLIT - {"split"}),
+    "negatives.avoid_held_out": (True, FROM_SPLIT - {"split"}),
     "oversample.enabled": (True, {"oversample"}),
     "attributes.year_bucket": (10, {"attributes"}),
     "word2vec.enabled": (False, set()),

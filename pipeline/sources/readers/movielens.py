@@ -1,6 +1,7 @@
 """Read MovieLens: 100K, the "::" releases (1M, 10M) and the CSV releases (latest-small, 20M, 25M, 32M)."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,7 +9,7 @@ from pipeline.config.schema import IMDB_ID, ITEM_ID, RATING, TIMESTAMP, TITLE, U
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, LINK_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import times, values
+from pipeline.sources.tables import times, typed, values
 from pipeline.sources.tables.columns import Column, Parser
 from pipeline.sources.tables.records import TableReader
 from pipeline.stages.imdb.titles import extract_year
@@ -74,8 +75,9 @@ def _text_column(name: str) -> Column:
 _USER = Column(USER_ID, ("userId",), values.digits, "a whole number")
 _MOVIE = Column(ITEM_ID, ("movieId", "itemId"), values.digits, "a whole number")
 _TIME = Column(TIMESTAMP, ("timestamp",), times.seconds, times.EXPECTED)
+_RATING_TIME = replace(_TIME, fraction=typed.nanoseconds)
 _TITLE = Column(TITLE, ("title",), free_text=True)
-RATINGS = (_USER, _MOVIE, Column(RATING, ("rating",), values.between(0.5, 5), "a number from 0.5 to 5"), _TIME)
+RATINGS = (_USER, _MOVIE, Column(RATING, ("rating",), values.between(0.5, 5), "a number from 0.5 to 5"), _RATING_TIME)
 TAGS = (_USER, _MOVIE, values.tag_column("tag"), _TIME)
 MOVIES = (_MOVIE, _TITLE, Column(GENRE, ("genres",)))
 LINKS = (_MOVIE, Column(IMDB_ID, ("imdbId",), values.imdb_id, "an IMDb number", may_be_empty=True))

@@ -12,7 +12,8 @@ class RawTables:
     """Holds a source's tables, with their original ids.
 
     Attributes:
-        interactions: The user id, the item id, a rating or a label, and optionally a timestamp and a split.
+        interactions: The user id, the item id, a rating or a label, and optionally a timestamp, its nanosecond
+            and a split.
         items: The item id, and those of title, year and IMDb id that the source has.
         user_fields: The users' attributes, as built by the `fields` module.
         item_fields: The items' attributes, in the same form.

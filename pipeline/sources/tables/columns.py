@@ -31,6 +31,8 @@ class AmbiguousError(Exception):
 
 # Turns the cells of a column into values, with null for each cell that is invalid.
 Parser = Callable[[pl.Series, TextFormat], pl.Series]
+# Given text or typed cells and the Unix seconds that they were parsed to, returns the nanoseconds past each second.
+FractionParser = Callable[[pl.Series, pl.Series, TextFormat], pl.Series]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Column:
         finish: Post-processes a whole file's values. It may be given only the distinct ones.
         convert: Validates cells that Parquet stores typed, and returns the same dtype as `parse`. Columns whose
             values are strings, such as ids, need none: each distinct cell is formatted and given to `parse`.
+        fraction: For a column of times, parses what `parse` rounds off. If any of it is not 0, the table gets the
+            column NANOSECOND.
     """
 
     name: str
@@ -59,6 +63,7 @@ class Column:
     free_text: bool = False
     finish: Callable[[pl.Series], pl.Series] = lambda values: values
     convert: Parser | None = None
+    fraction: FractionParser | None = None
 
     def position_in(self, header: Sequence[str]) -> int | None:
         """Return the column's index in `header`, or None if it is absent."""

@@ -4,3 +4,5 @@
 LINE_CHARACTERS = 100_000
 TAG_CHARACTERS = 10_000
 UNPACKED_BYTES = 4 << 30
+# Training sums squared errors in float32, which overflows at 3e38.
+RATING_MAGNITUDE = 1e15

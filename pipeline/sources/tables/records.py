@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from pipeline.config.recipe import Reading
+from pipeline.config.schema import NANOSECOND
 from pipeline.errors import RecmillError
 from pipeline.ordering import map_codes
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
@@ -85,7 +86,8 @@ class TableReader:
             preprocess: Corrects each block before it is parsed.
 
         Returns:
-            The valid rows, in file order. A table that the source lacks has no rows.
+            The valid rows, in file order. A table that the source lacks has no rows. If there is a column NANOSECOND,
+            it is null in the blocks that have whole seconds only.
         """
         if table not in self.files.members:
             return _empty_table(columns)
@@ -102,7 +104,7 @@ class TableReader:
                     )
                 positions = _find_columns(file_name, file.header, columns)
                 parts.append(self._read_part(table, file, positions, preprocess))
-        rows = pl.concat(parts)
+        rows = pl.concat(parts, how="diagonal")
         if rows.is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
             raise RecmillError(
                 f"{self.files.describe(table)} holds no rows that can be read.\nCheck that the file is complete."
@@ -160,6 +162,10 @@ class TableReader:
                 except AmbiguousError as error:
                     raise _ambiguous_value_error(error, file, index, cells, rows[LINE]) from None
                 is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
+                if column.fraction:
+                    fractions = column.fraction(cells, values[column.name], text_format)
+                    if (fractions > 0).any():
+                        values[NANOSECOND] = fractions
             invalid_cells = pl.DataFrame(is_invalid)
             valid = pl.DataFrame(values).filter(~invalid_cells.max_horizontal())
             if valid.height < block.height and self._reading.bad_rows != "skip":
@@ -167,7 +173,7 @@ class TableReader:
             self.rows_in[table] += block.height
             self.dropped[f"{table}_bad_row"] += block.height - valid.height
             parts.append(valid.cast({pl.String: string_dtype}))
-        part = pl.concat(parts)
+        part = pl.concat(parts, how="diagonal")
         return part.with_columns(_finish(column, part[column.name]) for column in positions)
 
 

@@ -1,4 +1,4 @@
-"""Parse Unix times in any usual unit, and dates, into Unix seconds."""
+"""Parse Unix times in any usual unit, and dates, into Unix seconds and the nanoseconds past them."""
 
 import re
 
@@ -13,6 +13,10 @@ EXPECTED = "a Unix time, or a date with its year in full (source.date_format nam
 # Unix seconds at the start of these years. Between them, a number's magnitude gives its unit.
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800
 UNIX_FORMAT = "%s"
+NANOSECONDS_PER_SECOND = 10**9
+_UNITS_PER_SECOND = (10**3, 10**6, 10**9)
+# No shorter text can hold a fraction of a second: it takes nine digits, a decimal mark and one more digit.
+_SHORTEST_FRACTIONAL_TIME = 11
 # A column that lies wholly in one of these ranges is suspect, because as Unix times it would all be in 1970.
 _DATES_AS_NUMBERS = {
     (1900_01_01, 2099_12_31): ("a date", "Read such dates with --set source.date_format=%Y%m%d"),
@@ -65,11 +69,47 @@ def unix_seconds(numbers: pl.Series, may_be_dates: bool) -> pl.Series:
             remedy = f"{remedy}, or take them as seconds with --set source.date_format={UNIX_FORMAT}."
             raise AmbiguousError(str(present[0]), f"may be {meaning} or a Unix time", remedy)
     result = null_unless(numbers, numbers.is_between(-_YEAR_2100, _YEAR_2100))
-    for per_second in (10**3, 10**6, 10**9):
+    for per_second in _UNITS_PER_SECOND:
         if result.null_count() > numbers.null_count():
             whole = numbers // per_second
             result = result.fill_null(null_unless(whole, whole.is_between(_YEAR_1990, _YEAR_2100)))
     return result
+
+
+def nanoseconds(texts: pl.Series, whole_seconds: pl.Series, text_format: TextFormat) -> pl.Series:
+    """Return the nanoseconds that `seconds` rounded off when it parsed `texts` into `whole_seconds`."""
+    if not (texts.str.len_bytes() >= _SHORTEST_FRACTIONAL_TIME).any():
+        return pl.zeros(len(texts), pl.Int32, eager=True)
+    numbers, fraction = texts.cast(pl.Int64, strict=False), pl.zeros(len(texts), pl.Int64, eager=True)
+    if numbers.has_nulls():
+        numbers = texts.str.replace(r"[.,][0-9]+$", "").cast(pl.Int64, strict=False)
+        # The decimals follow a Unix time or a clock's seconds, and never a part of a date such as 13.02.2024.
+        decimals = texts.str.extract(r"(?:^[0-9]{9,}|[0-9]:[0-9]{2}:[0-9]{2})[.,]([0-9]{1,9})")
+        fraction = decimals.str.pad_end(9, "0").cast(pl.Int64).fill_null(0)
+    result = unix_nanoseconds(numbers, fraction, whole_seconds)
+    if text_format.date_format and "%.f" in text_format.date_format:
+        formatted = texts.str.to_datetime(text_format.date_format, time_unit="ns", strict=False)
+        result = formatted.dt.nanosecond().cast(pl.Int32).fill_null(result)
+    return result
+
+
+def unix_nanoseconds(numbers: pl.Series, fraction: pl.Series, whole_seconds: pl.Series) -> pl.Series:
+    """Return the nanoseconds past the second of Unix times in any unit.
+
+    Args:
+        numbers: The whole part of each Unix time, or null for a date.
+        fraction: The decimals of each, in billionths of its unit.
+        whole_seconds: What each was parsed to, which shows its unit.
+    """
+    number, billionths, second = pl.col("number"), pl.col("fraction"), pl.col("second")
+    in_finer_units = (
+        pl.when(number // per_second == second, number != second).then(
+            number % per_second * (NANOSECONDS_PER_SECOND // per_second) + billionths // per_second
+        )
+        for per_second in _UNITS_PER_SECOND
+    )
+    parts = pl.DataFrame({"number": numbers, "fraction": fraction, "second": whole_seconds})
+    return parts.select(pl.coalesce(*in_finer_units, billionths).cast(pl.Int32)).to_series()
 
 
 def _parse_datetimes(texts: pl.Series, text_format: TextFormat, date_format: str | None) -> pl.Series:

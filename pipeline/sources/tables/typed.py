@@ -63,6 +63,24 @@ def seconds(cells: pl.Series, text_format: TextFormat) -> pl.Series:
     return times.unix_seconds(cells.cast(pl.Int64, strict=False), may_be_dates=not date_format)
 
 
+def nanoseconds(cells: pl.Series, whole_seconds: pl.Series, text_format: TextFormat) -> pl.Series:
+    """Return the nanoseconds that were rounded off when `cells`, typed or text, became `whole_seconds`."""
+    if cells.dtype == pl.String:
+        return times.nanoseconds(cells, whole_seconds, text_format)
+    if cells.dtype == pl.Datetime:
+        return cells.dt.nanosecond().cast(pl.Int32)
+    fraction = pl.zeros(len(cells), pl.Int64, eager=True)
+    if not cells.dtype.is_numeric():
+        return fraction.cast(pl.Int32)
+    if not cells.dtype.is_integer():
+        # A float64 holds today's Unix seconds to a microsecond, and its further digits are noise.
+        cells, digits = (cells.cast(pl.Float64), 6) if cells.dtype.is_float() else (cells, 9)
+        decimals = (cells - cells.floor()).cast(pl.Float64).round(digits) * times.NANOSECONDS_PER_SECOND
+        fraction = decimals.round().cast(pl.Int64, strict=False).clip(0, times.NANOSECONDS_PER_SECOND - 1)
+        cells = cells.floor()
+    return times.unix_nanoseconds(cells.cast(pl.Int64, strict=False), fraction, whole_seconds)
+
+
 def to_text(cells: pl.Series) -> pl.Series:
     """Format cells for a column of strings or for a message. Null becomes "", and a list becomes JSON."""
     if cells.dtype == pl.List:

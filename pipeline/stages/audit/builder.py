@@ -1,6 +1,7 @@
 """Run the audit, either as the stage before a dataset is published or on a finished folder."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.assemble.builder import merge_reports
 from pipeline.stages.audit.checks import CHECKS
+from pipeline.stages.audit.data_warnings import WARNINGS
 from pipeline.stages.audit.dataset import AuditedDataset
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics
@@ -77,7 +79,8 @@ def run_checks(
     """Run every check, even after one has failed.
 
     Returns:
-        A report with `passed`, each check's failure messages under `checks`, and the statistics under `figures`.
+        A report with `passed`, each check's failure messages under `checks`, the statistics under `figures`, and
+        under `warnings` what is doubtful but fails no check.
     """
     statistics: Statistics = {}
 
@@ -95,4 +98,9 @@ def run_checks(
             failures.append(
                 f"the dataset could not be checked ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
             )
-    return {"passed": not any(checks.values()), "checks": checks, "figures": statistics}
+    warnings: list[str] = []
+    for find_warnings in WARNINGS:
+        # The checks have reported any table that cannot be read.
+        with suppress(*_READ_ERRORS):
+            warnings.extend(find_warnings(data))
+    return {"passed": not any(checks.values()), "checks": checks, "figures": statistics, "warnings": warnings}

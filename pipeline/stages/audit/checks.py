@@ -12,6 +12,7 @@ from pipeline.config.schema import (
     ITEM_IDX,
     LABEL,
     N_TAGS,
+    NANOSECOND,
     PROFILE_TAGS,
     RATING,
     REPEAT,
@@ -32,38 +33,61 @@ from pipeline.config.schema import (
 )
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
 from pipeline.stages.audit.dataset import IS_HELD_OUT, PAIR, AuditedDataset
+from pipeline.stages.audit.stage import negatives_avoid_held_out
 from pipeline.stages.split.stage import TIME_KINDS
 
 Failures = Iterator[str]
 
 
 def sampled_negatives(data: AuditedDataset) -> Failures:
-    """Check that no sampled negative is a positive or, with the `unrated` pool, a rated pair."""
+    """Check that no sampled negative is a pair that its split knows as a positive, a logged negative or rated.
+
+    A split knows its own rows and those of the earlier splits, or all rows if the negatives avoid held-out ones.
+    """
     if SAMPLED not in data.rows.columns:
         return
-    sampled, positives = data.rows.filter(SAMPLED), data.rows.filter(pl.col(LABEL) == 1)
-    yield from _fail_if_any(data, "a sampled negative is a positive", sampled.join(positives, on=PAIR, how="semi"))
+    order = pl.col(SPLIT).replace_strict({TRAIN: 0, VALID: 1, TEST: 2}, default=0, return_dtype=pl.Int8)
+    if negatives_avoid_held_out(data.manifest):
+        order = pl.lit(0)
+    rows = data.rows.select(*PAIR, LABEL, SAMPLED, order=order)
+    sampled = rows.filter(SAMPLED)
+    is_known = pl.col("order_right") <= pl.col("order")
+    for what, others in (
+        ("a positive", rows.filter(pl.col(LABEL) == 1)),
+        ("a logged negative", rows.filter(pl.col(LABEL) == 0, ~pl.col(SAMPLED))),
+    ):
+        known = sampled.join(others, on=PAIR).filter(is_known).unique([*PAIR, "order"])
+        yield from _fail_if_any(data, f"a sampled negative is {what}", known)
     if data.recipe["negatives"]["pool"] == "unrated":
-        yield from _fail_if_any(
-            data, "a sampled negative was rated", sampled.join(data.read(SEEN), on=PAIR, how="semi")
-        )
+        # The rated pairs that have a row were checked above. The others are low ratings, which every split knows.
+        low_ratings = data.read(SEEN).join(data.observed, on=PAIR, how="anti")
+        yield from _fail_if_any(data, "a sampled negative was rated", sampled.join(low_ratings, on=PAIR, how="semi"))
 
 
 def disjoint_splits(data: AuditedDataset) -> Failures:
-    """Check that each row is in one known split, and that no row id or pair is repeated."""
+    """Check that each row is in one known split, and that no row id, pair or row of a log is repeated across them."""
     rows = data.rows
     yield from _fail_if_any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
     yield from _fail_if_any(data, "a row_id occurs twice", _duplicated_rows(rows, pl.col(ROW_ID)))
     repeated = _duplicated_rows(rows, pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX))
+    is_given = data.split_kind.startswith("given")
+    if SAMPLED in rows.columns:
+        # The splits draw independently unless they avoid held-out rows. sampled_negatives compares with observed rows.
+        one_draw = PAIR if negatives_avoid_held_out(data.manifest) else [*PAIR, SPLIT]
+        drawn_twice = repeated.filter(SAMPLED).filter(pl.len().over(one_draw) > 1)
+        yield from _fail_if_any(data, "a negative was sampled twice", drawn_twice.unique(PAIR))
+        repeated = repeated.filter(~pl.col(SAMPLED)).filter(pl.len().over(PAIR) > 1)
     if data.manifest["read"]["repeats"] == "keep":
-        # A log's own rows may repeat a pair, but a sampled negative may not.
-        repeated = repeated.filter(pl.col(SAMPLED).any().over(PAIR)) if SAMPLED in rows.columns else repeated.clear()
+        # A log may repeat a pair, but a model that has trained on a copy of a held-out row has seen its answer.
+        same_row = [*PAIR, *data.time_columns, LABEL if LABEL in rows.columns else RATING]
+        copies = repeated.filter(pl.col(SPLIT).n_unique().over(same_row) > 1).unique(same_row)
+        remedy = " (fix the split column, add timestamps that tell them apart, or set split.kind=user-ratio)"
+        yield from _fail_if_any(data, f"identical rows are in two splits{remedy if is_given else ''}", copies)
+        return
     in_two_splits = pl.col(SPLIT).n_unique().over(PAIR) > 1
-    remedy = ""
-    if _split_kind(data).startswith("given"):
-        remedy = " (fix the split column, or set source.repeats=keep for a log)"
+    remedy = " (fix the split column, or set source.repeats=keep for a log)" if is_given else ""
     yield from _fail_if_any(
         data, f"an interaction is in two splits{remedy}", repeated.filter(in_two_splits).unique(PAIR)
     )
@@ -72,13 +96,16 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
 
 def split_protocol(data: AuditedDataset) -> Failures:
     """Check that training has no cold item, and under a split by time no row later than a held-out one."""
-    if _split_kind(data) == "cold-items":
+    if data.split_kind == "cold-items":
         shared = data.rows.filter(~IS_HELD_OUT).join(data.rows.filter(IS_HELD_OUT), on=ITEM_IDX, how="semi")
         yield from _fail_if_any(data, "a cold item is trained on", shared)
-    if _split_kind(data) in TIME_KINDS:
+    if data.split_kind in TIME_KINDS:
         training = _with_first_held_out_time(data, data.rows.filter(~IS_HELD_OUT))
-        late = training.filter(pl.col(TIMESTAMP) > pl.col("first_held_out"))
-        yield from _fail_if_any(data, "a training row is later than a held-out one", late)
+        is_late = pl.col(TIMESTAMP) > pl.col("first_held_out")
+        if NANOSECOND in data.time_columns:
+            in_same_second = pl.col(TIMESTAMP) == pl.col("first_held_out")
+            is_late |= in_same_second & (pl.col(NANOSECOND) > pl.col("first_held_out_nanosecond"))
+        yield from _fail_if_any(data, "a training row is later than a held-out one", training.filter(is_late))
 
 
 def profile_tags(data: AuditedDataset) -> Failures:
@@ -88,7 +115,7 @@ def profile_tags(data: AuditedDataset) -> Failures:
     tags = data.with_indexes(data.read(PROFILE_TAGS))
     leaked = tags.join(data.rows.filter(IS_HELD_OUT), on=PAIR, how="semi")
     yield from _fail_if_any(data, "a held-out pair's tag is in a profile", leaked)
-    if _split_kind(data) in TIME_KINDS:
+    if data.split_kind in TIME_KINDS:
         is_late = pl.col(TIMESTAMP).is_null() | (pl.col(TIMESTAMP) >= pl.col("first_held_out"))
         yield from _fail_if_any(
             data, "a tag from the held-out time is in a profile", _with_first_held_out_time(data, tags).filter(is_late)
@@ -180,10 +207,6 @@ CHECKS: tuple[Callable[[AuditedDataset], Failures], ...] = (
 )
 
 
-def _split_kind(data: AuditedDataset) -> str:
-    return str(data.manifest["split"]["kind"])
-
-
 def _duplicated_rows(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
     # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
     keys = rows.select(key).to_series()
@@ -193,8 +216,11 @@ def _duplicated_rows(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
 
 def _with_first_held_out_time(data: AuditedDataset, rows: pl.DataFrame) -> pl.DataFrame:
     """Add the time of the first held-out row: of all rows under `time`, and otherwise of the row's user."""
-    held_out, first = data.rows.filter(IS_HELD_OUT), pl.col(TIMESTAMP).min().alias("first_held_out")
-    if _split_kind(data) == "time":
+    held_out, first = data.rows.filter(IS_HELD_OUT), [pl.col(TIMESTAMP).min().alias("first_held_out")]
+    if NANOSECOND in data.time_columns:
+        in_first_second = pl.col(NANOSECOND).filter(pl.col(TIMESTAMP) == pl.col(TIMESTAMP).min())
+        first.append(in_first_second.min().alias("first_held_out_nanosecond"))
+    if data.split_kind == "time":
         return rows.join(held_out.select(first), how="cross")
     return rows.join(held_out.group_by(USER_IDX).agg(first), on=USER_IDX, how="left")
 

@@ -11,10 +11,12 @@ import pyarrow.parquet as pq
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
+    NANOSECOND,
     SAMPLED,
     SIDES,
     SPLIT,
     TAG_VECTORS,
+    TIMESTAMP,
     TRAIN,
     USER_IDX,
     VECTOR,
@@ -60,6 +62,16 @@ class AuditedDataset:
     def observed(self) -> pl.DataFrame:
         """Return the interactions that came from the source."""
         return self.rows.filter(~pl.col(SAMPLED)) if SAMPLED in self.rows.columns else self.rows
+
+    @property
+    def split_kind(self) -> str:
+        """Return the kind of split that was used, which is `given` for the source's own."""
+        return str(self.manifest["split"]["kind"])
+
+    @property
+    def time_columns(self) -> list[str]:
+        """Return the names of the interactions' columns that hold their time, with the coarser one first."""
+        return [name for name in (TIMESTAMP, NANOSECOND) if name in self.rows.columns]
 
     @property
     def encoders(self) -> list[str]:

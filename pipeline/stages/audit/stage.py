@@ -1,12 +1,18 @@
 """Declare the settings, inputs and version of the audit stage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.config.section import Bound, Count, Section
 from pipeline.errors import RecmillError
 from pipeline.stages.assemble.stage import published_files
 from pipeline.store.stage import Stage
+
+NEGATIVES_LEAK = (
+    "The training negatives were drawn to avoid the held-out positives. That leaks those positives into training, "
+    "and inflates every metric that ranks the whole catalogue.\n"
+    "Unless you are reproducing GMCF's paper, prepare the dataset with --set negatives.avoid_held_out=false."
+)
 
 
 class AuditSettings(Section):
@@ -28,9 +34,20 @@ def audit_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
             raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {section}.enabled=true.")
     return Stage(
         "audit",
-        version=1,
+        version=2,
         builder="pipeline.stages.audit.builder:build",
         inputs=published_files(earlier),
         settings={"recipe": recipe},
         describes=tuple(stage.name for stage in earlier),
     )
+
+
+def negatives_avoid_held_out(manifest: Mapping[str, Any]) -> bool:
+    """Return whether a dataset has drawn negatives that avoid its held-out rows, as all of release 0.1.0 do."""
+    negatives = manifest.get("negatives", {})
+    return bool(negatives.get("drawn") and negatives.get("avoid_held_out", True))
+
+
+def recorded_warnings(manifest: Mapping[str, Any]) -> list[str]:
+    """Return the warnings in a dataset's manifest. Release 0.1.0 recorded none, but its manifests show the leak."""
+    return list(manifest["audit"].get("warnings", [NEGATIVES_LEAK] if negatives_avoid_held_out(manifest) else []))

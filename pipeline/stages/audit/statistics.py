@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS
 from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
 from pipeline.stages.audit.stage import AuditSettings
@@ -28,8 +26,13 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
         statistics[f"cold_{side.name}_count"] = cold[side].height
     if data.encoders:
         # Every encoder has the same tag counts.
-        tagged = data.read(ITEMS.vectors(data.encoders[0])).filter(pl.col(N_TAGS) > 0)
-        statistics["cold_items_with_tags"] = cold[ITEMS].join(tagged, on=ITEM_IDX, how="semi").height
+        profiles = data.read(ITEMS.vectors(data.encoders[0]))
+        of_cold = profiles.join(cold[ITEMS], on=ITEM_IDX, how="semi")[N_TAGS]
+        of_warm = profiles.join(observed.filter(~IS_HELD_OUT), on=ITEM_IDX, how="semi")[N_TAGS]
+        statistics["cold_items_with_tags"] = int((of_cold > 0).sum())
+        for name, sizes in (("tags_per_warm_item", of_warm), ("tags_per_cold_item", of_cold)):
+            if len(sizes):
+                statistics[name] = int(sizes.sum()) / len(sizes)
     negatives = data.manifest.get("negatives", {"drawn": 0, "shortfall": 0})
     statistics["shortfall"] = _share(negatives["shortfall"], negatives["drawn"] + negatives["shortfall"])
     statistics["shortfall_count"] = negatives["shortfall"]

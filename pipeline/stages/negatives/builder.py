@@ -1,4 +1,8 @@
-"""Sample negatives for each user, without replacement, from the items that the kind of split allows."""
+"""Sample negatives for each user, without replacement, from the items that the kind of split allows.
+
+By default each split's negatives are drawn as if the later splits did not exist. Training negatives that avoided the
+held-out positives would push down only wrong answers, and so inflate every metric that ranks the catalogue.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +15,6 @@ from numpy.typing import NDArray
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
-    ITEMS,
     LABEL,
     ROW_ID,
     SAMPLED,
@@ -31,6 +34,10 @@ from pipeline.stages.randomness import generator
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
 from pipeline.stages.split.stage import TIME_KINDS, SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
+
+_PAIR = [USER_IDX, ITEM_IDX]
+# The negatives of each split may depend on the rows of these splits.
+_KNOWN_SPLITS = {TRAIN: (TRAIN,), VALID: (TRAIN, VALID), TEST: (TRAIN, VALID, TEST)}
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,8 @@ class SampledNegatives:
     """This holds the sampled rows, and counts what could not be sampled."""
 
     negatives: pl.DataFrame
-    # These count the users who had too few candidate items, and the negatives that they lack in all.
-    users_short: int
+    # These are the users who had too few candidate items, and the number of negatives that they lack in all.
+    users_short: frozenset[int]
     shortfall: int
 
 
@@ -71,11 +78,9 @@ def build(context: BuildContext, negatives: NegativeSettings, split: SplitSettin
         # A log that has its own negatives needs no more.
         per_positive = 1.0 if rows[LABEL].min() == 1 else 0.0
     pair_hash = PairHash.from_context(context, split, seed) if split.kind == "hash" else None
-    groups = sampling_groups(rows, tables.read(context, ITEMS.index).height, split.kind, negatives.sampling, pair_hash)
-    excluded = tables.read(context, SEEN) if negatives.pool == "unrated" else rows
-    sample = sample_negatives(
-        rows.filter(pl.col(LABEL) == 1), excluded, groups, per_positive, generator(seed, "negatives")
-    )
+    seen = tables.read(context, SEEN) if negatives.pool == "unrated" else None
+    draw = sample_jointly if negatives.avoid_held_out else sample_by_split
+    sample = draw(rows, seen, per_positive, split.kind, negatives.sampling, pair_hash, seed)
     # Sorting by user and item keeps a row's position from revealing its label or split.
     rows = sort_by_index(pl.concat([rows, sample.negatives]).drop(ROW_ID), USER_IDX, ITEM_IDX)
     tables.write(context, INTERACTIONS, rows.with_row_index(ROW_ID))
@@ -83,47 +88,100 @@ def build(context: BuildContext, negatives: NegativeSettings, split: SplitSettin
         log.warning(
             "negatives: %d fewer than asked for, because %d user(s) have too few items left to draw from",
             sample.shortfall,
-            sample.users_short,
+            len(sample.users_short),
         )
     return {
         "negatives": {
             "drawn": sample.negatives.height,
             "shortfall": sample.shortfall,
-            "users_short": sample.users_short,
+            "users_short": len(sample.users_short),
+            "avoid_held_out": negatives.avoid_held_out and not sample.negatives.is_empty(),
         }
     }
 
 
-def sampling_groups(
-    rows: pl.DataFrame, n_items: int, kind: str, sampling: str, pair_hash: PairHash | None
-) -> list[SamplingGroup]:
-    """Group the splits by the items that their negatives may come from.
+def sample_by_split(
+    rows: pl.DataFrame,
+    seen: pl.DataFrame | None,
+    per_positive: float,
+    kind: str,
+    sampling: str,
+    pair_hash: PairHash | None,
+    seed: int,
+) -> SampledNegatives:
+    """Sample each split's negatives from what the rows of that split and of the earlier ones show.
 
-    Held-out splits come first, so that their negatives do not depend on those of training.
+    A drawn pair may therefore be a positive of a later split. It may also be drawn again there: if it could not, a
+    held-out pair that training has as a negative would always be a positive.
 
     Args:
-        rows: The interactions, with their labels and splits.
-        n_items: The size of the catalogue.
+        rows: The interactions with their labels and splits, sorted by user and item.
+        seen: The rated pairs if they are left out of the pool, sorted likewise, and otherwise None.
+        per_positive: The number of negatives for each positive, which may be a fraction.
         kind: The recipe's `split.kind`.
         sampling: The recipe's `negatives.sampling`.
         pair_hash: The split's hash if its kind is `hash`, and otherwise None.
+        seed: The recipe's seed.
     """
-    training = rows.filter(pl.col(SPLIT) == TRAIN, pl.col(LABEL) == 1)
-    # Adding one lets an item without a training positive be sampled too.
-    popularity = np.bincount(training[ITEM_IDX].to_numpy(), minlength=n_items).astype(np.float64) + 1
+    if not per_positive:
+        return SampledNegatives(rows.clear(), frozenset(), 0)
+    # A low rating was dropped before the split, so it belongs to no split, and all of them know it.
+    low_ratings = None if seen is None else seen.join(rows, on=_PAIR, how="anti")
+    samples = []
+    for split, known_splits in _KNOWN_SPLITS.items():
+        own = rows.filter(pl.col(SPLIT) == split)
+        known = rows.select(*_PAIR, SPLIT).filter(pl.col(SPLIT).is_in(known_splits)).drop(SPLIT)
+        sampler = _item_sampler(rows, own if kind == "cold-items" else known, sampling)
+        # No pair that hashes to training is a held-out positive, so drawing only those would avoid them all.
+        group = SamplingGroup((split,), sampler, None if split == TRAIN else pair_hash)
+        excluded = known if low_ratings is None else sort_by_index(pl.concat([known, low_ratings]), *_PAIR)
+        positives, rng = own.filter(pl.col(LABEL) == 1), generator(seed, "negatives", split)
+        samples.append(sample_negatives(positives, excluded, [group], per_positive, rng, carry_fractions=True))
+    return SampledNegatives(
+        pl.concat(sample.negatives for sample in samples),
+        frozenset(user for sample in samples for user in sample.users_short),
+        sum(sample.shortfall for sample in samples),
+    )
+
+
+def sample_jointly(
+    rows: pl.DataFrame,
+    seen: pl.DataFrame | None,
+    per_positive: float,
+    kind: str,
+    sampling: str,
+    pair_hash: PairHash | None,
+    seed: int,
+) -> SampledNegatives:
+    """Sample negatives that avoid the rows of all splits and each other, as GMCF's paper does.
+
+    The arguments are those of `sample_by_split`.
+    """
 
     def sampler(split: str | None = None) -> ItemSampler:
-        candidates = rows.filter(pl.col(SPLIT) == split)[ITEM_IDX] if split else np.arange(n_items)
-        items = np.unique(np.asarray(candidates, np.int64))
-        return ItemSampler(items, popularity[items] if sampling == "popularity" else None)
+        return _item_sampler(rows, rows.filter(pl.col(SPLIT) == split) if split else rows, sampling)
 
+    # Held-out splits come first, so that their negatives do not depend on those of training.
     if kind == "cold-items":
-        return [SamplingGroup((split,), sampler(split)) for split in SPLIT_NAMES]
-    if kind in TIME_KINDS:
-        return [SamplingGroup((TEST, VALID), sampler()), SamplingGroup((TRAIN,), sampler(TRAIN))]
-    if pair_hash:
-        return [SamplingGroup((split,), sampler(), pair_hash) for split in SPLIT_NAMES]
-    return [SamplingGroup(SPLIT_NAMES, sampler())]
+        groups = [SamplingGroup((split,), sampler(split)) for split in SPLIT_NAMES]
+    elif kind in TIME_KINDS:
+        groups = [SamplingGroup((TEST, VALID), sampler()), SamplingGroup((TRAIN,), sampler(TRAIN))]
+    elif pair_hash:
+        groups = [SamplingGroup((split,), sampler(), pair_hash) for split in SPLIT_NAMES]
+    else:
+        groups = [SamplingGroup(SPLIT_NAMES, sampler())]
+    positives, excluded = rows.filter(pl.col(LABEL) == 1), rows if seen is None else seen
+    return sample_negatives(positives, excluded, groups, per_positive, generator(seed, "negatives"))
+
+
+def _item_sampler(rows: pl.DataFrame, candidates: pl.DataFrame, sampling: str) -> ItemSampler:
+    """Return a sampler of the items in `candidates`. Popularity counts the training positives among `rows`."""
+    items = candidates[ITEM_IDX].unique().sort().to_numpy().astype(np.int64)
+    if sampling != "popularity":
+        return ItemSampler(items)
+    training = rows.filter(pl.col(SPLIT) == TRAIN, pl.col(LABEL) == 1)[ITEM_IDX].to_numpy()
+    # Adding one lets an item without a training positive be sampled too.
+    return ItemSampler(items, np.bincount(training, minlength=items.max(initial=0) + 1)[items] + 1.0)
 
 
 def sample_negatives(
@@ -132,6 +190,7 @@ def sample_negatives(
     groups: Sequence[SamplingGroup],
     per_positive: float,
     rng: np.random.Generator,
+    carry_fractions: bool = False,
 ) -> SampledNegatives:
     """Sample each user's negatives. Each copies the row of a positive, and so its split and timestamp.
 
@@ -141,9 +200,11 @@ def sample_negatives(
         groups: The groups of splits, in the order in which they sample.
         per_positive: The number of negatives for each positive, which may be a fraction.
         rng: The source of randomness.
+        carry_fractions: Whether what rounding takes from one user goes to the next, which needs a single group.
+            Without it, a tenth of a negative for each user's one test row would leave the test split none.
     """
     if not per_positive or positives.is_empty():
-        return SampledNegatives(positives.clear(), 0, 0)
+        return SampledNegatives(positives.clear(), frozenset(), 0)
     users, first_rows, counts = np.unique(positives[USER_IDX].to_numpy(), return_index=True, return_counts=True)
     excluded = excluded.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
     excluded_users, excluded_items = excluded[USER_IDX].to_numpy(), excluded[ITEM_IDX].to_numpy()
@@ -156,7 +217,8 @@ def sample_negatives(
         user_excluded = excluded_items[starts[number] : ends[number]]
         for group, in_group in zip(groups, group_masks, strict=True):
             positive_rows = first_row + np.flatnonzero(in_group[first_row : first_row + count])
-            wanted = int(len(positive_rows) * per_positive + 0.5)
+            before = first_row if carry_fractions else 0
+            wanted = int((before + len(positive_rows)) * per_positive + 0.5) - int(before * per_positive + 0.5)
             is_allowed = partial(group.hashes_to_split, user) if group.pair_hash else None
             drawn = group.sampler.sample(wanted, user_excluded, rng, is_allowed)
             items.append(drawn)
@@ -168,4 +230,5 @@ def sample_negatives(
     negatives = positives[np.concatenate(source_rows)].with_columns(
         pl.Series(ITEM_IDX, np.concatenate(items)), pl.lit(0).alias(LABEL), pl.lit(True).alias(SAMPLED)
     )
-    return SampledNegatives(negatives.cast(positives.schema), int(np.count_nonzero(shortfalls)), int(shortfalls.sum()))
+    users_short = frozenset(users[shortfalls > 0].tolist())
+    return SampledNegatives(negatives.cast(positives.schema), users_short, int(shortfalls.sum()))

@@ -13,6 +13,7 @@ from pipeline.config.schema import (
     ITEM_IDX,
     ITEMS,
     LABEL,
+    NANOSECOND,
     RATING,
     RAW_INTERACTIONS,
     RAW_ITEMS,
@@ -90,13 +91,18 @@ def _write_interactions(context: BuildContext, rows: pl.DataFrame, reading: Read
     """Write the interactions and indexes. Return the rule for repeated pairs, the rows kept and the repeats kept."""
     if TIMESTAMP in rows.columns and rows[TIMESTAMP].is_null().all():
         rows = rows.drop(TIMESTAMP)
+    # The only fractions may have been those of skipped rows.
+    if NANOSECOND in rows.columns and not (rows[NANOSECOND] > 0).any():
+        rows = rows.drop(NANOSECOND)
+    if NANOSECOND in rows.columns:
+        rows = rows.with_columns(pl.when(pl.col(TIMESTAMP).is_not_null()).then(pl.col(NANOSECOND).fill_null(0)))
     if SPLIT in rows.columns:
         rows = rows.cast({SPLIT: tables.SPLITS})
     for side in SIDES:
         ids, indexes = factorize(rows[side.id])
         tables.write(context, side.raw_index, ids.to_frame().with_row_index(side.idx))
         rows = rows.drop(side.id).with_columns(indexes.alias(side.idx))
-    order = [name for name in (USER_IDX, ITEM_IDX, SPLIT, TIMESTAMP, RATING, LABEL) if name in rows.columns]
+    order = [name for name in (USER_IDX, ITEM_IDX, SPLIT, TIMESTAMP, NANOSECOND, RATING, LABEL) if name in rows.columns]
     rows = sort_by_index(rows, *order)
 
     is_click_log = LABEL in rows.columns and rows[LABEL].min() == 0

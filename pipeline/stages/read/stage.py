@@ -116,5 +116,5 @@ def read_stage(files: StageOutput | RawInput, source: SourceSettings, columns: C
     elif columns != Columns():
         raise RecmillError(f"The columns of {source.name} are fixed.\nUse columns.* with the recipe custom.")
     return Stage(
-        "read", version=3, builder="pipeline.stages.read.builder:build", inputs={"source": files}, settings=settings
+        "read", version=4, builder="pipeline.stages.read.builder:build", inputs={"source": files}, settings=settings
     )

@@ -6,6 +6,7 @@ import polars as pl
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
+    NANOSECOND,
     OBSERVED,
     REPEAT,
     ROW_ID,
@@ -15,14 +16,15 @@ from pipeline.config.schema import (
     USER_IDX,
 )
 from pipeline.errors import RecmillError
+from pipeline.ordering import is_last_in_run
 from pipeline.stages import tables
 from pipeline.stages.randomness import generator
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
 from pipeline.stages.split.stage import TIME_KINDS, SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
 
-# This temporary column holds each row's position in a random permutation.
-_RANDOM_RANK = "random_rank"
+# These temporary columns hold each row's position in a random permutation, and a number that orders it by time.
+_RANDOM_RANK, _TIME_ORDER = "random_rank", "time_order"
 
 
 def build(context: BuildContext, split: SplitSettings, seed: int) -> StageReport:
@@ -43,15 +45,34 @@ def assign_splits(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gener
     """Return the rows with a `split` column, for any kind of split that is random or goes by time.
 
     Shares are rounded to the nearest row. Each group that is split, such as a user's rows, keeps one for training.
+    The rows of one pair at one time, or without times all rows of a pair, count as one and share their split.
 
     Args:
-        rows: The interactions. Their order is preserved.
+        rows: The interactions, sorted by user and item. Their order is preserved.
         split: The kind of split and its shares.
         rng: The source of the random order, which also breaks ties in time.
     """
     if split.kind in TIME_KINDS:
         _require_timestamps(rows, split.kind)
+    if rows.select(is_last_in_run(USER_IDX, ITEM_IDX).all()).item():
+        return rows.with_columns(_split_distinct_rows(rows, split, rng))
+    # The label is no part of an event. If it were, a held-out pair that training has too would have the other label.
+    event = [pl.col(name) for name in (USER_IDX, ITEM_IDX, TIMESTAMP, NANOSECOND) if name in rows.columns]
+    if split.kind == "given-test" and SPLIT in rows.columns:
+        # The source's test rows are never moved. If training has a copy of one, the audit says so.
+        event.append(pl.col(SPLIT) == TEST)
+    numbered = rows.with_row_index(ROW_ID)
+    first_copy = numbered.select(pl.col(ROW_ID).min().over(event)).to_series()
+    is_first = first_copy == numbered[ROW_ID]
+    splits = _split_distinct_rows(rows.filter(is_first), split, rng)
+    return rows.with_columns(splits.gather(is_first.cum_sum().gather(first_copy) - 1))
+
+
+def _split_distinct_rows(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator) -> pl.Series:
+    """Return the split of each row. The arguments are those of `assign_splits`."""
     rows = rows.with_columns(pl.Series(_RANDOM_RANK, rng.permutation(rows.height)))
+    if split.kind in TIME_KINDS:
+        rows = rows.with_columns(_time_order(rows).alias(_TIME_ORDER))
     random_rank = pl.col(_RANDOM_RANK)
     size, user_size = pl.len(), pl.len().over(USER_IDX)
     match split.kind:
@@ -68,7 +89,7 @@ def assign_splits(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gener
             splits = _split_by_shares(item_rank, pl.lit(len(items)), split)
         case "time":
             # The "max" rank keeps rows with equal timestamps together, in the earlier split.
-            splits = _split_by_shares(pl.col(TIMESTAMP).rank("max", descending=True) - 1, size, split)
+            splits = _split_by_shares(pl.col(_TIME_ORDER).rank("max", descending=True) - 1, size, split)
             _require_every_split(rows, splits, _split_by_shares(random_rank, size, split))
         case "user-time":
             splits = _split_by_shares(_recency_rank(), user_size, split)
@@ -80,7 +101,7 @@ def assign_splits(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gener
             splits = _validation_from_training(rows, split.valid)
         case _:
             splits = _split_by_shares(random_rank.rank("ordinal").over(USER_IDX) - 1, user_size, split)
-    return rows.with_columns(splits.alias(SPLIT)).drop(_RANDOM_RANK)
+    return rows.with_columns(splits.alias(SPLIT))[SPLIT]
 
 
 def _round_half_up(amount: pl.Expr) -> pl.Expr:
@@ -100,9 +121,17 @@ def _split_by_counts(position: pl.Expr, n_test: pl.Expr, n_held_out: pl.Expr) ->
     return pl.when(position < n_test).then(test).when(position < n_held_out).then(valid).otherwise(train)
 
 
+def _time_order(rows: pl.DataFrame) -> pl.Expr:
+    """Return integers that order the rows by time, at the source's full precision."""
+    if NANOSECOND not in rows.columns:
+        return pl.col(TIMESTAMP)
+    # Nanoseconds since 1970 overflow in 2262, so the seconds are replaced by their ranks.
+    return pl.col(TIMESTAMP).rank("dense").cast(pl.Int64) * 10**9 + pl.col(NANOSECOND)
+
+
 def _recency_rank() -> pl.Expr:
     """Rank each user's rows from the latest, which is 0. Ties are random, because id order would favour some items."""
-    return pl.int_range(pl.len()).over(USER_IDX, order_by=[TIMESTAMP, _RANDOM_RANK], descending=True)
+    return pl.int_range(pl.len()).over(USER_IDX, order_by=[_TIME_ORDER, _RANDOM_RANK], descending=True)
 
 
 def _validation_from_training(rows: pl.DataFrame, share: float) -> pl.Expr:
@@ -121,15 +150,20 @@ def _require_timestamps(rows: pl.DataFrame, kind: str) -> None:
         problem = "the source has none"
     elif unknown := rows.filter(time.is_null() | (time <= 0)).height:
         problem = f"{unknown:,} of the {rows.height:,} rows have none, or 0"
-    elif rows[TIMESTAMP].n_unique() == 1:
+    elif rows.select(_time_order(rows).n_unique()).item() == 1:
         problem = "they are all the same"
-    elif kind != "time" and rows.select((time == time.first().over(USER_IDX)).all()).item():
+    elif kind != "time" and _has_one_time_per_user(rows):
         problem = "each user's are all the same"
     else:
         return
     raise RecmillError(
         f"split.kind={kind} needs timestamps, but {problem}.\nFix the timestamps, or choose another split.kind."
     )
+
+
+def _has_one_time_per_user(rows: pl.DataFrame) -> bool:
+    times = (pl.col(name) for name in (TIMESTAMP, NANOSECOND) if name in rows.columns)
+    return bool(rows.select(pl.all_horizontal(time == time.first().over(USER_IDX) for time in times).all()).item())
 
 
 def _require_every_split(rows: pl.DataFrame, splits: pl.Expr, without_ties: pl.Expr) -> None:

@@ -26,6 +26,8 @@ SplitKind = Literal[
 GIVEN_KINDS = ("auto", "given-test")
 # These kinds order the rows by their timestamps.
 TIME_KINDS = ("time", "user-time", "leave-last-out")
+# These kinds split each user's rows, and leave the user one for training.
+PER_USER_KINDS = ("user-ratio", "user-time", "leave-last-out", "given-test")
 
 
 class SplitSettings(Section):
@@ -55,7 +57,7 @@ def split_stage(split: SplitSettings, seed: int) -> Stage:
         inputs |= from_stage("filter", USERS.index, ITEMS.index)
     return Stage(
         "split",
-        version=2,
+        version=3,
         builder="pipeline.stages.split.builder:build",
         inputs=inputs,
         settings={"split": split, "seed": seed},

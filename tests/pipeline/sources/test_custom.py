@@ -185,7 +185,7 @@ def test_parquets_own_types_need_no_setting_and_ignore_those_for_text(tmp_path):
     rows = pl.DataFrame({"user": [12.0], "item": [7], "rating": [1.234], "time": [moment]})
     files = {"interactions.parquet": rows.with_columns(pl.col("time").dt.convert_time_zone("Asia/Tokyo"))}
     read = interactions(tmp_path, files, {"source.decimal": ",", "source.date_format": "%d/%m/%Y"})
-    assert read.rows() == [("12", "7", pytest.approx(1.234), 1_706_745_600)]
+    assert read.rows() == [("12", "7", pytest.approx(1.234), 1_706_745_600, 500_000)]
 
 
 def test_a_new_part_is_noticed_and_another_file_is_not(tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.stages.negatives.builder import sample_negatives, sampling_groups
+from pipeline.config.recipe_file import built_in_recipes, load_recipe
+from pipeline.stages.negatives.builder import sample_by_split, sample_jointly
 from pipeline.stages.negatives.sampler import ItemSampler
 from pipeline.stages.split.builder import assign_splits
 from pipeline.stages.split.stage import SplitSettings
@@ -17,8 +18,21 @@ LABELS = {"labels.enabled": True}
 SAMPLINGS = st.sampled_from(["uniform", "popularity"])
 
 
-def draw(rows, n_items, per_positive, rng, kind="user-ratio", sampling="uniform"):
-    return sample_negatives(rows, rows, sampling_groups(rows, n_items, kind, sampling, None), per_positive, rng)
+SPLIT_ROWS = st.dictionaries(
+    st.tuples(st.integers(0, 4), st.integers(0, 14)), st.sampled_from(["train", "valid", "test"]), min_size=1
+)
+
+
+def draw(rows, n_items, per_positive, seed=0, kind="user-ratio", sampling="uniform", sample=sample_by_split):
+    """A last user's logged negatives put `n_items` items into the training rows."""
+    catalogue = positives((10**6, item) for item in range(n_items)).with_columns(label=0)
+    return sample(
+        pl.concat([rows.cast({"split": pl.String}), catalogue]), None, per_positive, kind, sampling, None, seed
+    )
+
+
+def split_rows(splits):
+    return positives(splits, pl.Series([split for _, split in sorted(splits.items())]))
 
 
 @pytest.mark.parametrize(("pool", "drawn", "shortfall"), [("not-positive", ["2"], 0), ("unrated", [], 1)])
@@ -30,20 +44,71 @@ def test_a_low_rating_is_seen_and_only_the_default_pool_may_draw_it(tmp_path, po
     assert manifest(result)["negatives"]["shortfall"] == shortfall
 
 
-def test_a_positive_of_any_split_is_never_drawn():
-    rows = positives([(0, 0), (0, 1)], pl.Series(["train", "test"]))
-    assert sorted(draw(rows, 5, 1.5, rng()).negatives["item_idx"]) == [2, 3, 4]
+def test_a_split_avoids_its_own_positives_and_the_earlier_ones_only():
+    drawn = draw(split_rows({(0, 0): "train", (0, 1): "valid", (0, 2): "test"}), 4, 9).negatives
+    by_split = {split: sorted(rows["item_idx"]) for (split,), rows in drawn.group_by("split")}
+    assert by_split == {"train": [1, 2, 3], "valid": [2, 3], "test": [3]}
+
+
+def test_the_papers_sampler_never_draws_a_positive_of_any_split():
+    rows = split_rows({(0, 0): "train", (0, 1): "test"})
+    assert sorted(draw(rows, 5, 1.5, sample=sample_jointly).negatives["item_idx"]) == [2, 3, 4]
+
+
+def test_only_the_gmcf_papers_recipes_avoid_held_out_rows():
+    avoiding = [name for name in built_in_recipes() if load_recipe(name).negatives.avoid_held_out]
+    assert avoiding == ["book-crossing-gmcf", "ml-1m-gmcf", "taobao-gmcf"]
+
+
+@pytest.mark.parametrize("chosen", [{}, {"negatives.pool": "unrated", "negatives.sampling": "popularity"}])
+def test_later_splits_do_not_shape_the_rows_of_earlier_ones(tmp_path, chosen):
+    def rows_given(name, splits):
+        generator, lines = rng(), []
+        for user in range(20):
+            # The later splits bring further users and items, which shift the indexes.
+            for item in generator.permutation(40)[:16]:
+                split = "test" if item % 9 == 0 or user == 3 else generator.choice(["train", "train", "valid", "test"])
+                rating = generator.choice([1, 5, 5]) if split == "train" else 5
+                lines += [(user, item, rating, split)] * (split in splits)
+        files = {"interactions.csv": csv_text("user,item,rating,split", lines)}
+        result = prepare_own(tmp_path / name, files, LABELS | chosen | {"negatives.per_positive": 1.5})
+        return with_ids(result).select("user_id", "item_id", "label", "split")
+
+    whole = rows_given("whole", ["train", "valid", "test"])
+    for known in (["train"], ["train", "valid"]):
+        assert rows_given(known[-1], known).equals(whole.filter(pl.col("split").is_in(known)))
+
+
+@pytest.mark.parametrize("kind", ["user-ratio", "leave-last-out", "hash"])
+def test_being_a_training_negative_says_nothing_of_a_held_out_label(tmp_path, kind):
+    generator = rng()
+    lines = [(user, item, 1 + at) for user in range(600) for at, item in enumerate(generator.permutation(50)[:10])]
+    files = {"interactions.csv": csv_text("user,item,time", lines)}
+    rows = with_ids(prepare_own(tmp_path, files, {"split.kind": kind, "negatives.per_positive": 2}))
+    trained = pl.col("split").eq("train").any().over("user_id", "item_id")
+    shares = (
+        rows.with_columns(trained=trained).filter(pl.col("split") != "train").group_by("label").agg(pl.mean("trained"))
+    )
+    # A user with n training positives draws 2n of the other 50 - n items. Under hash, each of the nine rows beside
+    # a held-out one is a training row with a chance of 0.6.
+    n = {"user-ratio": 6, "leave-last-out": 8, "hash": 5.4}[kind]
+    assert shares["trained"].to_list() == pytest.approx([2 * n / (50 - n)] * 2, abs=0.04)
+
+
+def test_a_fraction_of_a_negative_reaches_every_split():
+    splits = {(user, item): split for user in range(40) for item, split in enumerate(["train", "valid", "test"])}
+    assert Counter(draw(split_rows(splits), 9, 0.25).negatives["split"]) == {"train": 10, "valid": 10, "test": 10}
 
 
 def test_a_user_who_likes_everything_is_counted_and_shown(tmp_path, caplog):
     result = prepare(tmp_path, CSV | {"ratings.csv": ratings_csv([(1, 1, 5), (1, 2, 5), (2, 1, 5)])}, LABELS)
-    assert manifest(result)["negatives"] == {"drawn": 1, "shortfall": 2, "users_short": 1}
+    assert manifest(result)["negatives"] == {"drawn": 1, "shortfall": 2, "users_short": 1, "avoid_held_out": False}
     assert "2 fewer than asked for" in caplog.text
 
 
-def test_negatives_are_uniform_in_every_split():
+def test_the_papers_negatives_are_uniform_in_every_split():
     rows = positives([(user, item) for user in range(3000) for item in (0, 3)], pl.Series(["train", "test"] * 3000))
-    counts = Counter(draw(rows, 7, 1, rng()).negatives.select("split", "item_idx").rows())
+    counts = Counter(draw(rows, 7, 1, sample=sample_jointly).negatives.select("split", "item_idx").rows())
     assert {item for _, item in counts} == {1, 2, 4, 5, 6}
     # 600 are expected, with a standard deviation of 22.
     assert all(510 < count < 690 for count in counts.values())
@@ -56,9 +121,9 @@ def test_negatives_are_uniform_in_every_split():
     st.integers(0, 99),
     SAMPLINGS,
 )
-def test_the_sampler_keeps_its_promises(pairs, per_positive, seed, sampling):
+def test_the_papers_sampler_keeps_its_promises(pairs, per_positive, seed, sampling):
     rows = assign_splits(positives(pairs), SplitSettings(), rng(seed))
-    sample = draw(rows, 12, per_positive, rng(seed), sampling=sampling)
+    sample = draw(rows, 12, per_positive, seed, sampling=sampling, sample=sample_jointly)
     drawn = sample.negatives.select("user_idx", "item_idx").rows()
     assert len(set(drawn)) == len(drawn) == per_positive * len(pairs) - sample.shortfall
     assert not set(drawn) & pairs
@@ -75,9 +140,7 @@ def test_popularity_counts_training_positives_only():
     fans = [(user, item) for user in range(8) for item in (1, 2)]
     pairs = [*fans, *((user, 0) for user in range(8, 1108))]
     rows = positives(pairs, pl.Series(["train", "test"] * 8 + ["test"] * 1100))
-    drawn = Counter(
-        draw(rows, 4, 1, rng(), sampling="popularity").negatives.filter(pl.col("user_idx") >= 8)["item_idx"]
-    )
+    drawn = Counter(draw(rows, 4, 1, sampling="popularity").negatives.filter(pl.col("user_idx") >= 8)["item_idx"])
     assert drawn == pytest.approx({1: 900, 2: 100, 3: 100}, abs=40)
 
 
@@ -93,18 +156,13 @@ def test_rejection_sampling_and_listing_the_candidates_give_one_distribution(mon
 
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(
-    st.dictionaries(
-        st.tuples(st.integers(0, 4), st.integers(0, 14)), st.sampled_from(["train", "valid", "test"]), min_size=1
-    ),
-    st.sampled_from(["time", "leave-last-out", "cold-items"]),
-    SAMPLINGS,
-)
-def test_negatives_come_from_the_items_that_their_split_may_see(splits, kind, sampling):
-    rows = positives(splits, pl.Series([split for _, split in sorted(splits.items())]))
-    sample = draw(rows, 15, 2, rng(), kind, sampling)
-    drawn = sample.negatives.select("user_idx", "item_idx").rows()
-    assert len(set(drawn) - set(splits)) == len(drawn) == 2 * len(splits) - sample.shortfall
+@given(SPLIT_ROWS, st.sampled_from(["time", "leave-last-out", "cold-items"]), SAMPLINGS, st.booleans())
+def test_negatives_come_from_the_items_that_their_split_may_see(splits, kind, sampling, jointly):
+    rows = split_rows(splits)
+    sample = (sample_jointly if jointly else sample_by_split)(rows, None, 2, kind, sampling, None, 0)
+    drawn = sample.negatives.select("user_idx", "item_idx", "split")
+    assert drawn.n_unique() == drawn.height == 2 * len(splits) - sample.shortfall
+    assert all(splits.get((user, item)) not in ("train", split) for user, item, split in drawn.rows())
     for split in ("train", "valid", "test") if kind == "cold-items" else ("train",):
         assert set(sample.negatives.filter(split=split)["item_idx"]) <= set(rows.filter(split=split)["item_idx"])
 

@@ -142,14 +142,16 @@ def test_under_hash_every_pair_keeps_its_split_as_the_data_grows(tmp_path):
         pairs = [(f"u{user}", f"i{item}") for user in users for item in items if (user + item) % 3 == 0]
         files = {"interactions.csv": csv_text("user,item", pairs)}
         rows = with_ids(prepare_own(tmp_path / name, files, {"split.kind": "hash", "seed": seed}))
+        # A training negative may be any pair, since the pairs that hash to training are never held-out positives.
+        rows = rows.filter(~pl.col("sampled") | (pl.col("split") != "train"))
         return {(user, item): split for user, item, split in rows.select("user_id", "item_id", "split").rows()}
 
     first, grown = splits("a", range(20, 60), range(20, 60)), splits("b", range(80), range(80))
     common = first.keys() & grown.keys()
     # Only 533 are positives, so drawn negatives are among them.
-    assert len(common) > 700
+    assert len(common) > 600
     assert all(first[pair] == grown[pair] for pair in common)
-    assert Counter(grown.values()) == pytest.approx({"train": 2560, "valid": 853, "test": 853}, rel=0.1)
+    assert Counter(grown.values()) == pytest.approx({"train": 1280, "valid": 853, "test": 853}, rel=0.1)
     reseeded = splits("c", range(80), range(80), seed=1)
     assert any(grown[pair] != reseeded[pair] for pair in grown.keys() & reseeded.keys())
 
@@ -169,6 +171,48 @@ def test_the_hash_of_a_pair_never_changes():
     assert PairHash(ids, ids, SplitSettings(), 7).splits(range(50), [3]).tolist() == [
         literal(name, "é3") for name in ids
     ]
+
+
+KINDS = ["user-ratio", "global-ratio", "k-fold", "time", "user-time", "leave-last-out", "cold-items", "given-test"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns"), [*((kind, ["timestamp"]) for kind in KINDS), ("user-ratio", []), ("k-fold", [])]
+)
+def test_copies_of_a_row_get_the_split_that_it_would_get_alone(kind, columns):
+    once = timed(*rng().integers(1, 30, (8, 10)).tolist()).select("user_idx", "item_idx", "label", *columns)
+    if kind == "given-test":
+        once = once.with_columns(split=pl.when(pl.col("item_idx") > 7).then(pl.lit("test")).otherwise(pl.lit("train")))
+    copies = once.with_row_index()["index"].repeat_by(pl.Series(rng().integers(1, 4, once.height))).explode()
+    log = once[copies].with_columns(label=pl.Series(rng().integers(0, 2, len(copies))))
+    alone = assign_splits(once, SplitSettings(kind=kind), rng())["split"]
+    assert alone.n_unique() == 3
+    assert assign_splits(log, SplitSettings(kind=kind), rng())["split"].equals(alone.gather(copies))
+
+
+def test_a_pair_at_different_times_may_be_in_different_splits():
+    rows = timed([1, 2, 2, 3]).with_columns(item_idx=0)
+    assert letters(assign_splits(rows, SplitSettings(kind="leave-last-out"), rng())) == "Tvvx"
+
+
+def test_given_test_joins_the_copies_that_the_source_has_in_training_and_validation(tmp_path):
+    lines = [("a", item, item % 2, split) for item in range(20) for split in ("train", "valid")]
+    files = {"interactions.csv": csv_text("user,item,label,split", lines)}
+    rows = with_ids(prepare_own(tmp_path, files, {"split.kind": "given-test"}))
+    assert Counter(rows.unique(["item_id", "split"])["split"]) == {"train": 16, "valid": 4}
+
+
+@pytest.mark.parametrize("kind", ["time", "user-time", "leave-last-out"])
+def test_fractions_of_a_second_order_the_rows(tmp_path, kind):
+    milliseconds = {"last": 900, "first": 100, "second": 400}
+    lines = [(user, item, 1_700_000_100_000 + time) for user in range(8) for item, time in milliseconds.items()]
+    settings = {"split.kind": kind, "split.valid": 0.33, "split.test": 0.33, "negatives.per_positive": 0}
+    rows = with_ids(prepare_own(tmp_path, {"interactions.csv": csv_text("user,item,time", lines)}, settings))
+    assert Counter(rows.select("item_id", "split", "timestamp", "nanosecond").rows()) == {
+        ("first", "train", 1_700_000_100, 100_000_000): 8,
+        ("second", "valid", 1_700_000_100, 400_000_000): 8,
+        ("last", "test", 1_700_000_100, 900_000_000): 8,
+    }
 
 
 GIVEN = csv_text(

@@ -22,8 +22,8 @@ from pipeline.config.schema import (
 )
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.tables import times, typed, values
-from pipeline.sources.tables.columns import Column, header_key
+from pipeline.sources.tables import limits, times, typed, values
+from pipeline.sources.tables.columns import Column, Parser, TextFormat, header_key
 from pipeline.sources.tables.records import TableReader
 
 _SPLITS = {
@@ -38,6 +38,24 @@ def _id_column(name: str, *headers: str) -> Column:
     return Column(name, headers, values.any_id, expected, finish=values.without_float_suffix)
 
 
+def _within_rating_limit(parse: Parser) -> Parser:
+    """Return a parser that is like `parse`, but refuses the numbers that are too large to train on."""
+
+    def parse_rating(cells: pl.Series, text_format: TextFormat) -> pl.Series:
+        ratings = parse(cells, text_format)
+        return values.null_unless(ratings, ratings.abs() <= limits.RATING_MAGNITUDE)
+
+    return parse_rating
+
+
+_RATING = Column(
+    RATING,
+    ("rating", "stars", "score"),
+    _within_rating_limit(values.number),
+    f"a number from -{limits.RATING_MAGNITUDE:g} to {limits.RATING_MAGNITUDE:g}",
+    optional=True,
+    convert=_within_rating_limit(typed.number),
+)
 _USER = _id_column(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
 _ITEM_NAMES = ("item_id", "item", "iid", "movie_id", "product_id", "book_id")
 # These are the item's id only if the table has no column called id. Otherwise they are attributes.
@@ -58,9 +76,9 @@ ROLES = {
     INTERACTION_ROWS: (
         _USER,
         _ITEM,
-        Column(RATING, ("rating", "stars", "score"), values.number, "a number", optional=True, convert=typed.number),
+        _RATING,
         Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed.label),
-        _TIME,
+        replace(_TIME, fraction=typed.nanoseconds),
         Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True),
     ),
     USER_ROWS: (replace(_USER, headers=(*_USER.headers, "id")),),

@@ -22,9 +22,14 @@ SETTINGS = {"labels.enabled": True, "word2vec.enabled": True, "word2vec.vectors"
 VARIANTS = {
     "plain": {},
     "unrated": {"negatives.pool": "unrated"},
+    "paper": {"negatives.avoid_held_out": True},
     "log": {"source.repeats": "keep"},
     "ratings": {"labels.enabled": False},
     **{kind: {"split.kind": kind} for kind in ("time", "user-time", "cold-items")},
+}
+# All of these are in one second.
+FINE_TIMES = {
+    "interactions.csv": csv_text("user,item,rating,time", [(*row[:3], f"1700000000.{row[3]}") for row in ROWS])
 }
 IS_TEST, IS_TRAIN, IS_POSITIVE = pl.col("split") == "test", pl.col("split") == "train", pl.col("label") == 1
 
@@ -32,7 +37,8 @@ IS_TEST, IS_TRAIN, IS_POSITIVE = pl.col("split") == "test", pl.col("split") == "
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("audited")
-    return {name: prepare_own(root, FILES, SETTINGS | settings).path for name, settings in VARIANTS.items()}
+    folders = {name: prepare_own(root, FILES, SETTINGS | settings).path for name, settings in VARIANTS.items()}
+    return folders | {"fine": prepare_own(root / "fine", FINE_TIMES, {"split.kind": "user-time"}).path}
 
 
 def change_first(where=True, **changes):
@@ -63,21 +69,33 @@ def tag_of_test_pair(tags, folder):
     return change_first(user_id=user, item_id=item)(tags, folder)
 
 
-A_POSITIVE = pl.col("item_idx").filter(IS_POSITIVE).first().over("user_idx")
+DRAWN = {"label": 0, "sampled": True}
 VECTORS = "embeddings/word2vec"
 # The variant, the table, the defect, the check that must find it, and what it must say.
 DEFECTS = [
-    (
-        "plain",
-        "interactions",
-        change_first(pl.col("sampled"), item_idx=A_POSITIVE),
-        "sampled_negatives",
-        "is a positive",
+    *(
+        (
+            variant,
+            "interactions",
+            append_copy(where & IS_POSITIVE, split=to, **DRAWN),
+            "sampled_negatives",
+            "a positive",
+        )
+        for variant, where, to in (
+            ("plain", IS_TRAIN, "train"),
+            ("plain", IS_TRAIN, "test"),
+            ("plain", IS_TEST, "test"),
+            ("paper", IS_TEST, "train"),
+        )
     ),
+    ("log", "interactions", append_copy(~IS_POSITIVE, sampled=False), "sampled_negatives", "is a logged negative"),
+    ("plain", "interactions", append_copy(~IS_POSITIVE), "disjoint_splits", "sampled twice"),
+    ("fine", "interactions", change_first(IS_TRAIN, nanosecond=999_000_000), "split_protocol", "later than a held-out"),
     ("plain", "interactions", change_first(pl.col("sampled"), label=1), "sampled_negatives", "is a positive"),
     ("unrated", "interactions", change_first(label=0, sampled=True), "sampled_negatives", "was rated"),
     ("plain", "interactions", append_copy(IS_TEST & IS_POSITIVE, split="train"), "disjoint_splits", "in two splits"),
-    ("log", "interactions", append_copy(IS_TEST & ~IS_POSITIVE, split="train"), "disjoint_splits", "in two splits"),
+    ("paper", "interactions", append_copy(IS_TEST & ~IS_POSITIVE, split="train"), "disjoint_splits", "sampled twice"),
+    ("log", "interactions", append_copy(IS_TEST & IS_POSITIVE, split="train"), "disjoint_splits", "identical rows"),
     ("ratings", "interactions", append_copy(IS_TRAIN), "disjoint_splits", "interaction occurs twice"),
     ("log", "interactions", change_first(row_id=1), "disjoint_splits", "row_id occurs twice"),
     ("plain", "interactions", change_first(split="dev"), "disjoint_splits", "in no split"),
@@ -170,4 +188,10 @@ def test_a_pair_in_two_of_the_sources_own_splits_fails_the_run(tmp_path):
     files = {"interactions.csv": "user,item,rating,split\na,x,4,train\na,x,4,test\n"}
     with pytest.raises(recmill.RecmillError, match=r"in two splits \(fix the split column.*user_id 'a', item_id 'x'"):
         prepare_own(tmp_path, files)
-    assert prepare_own(tmp_path, files, {"source.repeats": "keep"}).path.is_dir()
+    with pytest.raises(recmill.RecmillError, match=r"identical rows are in two splits \(fix the split column"):
+        prepare_own(tmp_path, files, {"source.repeats": "keep"})
+
+
+def test_a_log_may_have_a_pair_in_two_of_its_own_splits_at_different_times(tmp_path):
+    log = "user,item,label,time,split\na,x,0,1700000000.1,train\na,x,0,1700000000.2,test\n"
+    assert read_manifest(prepare_own(tmp_path, {"interactions.csv": log}).path)["audit"]["passed"]

@@ -1,0 +1,129 @@
+"""Find what makes a dataset's results doubtful without failing its audit. Each warning ends in its remedy."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.config.schema import ITEM_ID, RATING, SPLIT, TEST, USER_ID, USER_IDX, VALID
+from pipeline.stages.audit.dataset import PAIR, AuditedDataset
+from pipeline.stages.audit.stage import NEGATIVES_LEAK, negatives_avoid_held_out
+from pipeline.stages.split.stage import PER_USER_KINDS
+
+Warnings = Iterator[str]
+
+# At most this share of the ratings at either end can be outliers, and fewer ratings than this show no scale.
+_OUTLIER_SHARE, _MIN_RATINGS = 0.05, 10
+# An outlier lies beyond a gap that is this many times the scale of the ratings before it.
+_OUTLIER_GAP = 3
+
+
+def leaking_negatives(data: AuditedDataset) -> Warnings:
+    """Warn if the training negatives were drawn to avoid the held-out rows."""
+    if negatives_avoid_held_out(data.manifest):
+        yield NEGATIVES_LEAK
+
+
+def constant_ratings(data: AuditedDataset) -> Warnings:
+    """Warn if all ratings are equal, which usually means that the rows are implicit feedback."""
+    if RATING not in data.rows.columns:
+        return
+    ratings = data.rows[RATING]
+    if len(ratings) > 1 and (ratings == ratings[0]).all(ignore_nulls=False):
+        rating = ratings[0]
+        yield (
+            f"Every rating is the same, {rating:g}, so there is nothing to predict and any model looks perfect.\n"
+            "If each row means that the user liked the item, make them positives with --set task=labels "
+            f"--set labels.threshold={rating - max(1, abs(rating)):g}."
+        )
+
+
+def outlying_ratings(data: AuditedDataset) -> Warnings:
+    """Warn if a few ratings lie far outside the rest, and name the farthest."""
+    if RATING not in data.rows.columns:
+        return
+    counts = data.rows[RATING].filter(data.rows[RATING].is_finite()).value_counts().sort(RATING)
+    if counts["count"].sum() < _MIN_RATINGS:
+        return
+    low, high = usual_range(counts[RATING].to_numpy().astype(np.float64), counts["count"].to_numpy())
+    distance = pl.max_horizontal(low - pl.col(RATING).cast(pl.Float64), pl.col(RATING).cast(pl.Float64) - high)
+    outliers = data.rows.filter(pl.col(RATING).is_finite(), distance > 0)
+    if outliers.height:
+        farthest = data.with_ids(outliers.filter(distance == distance.max()).head(1)).row(0, named=True)
+        others = f" It is the farthest of {outliers.height:,} such ratings." if outliers.height > 1 else ""
+        yield (
+            f"The rating {farthest[RATING]:g} of user {farthest[USER_ID]!r} for item {farthest[ITEM_ID]!r} lies far "
+            f"outside the rest, which run from {low:g} to {high:g}, and will dominate training and RMSE.{others}\n"
+            "If it is a typing error or stands for a missing rating, correct or remove it in the source."
+        )
+
+
+def usual_range(values: NDArray[np.float64], counts: NDArray[np.integer]) -> tuple[float, float]:
+    """Return the lowest and the highest rating that are not outliers.
+
+    The range grows outwards from the central ratings, and ends at the first wide gap. A long tail without gaps, such
+    as that of play counts, therefore has no outliers.
+
+    Args:
+        values: The (distinct,) ratings, in ascending order.
+        counts: The (distinct,) number of rows that have each.
+
+    >>> usual_range(np.array([1.0, 3.0, 5.0, 55.0]), np.array([4, 9, 6, 1]))
+    (1.0, 5.0)
+    """
+    return -_last_before_gap(-values[::-1], counts[::-1]) + 0.0, _last_before_gap(values, counts)
+
+
+def _last_before_gap(values: NDArray[np.float64], counts: NDArray[np.integer]) -> float:
+    """Return the highest of the ascending `values` that no wide gap separates from the central ones."""
+    total = int(counts.sum())
+    trimmed = max(1, int(total * _OUTLIER_SHARE))
+    first, last = np.searchsorted(counts.cumsum(), [trimmed, total - 1 - trimmed], side="right")
+    tail = values[last:]
+    # The distance from 0 counts too, or a single 1 among ratings of 4.5 and 5 would be an outlier.
+    scale = np.maximum(tail[:-1], 0) - min(values[first], 0)
+    gaps = np.flatnonzero((np.diff(tail) > _OUTLIER_GAP * scale) & (scale > 0))
+    return float(tail[gaps[0]] if len(gaps) else tail[-1])
+
+
+def empty_splits(data: AuditedDataset) -> Warnings:
+    """Warn if a held-out split that the recipe asks for has no rows, and say what would give it some."""
+    kind, shares, present = data.split_kind, data.recipe["split"], set(data.observed[SPLIT].unique())
+    if kind == "given":
+        if VALID not in present and shares[VALID]:
+            yield (
+                "The source's split column has no valid rows, which training needs.\n"
+                "Take them from the training rows with --set split.kind=given-test."
+            )
+        return
+    wanted = [VALID] if shares[VALID] else []
+    if kind != "given-test" and (shares[TEST] or kind in ("k-fold", "leave-last-out")):
+        wanted.append(TEST)
+    if not (empty := [name for name in wanted if name not in present]):
+        return
+    problem = f"The dataset has no {' or '.join(empty)} rows"
+    split_rows = data.observed.filter(pl.col(SPLIT) != TEST) if kind == "given-test" else data.observed
+    most_rows = (
+        split_rows.unique([*PAIR, *data.time_columns]).group_by(USER_IDX).len().select(pl.max("len")).item() or 0
+    )
+    if kind in PER_USER_KINDS and most_rows <= len(wanted):
+        yield (
+            f"{problem}, because no user has more than {'one row' if most_rows <= 1 else 'two rows'} to split, and "
+            f"split.kind={kind} leaves each user one for training.\n"
+            "Check that the user column names users and not rows, or split all rows together with "
+            "--set split.kind=global-ratio."
+        )
+    else:
+        yield (
+            f"{problem}, because its share of so few rows is none.\n"
+            f"Prepare it with more data, or a larger {' and '.join(f'split.{name}' for name in empty)}."
+        )
+
+
+WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
+    leaking_negatives,
+    constant_ratings,
+    outlying_ratings,
+    empty_splits,
+)
