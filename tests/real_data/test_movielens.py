@@ -24,9 +24,11 @@ def prepare(data, tmp_path_factory):
 
 
 def test_ml_1m_has_the_users_and_rows_of_gmcfs_table_1(prepare, data):
-    rows = made_up.with_ids(prepare("ml-1m-gmcf", "ml-1m.zip"))
+    result = prepare("ml-1m-gmcf", "ml-1m.zip")
+    rows = made_up.with_ids(result)
     assert (rows["user_id"].n_unique(), rows.height) == (5_950, 1_149_238)
     assert rows.select("user_id", "item_id").n_unique() == rows.height
+    assert len(manifest(result)["audit"]["warnings"]) == 1
     assert rows.group_by("user_id", "split").agg(pl.col("label").mean())["label"].unique().to_list() == [0.5]
 
     lines = (line.split("::") for line in member(data / "ml-1m.zip", "ml-1m/ratings.dat").decode().splitlines())
@@ -48,6 +50,7 @@ def test_the_ml_20m_slice_under_the_tag_protocol(prepare):
     rows = made_up.with_ids(result)
     assert (rows["user_id"].n_unique(), rows.height) == (242, 103_879)
     assert manifest(result)["splits"] == {"train": 84_142, "valid": 9_349, "test": 10_388}
+    assert manifest(result)["audit"]["warnings"] == []
     assert (
         table(result, "profile_tags")
         .join(rows.filter(pl.col("split") != "train"), on=["user_id", "item_id"])
@@ -64,6 +67,11 @@ def test_the_hybrid_is_well_ahead_of_mf_on_the_ml_20m_slice(prepare, tmp_path, k
         for model in ("mf", "hybrid")
     )
     assert hybrid["rmse"] < (1 - gain) * mf["rmse"]
+
+
+def test_cold_items_of_the_ml_20m_slice_have_thinner_profiles(prepare):
+    figures = manifest(prepare("ml-20m-tags", "ml-20m-slice.zip", {"split.kind": "cold-items"}))["audit"]["figures"]
+    assert figures["tags_per_cold_item"] < 0.5 * figures["tags_per_warm_item"]
 
 
 def test_ml_latest_small_is_read_whole(prepare):

@@ -37,6 +37,7 @@ from pipeline.stages.audit.stage import negatives_avoid_held_out
 from pipeline.stages.split.stage import TIME_KINDS
 
 Failures = Iterator[str]
+_PAIR_KEY = pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX)
 
 
 def sampled_negatives(data: AuditedDataset) -> Failures:
@@ -49,19 +50,21 @@ def sampled_negatives(data: AuditedDataset) -> Failures:
     order = pl.col(SPLIT).replace_strict({TRAIN: 0, VALID: 1, TEST: 2}, default=0, return_dtype=pl.Int8)
     if negatives_avoid_held_out(data.manifest):
         order = pl.lit(0)
-    rows = data.rows.select(*PAIR, LABEL, SAMPLED, order=order)
-    sampled = rows.filter(SAMPLED)
+    # Only these rows can conflict, and leaving out the others saves most of the joins' time.
+    suspects = _is_duplicated(data.rows, _PAIR_KEY) | (data.rows[SAMPLED] & (data.rows[LABEL] == 1))
+    rows = data.rows.filter(suspects).select(*PAIR, LABEL, SAMPLED, order=order)
     is_known = pl.col("order_right") <= pl.col("order")
     for what, others in (
         ("a positive", rows.filter(pl.col(LABEL) == 1)),
         ("a logged negative", rows.filter(pl.col(LABEL) == 0, ~pl.col(SAMPLED))),
     ):
-        known = sampled.join(others, on=PAIR).filter(is_known).unique([*PAIR, "order"])
+        known = rows.filter(SAMPLED).join(others, on=PAIR).filter(is_known).unique([*PAIR, "order"])
         yield from _fail_if_any(data, f"a sampled negative is {what}", known)
     if data.recipe["negatives"]["pool"] == "unrated":
         # The rated pairs that have a row were checked above. The others are low ratings, which every split knows.
         low_ratings = data.read(SEEN).join(data.observed, on=PAIR, how="anti")
-        yield from _fail_if_any(data, "a sampled negative was rated", sampled.join(low_ratings, on=PAIR, how="semi"))
+        rated = data.rows.filter(SAMPLED).join(low_ratings, on=PAIR, how="semi")
+        yield from _fail_if_any(data, "a sampled negative was rated", rated)
 
 
 def disjoint_splits(data: AuditedDataset) -> Failures:
@@ -70,8 +73,8 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
     yield from _fail_if_any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
-    yield from _fail_if_any(data, "a row_id occurs twice", _duplicated_rows(rows, pl.col(ROW_ID)))
-    repeated = _duplicated_rows(rows, pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX))
+    yield from _fail_if_any(data, "a row_id occurs twice", rows.filter(_is_duplicated(rows, pl.col(ROW_ID))))
+    repeated = rows.filter(_is_duplicated(rows, _PAIR_KEY))
     is_given = data.split_kind.startswith("given")
     if SAMPLED in rows.columns:
         # The splits draw independently unless they avoid held-out rows. sampled_negatives compares with observed rows.
@@ -207,11 +210,11 @@ CHECKS: tuple[Callable[[AuditedDataset], Failures], ...] = (
 )
 
 
-def _duplicated_rows(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+def _is_duplicated(rows: pl.DataFrame, key: pl.Expr) -> pl.Series:
     # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
     keys = rows.select(key).to_series()
     ordered = keys.sort()
-    return rows.filter(keys.is_in(ordered.filter(ordered == ordered.shift()).implode()))
+    return keys.is_in(ordered.filter(ordered == ordered.shift()).implode())
 
 
 def _with_first_held_out_time(data: AuditedDataset, rows: pl.DataFrame) -> pl.DataFrame:

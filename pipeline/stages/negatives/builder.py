@@ -1,7 +1,7 @@
 """Sample negatives for each user, without replacement, from the items that the kind of split allows.
 
-By default each split's negatives are drawn as if the later splits did not exist. Training negatives that avoided the
-held-out positives would push down only wrong answers, and so inflate every metric that ranks the catalogue.
+By default the training negatives are drawn as if the held-out rows did not exist. If they avoided the held-out
+positives, they would push down only wrong answers, and so inflate every metric that ranks the catalogue.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ from pipeline.stages.split.stage import TIME_KINDS, SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
 
 _PAIR = [USER_IDX, ITEM_IDX]
-# The negatives of each split may depend on the rows of these splits.
+# The negatives of each split avoid the rows of these splits.
 _KNOWN_SPLITS = {TRAIN: (TRAIN,), VALID: (TRAIN, VALID), TEST: (TRAIN, VALID, TEST)}
 
 
@@ -109,7 +109,7 @@ def sample_by_split(
     pair_hash: PairHash | None,
     seed: int,
 ) -> SampledNegatives:
-    """Sample each split's negatives from what the rows of that split and of the earlier ones show.
+    """Sample each split's negatives, avoiding only the rows of that split and of the earlier ones.
 
     A drawn pair may therefore be a positive of a later split. It may also be drawn again there: if it could not, a
     held-out pair that training has as a negative would always be a positive.
@@ -131,7 +131,8 @@ def sample_by_split(
     for split, known_splits in _KNOWN_SPLITS.items():
         own = rows.filter(pl.col(SPLIT) == split)
         known = rows.select(*_PAIR, SPLIT).filter(pl.col(SPLIT).is_in(known_splits)).drop(SPLIT)
-        sampler = _item_sampler(rows, own if kind == "cold-items" else known, sampling)
+        # Both held-out splits draw from the whole catalogue, so that their metrics are comparable.
+        sampler = _item_sampler(rows, own if split == TRAIN or kind == "cold-items" else rows, sampling)
         # No pair that hashes to training is a held-out positive, so drawing only those would avoid them all.
         group = SamplingGroup((split,), sampler, None if split == TRAIN else pair_hash)
         excluded = known if low_ratings is None else sort_by_index(pl.concat([known, low_ratings]), *_PAIR)

@@ -61,11 +61,11 @@ def test_only_the_gmcf_papers_recipes_avoid_held_out_rows():
 
 
 @pytest.mark.parametrize("chosen", [{}, {"negatives.pool": "unrated", "negatives.sampling": "popularity"}])
-def test_later_splits_do_not_shape_the_rows_of_earlier_ones(tmp_path, chosen):
+def test_held_out_rows_do_not_shape_the_training_rows(tmp_path, chosen):
     def rows_given(name, splits):
         generator, lines = rng(), []
         for user in range(20):
-            # The later splits bring further users and items, which shift the indexes.
+            # The test rows bring further users and items, which shift the indexes.
             for item in generator.permutation(40)[:16]:
                 split = "test" if item % 9 == 0 or user == 3 else generator.choice(["train", "train", "valid", "test"])
                 rating = generator.choice([1, 5, 5]) if split == "train" else 5
@@ -75,8 +75,7 @@ def test_later_splits_do_not_shape_the_rows_of_earlier_ones(tmp_path, chosen):
         return with_ids(result).select("user_id", "item_id", "label", "split")
 
     whole = rows_given("whole", ["train", "valid", "test"])
-    for known in (["train"], ["train", "valid"]):
-        assert rows_given(known[-1], known).equals(whole.filter(pl.col("split").is_in(known)))
+    assert rows_given("alone", ["train"]).equals(whole.filter(split="train"))
 
 
 @pytest.mark.parametrize("kind", ["user-ratio", "leave-last-out", "hash"])
