@@ -55,14 +55,19 @@ def one_of(mapping: Mapping[str, object], dtype: type[pl.DataType]) -> Parser:
     return lambda texts, _: texts.str.to_lowercase().replace_strict(mapping, default=None, return_dtype=dtype)
 
 
-# Parses a binary label to 1 or 0.
-label = one_of(
-    {
-        **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "t", "y"], 1),
-        **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "f", "n", "-1", "-1.0"], 0),
-    },
-    pl.Int8,
+_label_word = one_of(
+    {**dict.fromkeys(["1", "true", "yes", "t", "y"], 1), **dict.fromkeys(["0", "false", "no", "f", "n"], 0)}, pl.Int8
 )
+
+
+def label(texts: pl.Series, text_format: TextFormat) -> pl.Series:
+    """Parse a binary label to 1 or 0. The number -1 is 0 too."""
+    labels = _label_word(texts, text_format)
+    if not labels.has_nulls():
+        return labels
+    # pandas writes 1 as 1.0, and numpy as 1.000000000000000000e+00.
+    numbers = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return labels.fill_null(null_unless((numbers == 1).cast(pl.Int8), numbers.abs().is_in([0.0, 1.0])))
 
 
 def tag_column(*headers: str) -> Column:

@@ -76,6 +76,12 @@ def test_ways_to_write_a_number(texts, notation, expected):
     assert parsed(values.number, *texts, **notation) == expected
 
 
+def test_ways_to_write_a_label():
+    assert parsed(values.label, "Yes", "1", "1,0", "1.00", "1E+00") == [1] * 5
+    assert parsed(values.label, "F", "-1", "0,0", "-1.0", "0.000000000000000000e+00") == [0] * 5
+    assert parsed(values.label, "2", "0.5", "nan", "", "maybe") == [None] * 5
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
