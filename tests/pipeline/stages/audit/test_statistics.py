@@ -9,7 +9,7 @@ from tests.made_up import manifest, prepare_own
 from tests.pipeline.stages.imdb.movies import film
 
 FILES = {
-    # User c and item z are cold. User a has no item left for two negatives, and the last line is bad.
+    # User c and item z are cold. User a has no item left for a test negative, and the last line is bad.
     "interactions.csv": "user,item,split\na,x,train\na,y,valid\na,z,test\nb,y,train\nc,x,test\nc,,test\n",
     "items.csv": "item,title\nx,Found (1990)\ny,Lost (1990)\nz,Gone (1990)\n",
     "tags.csv": "user,item,tag\nd,z,cat\nd,x,zzqx\n",
@@ -20,7 +20,7 @@ STATISTICS = {
     "max_bad_rows": 1 / 6,
     "max_cold_users": 1 / 2,
     "max_cold_items": 1 / 3,
-    "max_shortfall": 2 / 5,
+    "max_shortfall": 1 / 5,
     "min_imdb_coverage": 1 / 3,
     "max_oov_rate": 1 / 2,
 }
@@ -49,7 +49,7 @@ def test_the_statistics_are_reported_and_a_bound_that_is_just_met_passes(prepare
         "cold_items_with_tags": 1,
         "tags_per_warm_item": 0.5,
         "tags_per_cold_item": 1,
-        "shortfall_count": 2,
+        "shortfall_count": 1,
     }
     assert (
         manifest(prepare(STATISTICS))["audit"]["figures"]

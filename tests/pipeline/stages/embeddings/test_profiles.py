@@ -29,11 +29,13 @@ def test_no_tag_of_a_held_out_pair_reaches_a_profile_or_the_trained_vectors(tmp_
     rows = with_ids(result).select("user_id", "item_id", "split").rows()
     held_out = {f"u{user}m{movie}" for user, movie, split in rows if split != "train"}
     expected = {f"u{user}m{movie}" for user, movie in PAIRS} - held_out | {"u9m1", "u1m99"}
-    assert len(held_out) == 16
+    # One pair may be drawn as a negative for both held-out splits.
+    assert sum(split != "train" for _, _, split in rows) == 16
     assert set(table(result, "profile_tags")["tag"]) == expected
     assert set(table(result, "embeddings/word2vec/tags")["tag"]) == expected
     assert set(stage_table(result, "word-vectors", "words")["word"]) == expected
-    assert manifest(result)["dropped"]["profiles"] == {"tag_of_no_kept_user_or_item": 1, "tag_of_held_out_pair": 16}
+    dropped = {"tag_of_no_kept_user_or_item": 1, "tag_of_held_out_pair": len(held_out)}
+    assert manifest(result)["dropped"]["profiles"] == dropped
 
 
 def test_every_rated_pair_can_be_left_out(tmp_path):
