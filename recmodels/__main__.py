@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from recmodels.data.dataset_folder import check_tables, dataset_warnings, read_manifest
+from recmodels.data.dataset_folder import check_tables, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder
 from recmodels.errors import ModelError, explaining_out_of_memory
 from recmodels.progress import log, reporting_progress
@@ -79,7 +79,7 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     except ModelError:
         shutil.rmtree(scratch)
         raise
-    for warning in (*dataset_warnings(manifest), *evaluation.results["warnings"]):
+    for warning in (*manifest.get("audit", {}).get("warnings", ()), *evaluation.results["warnings"]):
         log.warning("%s", warning)
     evaluation.save(evaluated)
     assemble_model_folder(trained, evaluated, assembled, manifest["key"], settings.catalogue_users)

@@ -136,7 +136,8 @@ def audit(dataset: StrPath, *, settings: Mapping[str, Any] | None = None) -> dic
         settings: Values of audit.* settings, which override those of the dataset's recipe.
 
     Returns:
-        Whether it `passed`, the problems that each of the `checks` found, and the `figures` that were measured.
+        Whether it `passed`, the problems that each of the `checks` found, the `figures` that were measured, and any
+        `warnings`.
 
     Example:
         >>> recmill.audit(recmill.prepare("shop/recipe.toml"), settings={"audit.min_rows": 10_000})["passed"]

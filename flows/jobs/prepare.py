@@ -13,8 +13,9 @@ from flows.runtime.request import Request, StrPath
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
+from pipeline.stages.audit.stage import recorded_warnings
 from pipeline.stages.plan import DATASET
-from recmodels.data.dataset_folder import dataset_warnings, read_manifest
+from recmodels.data.dataset_folder import read_manifest
 
 
 class PrepareJob(Job[list[Prepared]]):
@@ -45,11 +46,11 @@ class PrepareJob(Job[list[Prepared]]):
 def prepare_dataset(plan: Plan, runner: Runner) -> Prepared:
     """Build a plan's dataset, and make it the recipe's latest. A dataset given as a folder is left as it is."""
     if plan.dataset:
-        log_warnings(dataset_warnings(read_manifest(plan.dataset)))
+        log_warnings(recorded_warnings(read_manifest(plan.dataset)))
         return Prepared(path=plan.dataset, stages=[])
     outcomes = runner.run(plan.up_to(DATASET))
     folder = outcomes[DATASET].artifact.path
-    log_warnings(dataset_warnings(outcomes[DATASET].artifact.manifest))
+    log_warnings(recorded_warnings(outcomes[DATASET].artifact.manifest))
     if plan.promotion:
         plan.promotion.promote_dataset(folder)
     return Prepared(path=folder, stages=stage_results(outcomes))

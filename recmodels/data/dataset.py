@@ -52,6 +52,8 @@ class Interactions:
     sampled: Tensor
     # Unix seconds, if the dataset has times.
     timestamp: Tensor | None = None
+    # The nanoseconds past that second, if some time has a fraction.
+    nanosecond: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.row_id)
@@ -120,9 +122,11 @@ class Dataset:
         """Return the items that each user interacted with in these splits, oldest first."""
         rows = Interactions.concat(self.splits[name] for name in splits)
         rows = rows.select(self.features.task.is_interaction(rows.target))
-        if rows.timestamp is not None:
-            rows = rows.select(rows.timestamp.argsort(stable=True))
-        return Histories.from_pairs(rows.user, rows.item, self.features.n_users)
+        order = torch.arange(len(rows))
+        for time in (rows.nanosecond, rows.timestamp):
+            if time is not None:
+                order = order[time[order].argsort(stable=True)]
+        return Histories.from_pairs(rows.user[order], rows.item[order], self.features.n_users)
 
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
@@ -153,18 +157,22 @@ def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
     table = interactions.filter(pc.equal(interactions["split"], split))
     if not len(table):
         raise ModelError(
-            f"The dataset has no {split} rows.\nPrepare it with more data, or a larger split.valid and split.test. "
-            "If its source has only training and test rows, set split.kind=given-test."
+            f"The dataset has no {split} rows.\nIf each user has only one or two rows, set split.kind=global-ratio. "
+            "If the source has only training and test rows, set split.kind=given-test. "
+            "Otherwise use more data, or give that split a larger share."
         )
     target = column_tensor(table, task.target_column, np.float32)
     task.check_targets(target, split)
     row_id, user, item, repeat = (column_tensor(table, name) for name in ("row_id", "user_idx", "item_idx", "repeat"))
-    sampled, timestamp = torch.zeros(len(table), dtype=torch.bool), None
+    sampled = torch.zeros(len(table), dtype=torch.bool)
     if "sampled" in table.column_names:
         sampled = column_tensor(table, "sampled", np.bool_)
-    if "timestamp" in table.column_names:
-        timestamp = torch.tensor(table["timestamp"].fill_null(NO_TIME).to_numpy())
-    return Interactions(row_id, user, item, target, repeat, sampled, timestamp)
+    times = {
+        name: torch.tensor(table[name].fill_null(missing).to_numpy())
+        for name, missing in (("timestamp", NO_TIME), ("nanosecond", 0))
+        if name in table.column_names
+    }
+    return Interactions(row_id, user, item, target, repeat, sampled, **times)
 
 
 def _target_statistics(train: Interactions) -> dict[str, Any]:

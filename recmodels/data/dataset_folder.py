@@ -32,12 +32,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def has_leaking_negatives(manifest: Mapping[str, Any]) -> bool:
     """Tell whether a dataset's training negatives avoid its held-out positives, as all did in release 0.1.0."""
-    return "negatives" in manifest and bool(manifest["negatives"].get("avoid_held_out", True))
-
-
-def dataset_warnings(manifest: Mapping[str, Any]) -> list[str]:
-    """Return the warnings that a dataset's audit has recorded."""
-    return list(manifest.get("audit", {}).get("warnings", ()))
+    negatives = manifest.get("negatives", {})
+    return bool(negatives.get("drawn") and negatives.get("avoid_held_out", True))
 
 
 def tables_to_read(required: Iterable[str], optional: Iterable[str], present: Collection[str]) -> list[str]:

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,6 +88,12 @@ def test_all_users_are_ranked_if_that_costs_less_than_training(monkeypatch, n_it
     # With 1,000 items, ranking costs as much as 10 epochs.
     features = Features(TASKS["labels"], 30_000, n_items, 1_000_000, 0.5, 0.0, 1.0)
     assert affordable_users(Popularity(features, Settings()), epochs) == users
+
+
+def test_a_history_is_ordered_by_fractions_of_a_second():
+    dataset = dataset_of("labels", train=[(0, item, 1) for item in range(3)])
+    rows = replace(dataset.splits["train"], timestamp=torch.tensor([8, 8, 7]), nanosecond=torch.tensor([5, 2, 9]))
+    assert replace(dataset, splits={"train": rows}).histories(["train"])[0].tolist() == [2, 1, 0]
 
 
 def test_a_refit_drops_a_drawn_negative_that_became_a_positive():

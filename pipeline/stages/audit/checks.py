@@ -83,11 +83,9 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
         yield from _fail_if_any(data, "a negative was sampled twice", drawn_twice.unique(PAIR))
         repeated = repeated.filter(~pl.col(SAMPLED)).filter(pl.len().over(PAIR) > 1)
     if data.manifest["read"]["repeats"] == "keep":
-        # A log may repeat a pair, but a model that has trained on a copy of a held-out row has seen its answer.
-        same_row = [*PAIR, *data.time_columns, LABEL if LABEL in rows.columns else RATING]
-        copies = repeated.filter(pl.col(SPLIT).n_unique().over(same_row) > 1).unique(same_row)
-        remedy = " (fix the split column, add timestamps that tell them apart, or set split.kind=user-ratio)"
-        yield from _fail_if_any(data, f"identical rows are in two splits{remedy if is_given else ''}", copies)
+        # In a source's own split they may be separate events, so there they only get a warning.
+        if not is_given:
+            yield from _fail_if_any(data, "identical rows are in two splits", identical_rows_in_two_splits(data))
         return
     in_two_splits = pl.col(SPLIT).n_unique().over(PAIR) > 1
     remedy = " (fix the split column, or set source.repeats=keep for a log)" if is_given else ""
@@ -95,6 +93,13 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
         data, f"an interaction is in two splits{remedy}", repeated.filter(in_two_splits).unique(PAIR)
     )
     yield from _fail_if_any(data, "an interaction occurs twice", repeated.filter(~in_two_splits).unique(PAIR))
+
+
+def identical_rows_in_two_splits(data: AuditedDataset) -> pl.DataFrame:
+    """Return each observed row that has a copy in another split. A model that trains on it has seen the answer."""
+    repeated = data.observed.filter(_is_duplicated(data.observed, _PAIR_KEY))
+    same_row = [*PAIR, *data.time_columns, LABEL if LABEL in repeated.columns else RATING]
+    return repeated.filter(pl.col(SPLIT).n_unique().over(same_row) > 1).unique(same_row)
 
 
 def split_protocol(data: AuditedDataset) -> Failures:

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from pipeline.config.schema import ITEM_ID, RATING, SPLIT, TEST, USER_ID, USER_IDX, VALID
+from pipeline.stages.audit.checks import identical_rows_in_two_splits
 from pipeline.stages.audit.dataset import PAIR, AuditedDataset
 from pipeline.stages.audit.stage import NEGATIVES_LEAK, negatives_avoid_held_out
 from pipeline.stages.split.stage import PER_USER_KINDS
@@ -23,6 +24,17 @@ def leaking_negatives(data: AuditedDataset) -> Warnings:
     """Warn if the training negatives were drawn to avoid the held-out rows."""
     if negatives_avoid_held_out(data.manifest):
         yield NEGATIVES_LEAK
+
+
+def identical_rows_across_given_splits(data: AuditedDataset) -> Warnings:
+    """Warn if a source's own split puts copies of a row into two splits."""
+    is_log_with_own_split = data.split_kind.startswith("given") and data.manifest["read"]["repeats"] == "keep"
+    if is_log_with_own_split and (count := identical_rows_in_two_splits(data).height):
+        yield (
+            f"The source's split column puts identical rows into two splits ({count:,} distinct ones). If they are "
+            "copies of one event, every held-out metric is inflated.\n"
+            "Fix the split column, add timestamps that tell the rows apart, or set split.kind=user-ratio."
+        )
 
 
 def constant_ratings(data: AuditedDataset) -> Warnings:
@@ -123,6 +135,7 @@ def empty_splits(data: AuditedDataset) -> Warnings:
 
 WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
     leaking_negatives,
+    identical_rows_across_given_splits,
     constant_ratings,
     outlying_ratings,
     empty_splits,

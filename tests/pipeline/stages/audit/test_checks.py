@@ -188,8 +188,8 @@ def test_a_pair_in_two_of_the_sources_own_splits_fails_the_run(tmp_path):
     files = {"interactions.csv": "user,item,rating,split\na,x,4,train\na,x,4,test\n"}
     with pytest.raises(recmill.RecmillError, match=r"in two splits \(fix the split column.*user_id 'a', item_id 'x'"):
         prepare_own(tmp_path, files)
-    with pytest.raises(recmill.RecmillError, match=r"identical rows are in two splits \(fix the split column"):
-        prepare_own(tmp_path, files, {"source.repeats": "keep"})
+    warnings = read_manifest(prepare_own(tmp_path, files, {"source.repeats": "keep"}).path)["audit"]["warnings"]
+    assert "identical rows into two splits (1 distinct" in warnings[0]
 
 
 def test_a_log_may_have_a_pair_in_two_of_its_own_splits_at_different_times(tmp_path):
