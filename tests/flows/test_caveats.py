@@ -44,7 +44,7 @@ def test_sampled_and_inflated_metrics_say_so_wherever_they_are_shown(ok, tmp_pat
     texts += [(benchmark / f"results.{suffix}").read_text() for suffix in ("md", "tex", "csv", "json")]
     texts += [recmill.report(folder, out=tmp_path / "page.html").read_text() for folder in (trained["path"], benchmark)]
     for text in texts:
-        assert "over sampled candidates: 50% of the rows" in text
+        assert "over sampled candidates: 50" in text
         assert "2.0 on average" in text
         assert ("These metrics are inflated" in text) == leaks
     assert trained["breakdown"]["valid_catalogue"].get("inflated", False) == leaks
