@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from recmodels.data.dataset_folder import (
@@ -95,6 +96,8 @@ class Features:
     target_min: float
     target_max: float
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    # Networks learn ratings in this unit, which is about their standard deviation. Those of release 0.1.0 used 1.
+    target_unit: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -167,7 +170,22 @@ def _target_statistics(train: Interactions) -> dict[str, Any]:
         "target_mean": float(targets.mean()),
         "target_min": float(targets.min()),
         "target_max": float(targets.max()),
+        "target_unit": _target_unit(targets),
     }
+
+
+def _target_unit(targets: NDArray[np.float64]) -> float:
+    """Return the standard deviation, rounded to a whole number of the rating scale's steps.
+
+    It grows in proportion to the ratings and ignores a shift. The rounding makes it exactly one star on MovieLens's
+    scales, for which the models' defaults and their papers' settings were chosen.
+    """
+    levels, deviation = np.unique(targets), float(targets.std())
+    if len(levels) == 1:
+        return 1.0
+    step = float(np.diff(levels).min())
+    # On a scale as coarse as "like or dislike", rounding would change the deviation too much.
+    return step * round(deviation / step) if deviation > 0.7 * step else deviation
 
 
 def _attribute_tensors(attributes: pa.Table, side: str) -> dict[str, Tensor]:

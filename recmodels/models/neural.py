@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.errors import ModelError
 from recmodels.nn.device import choose_precision
 from recmodels.nn.ragged import to_float32
 from recmodels.progress import log
@@ -31,10 +32,12 @@ class NeuralRecommender(Recommender, nn.Module):
 
     settings_class: ClassVar[type[Settings]] = TrainerSettings
     uses_histories = False
+    version = 2
 
     def __init__(self, features: Features, settings: Any) -> None:
         super().__init__(features, settings)
-        self.offset = self.task.score_offset(features)
+        # A network learns standardised targets, so that its settings mean the same on every rating scale.
+        self.offset, self.scale = self.task.score_offset(features), self.task.score_unit(features)
 
     def precompute(self, train: Interactions) -> None:
         """Fill the buffers that are computed directly from the training rows, before any gradient step."""
@@ -50,9 +53,10 @@ class NeuralRecommender(Recommender, nn.Module):
     def to_scores(self, output: Tensor) -> Tensor:
         """Turn the network's (pairs,) or (pairs, 1) output, which starts near zero, into (pairs,) scores."""
         # bfloat16 resolves a rating near 4 only to a thirty-second.
-        return to_float32(output).flatten() + self.offset
+        return to_float32(output).flatten() * self.scale + self.offset
 
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> dict[str, Any]:
+        self._refuse_overflowing_targets(train)
         self.to(context.device)
         self.precompute(train)
         precision = choose_precision(self.settings.precision, context.device)
@@ -62,6 +66,15 @@ class NeuralRecommender(Recommender, nn.Module):
         trainer = Trainer(self, precision, int(train.repeat.sum()))
         history = trainer.train(train, valid, epochs, context.checkpoint_dir and context.checkpoint_dir / "epoch.pt")
         return {"precision": precision, "best_epoch": trainer.best_epoch(history), "epochs": [*map(asdict, history)]}
+
+    def _refuse_overflowing_targets(self, train: Interactions) -> None:
+        """Raise an error if even a constant prediction has an infinite loss, which no setting could mend."""
+        if not self.task.loss.function(torch.full_like(train.target, self.offset), train.target).isfinite():
+            largest, column = float(train.target[train.target.abs().argmax()]), self.task.target_column
+            raise ModelError(
+                f"A training row has the {column} {largest:.3g}, which is so large that the loss overflows.\n"
+                f"Correct or remove such rows in the source, or divide every {column} by a constant."
+            )
 
     @torch.no_grad()
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ class UserModule(NeuralRecommender):
     def __init__(self, features: Features, settings: Any, module: nn.Module) -> None:
         super().__init__(features, settings)
         self.module = module
+        # The module returns ratings itself, so its weights and their penalty are in the ratings' own unit.
+        self.scale = 1.0
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         self.module.to(*args, **kwargs)

@@ -1,19 +1,43 @@
 """The input and output layers of an autoencoder on sparse rating vectors."""
 
-from typing import Annotated
+import math
 
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
+from recmodels.errors import ModelError
 from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
-from recmodels.settings import Bounds
+from recmodels.training.trainer import TrainerSettings
 
-# This is the prediction for a user or an item without training rows.
-DefaultRating = Annotated[float, Bounds(-1_000_000, 1_000_000)]
+AUTO = "auto"
+
+
+class AutoencoderSettings(TrainerSettings):
+    """The settings that both autoencoders have."""
+
+    # The prediction for a user or an item without training rows: a number, or "auto" for the paper's.
+    default_rating: str = AUTO
+
+    def __post_init__(self) -> None:
+        if self.default_rating == AUTO:
+            return
+        try:
+            rating = float(self.default_rating)
+        except ValueError:
+            rating = math.nan
+        if not abs(rating) <= torch.finfo(torch.float32).max:
+            raise ModelError(f"train.default_rating cannot be {self.default_rating!r}.\nGive a number, or {AUTO}.")
+        # A setting has one declared type, but model.json must go on showing a number as a number.
+        object.__setattr__(self, "default_rating", rating)
+
+    def default_score(self, features: Features, stars: float) -> float:
+        """Return the score for a cold user or item. `stars` is the paper's choice, on a scale of five stars."""
+        rating = None if self.default_rating == AUTO else float(self.default_rating)
+        return features.task.default_score(features, rating, stars)
 
 
 class RatingVectors(nn.Module):
@@ -30,7 +54,7 @@ class RatingVectors(nn.Module):
         super().__init__()
         self.mean = features.target_mean
         # A vector with the mean number of ratings gets a norm of about 1 on any dataset.
-        self.scale = max(1.0, features.n_train / n_owners) ** -0.5
+        self.scale = max(1.0, features.n_train / n_owners) ** -0.5 / features.task.score_unit(features)
         self.sizes = nn.Buffer(torch.zeros(n_owners, dtype=torch.int64))
         self.entry = nn.Buffer(torch.zeros(features.n_train, dtype=torch.int32))
         self.value = nn.Buffer(torch.zeros(features.n_train))

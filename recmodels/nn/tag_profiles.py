@@ -1,5 +1,6 @@
 """Users and items as projections of their tag profiles: equations 6 and 7 of Boudiba and Dkaki (CIRCLE 2022)."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import torch
@@ -9,7 +10,7 @@ from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEMS, USERS
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import gather, unique_padded
-from recmodels.settings import Dimension, Dropout
+from recmodels.settings import Dimension, Dropout, Value
 from recmodels.training.trainer import TrainerSettings
 
 # Profiles are scaled to this root mean square norm. Adam moves all weights of a projection at once, so with longer
@@ -17,6 +18,7 @@ from recmodels.training.trainer import TrainerSettings
 PROFILE_NORM = 4.0
 
 EncoderName = Literal["bert", "word2vec", "none"]
+ENCODERS: tuple[EncoderName, ...] = ("bert", "word2vec")
 
 
 def vector_files(embedding: EncoderName, *tables: str) -> tuple[str, ...]:
@@ -33,6 +35,12 @@ class TagSettings(TrainerSettings):
     embedding: EncoderName = "bert"
     dimension: Dimension = 100
     dropout: Dropout = 0.1
+
+    @classmethod
+    def defaults_for(cls, tables: Collection[str]) -> dict[str, Value]:
+        """Default to the other encoder if the dataset has only that one."""
+        present = [encoder for encoder in ENCODERS if vector_files(encoder, ITEMS)[0] in tables]
+        return {"embedding": present[0]} if len(present) == 1 else {}
 
     def required_tables(self) -> tuple[str, ...]:
         return (*super().required_tables(), *vector_files(self.embedding, USERS, ITEMS))

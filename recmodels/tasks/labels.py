@@ -55,10 +55,13 @@ class LabelsTask(Task):
     def score_offset(self, features: Features) -> float:
         return 0.0
 
+    def score_unit(self, features: Features) -> float:
+        return 1.0
+
     def score_scale(self, targets: Tensor) -> float:
         return 1.0
 
-    def default_score(self, default_rating: float) -> float:
+    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
         return 0.0
 
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:

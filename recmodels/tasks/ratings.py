@@ -51,11 +51,17 @@ class RatingsTask(Task):
     def score_offset(self, features: Features) -> float:
         return features.target_mean
 
+    def score_unit(self, features: Features) -> float:
+        return features.target_unit
+
     def score_scale(self, targets: Tensor) -> float:
         return float(targets.std(correction=0).clamp(min=1e-6))
 
-    def default_score(self, default_rating: float) -> float:
-        return default_rating
+    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
+        if rating is not None:
+            return rating
+        # Five stars are the highest rating. The mean is a limit for scales with a long tail, such as play counts.
+        return min(features.target_max - (5 - stars) * features.target_unit, features.target_mean)
 
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
         sums = torch.bincount(train.item, train.target.double(), features.n_items)

@@ -66,12 +66,22 @@ class Task(ABC):
         """Return what to add to a network's output, which starts near zero."""
 
     @abstractmethod
+    def score_unit(self, features: Features) -> float:
+        """Return what to multiply a network's output by. Its loss is computed in this unit too."""
+
+    @abstractmethod
     def score_scale(self, targets: Tensor) -> float:
         """Return what to multiply a standardised output by to make it a score."""
 
     @abstractmethod
-    def default_score(self, default_rating: float) -> float:
-        """Return the score of a pair that a model knows nothing about."""
+    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
+        """Return the score of a pair that a model knows nothing about.
+
+        Args:
+            features: The statistics of the training rows.
+            rating: The rating that the user has chosen for such pairs, if any.
+            stars: The rating to predict otherwise, on a scale of five stars.
+        """
 
     @abstractmethod
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:

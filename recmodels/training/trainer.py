@@ -122,10 +122,11 @@ class Trainer:
         return min(history, key=lambda epoch: self.model.task.objective(epoch.valid)).number
 
     def step(self, rows: Interactions, batch: Tensor) -> Tensor:
-        """Take one gradient step on the rows in the (batch,) positions, and return their mean loss."""
+        """Take one gradient step on the rows in the (batch,) positions, and return their standardised loss."""
         with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._uses_bfloat16):
             scores, penalty = self.model.training_scores(rows, batch)
-        loss = self.model.task.loss.function(scores.float(), to_device(scores, rows.target[batch]))
+        scale = self.model.scale
+        loss = self.model.task.loss.function(scores.float() / scale, to_device(scores, rows.target[batch] / scale))
         self._optimizer.zero_grad()
         (loss + penalty).backward()
         self._optimizer.step()
@@ -142,7 +143,8 @@ class Trainer:
         total_loss = self._weights[0].new_zeros(())
         for batch in track(batches, f"epoch {number}"):
             total_loss += self.step(train, batch) * len(batch)
-        train_loss = total_loss.item() / sum(map(len, batches))
+        # The log shows a squared error in the ratings' own unit. Any other loss has a scale of 1.
+        train_loss = total_loss.item() / sum(map(len, batches)) * self.model.scale**2
         if not (math.isfinite(train_loss) and all(weight.isfinite().all() for weight in self._averages)):
             raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 

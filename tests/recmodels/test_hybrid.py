@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from recmodels.data.dataset import Features, Interactions
 from recmodels.evaluation.held_out import measure_rows
 from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
-from recmodels.serving.ranking import predict_pairs
-from tests.recmodels.planted import N_GROUPS, N_ITEMS, fitted, write_planted
+from recmodels.tasks import TASKS
+from tests.recmodels.planted import N_GROUPS, N_ITEMS, build_model, fitted, quick_settings, write_planted
+
+# Rows enter each other's meta-features, so chance alone reaches about 5. Folds that ignore sampling give about 29.
+MAX_Z_SCORE = 8
 
 
 def sparse_and_dense(rows, columns):
@@ -36,18 +40,53 @@ def test_an_svd_of_full_rank_reconstructs_the_matrix(shape):
     torch.testing.assert_close(left * values @ right.T, dense, atol=1e-4, rtol=1e-4)
 
 
-def test_the_network_learns_from_meta_features_that_did_not_see_the_row(tmp_path):
-    def noise(tables):
-        tables["interactions.parquet"]["rating"] = np.random.default_rng(1).normal(3, 1, 1200).astype(np.float32)
+def random_rows(kind):
+    """Give 400 users about 12 random items each, with targets that nothing can predict."""
+    rng = np.random.default_rng(0)
+    negatives = {"one negative": 1, "three negatives": 3}.get(kind, 0)
+    sizes = (1 + negatives) * rng.integers(1, 24 // (1 + negatives), 400)
+    user = torch.tensor(np.arange(400).repeat(sizes))
+    item = torch.tensor(np.concatenate([rng.choice(300, size, replace=False) for size in sizes]))
+    if negatives:
+        target = (torch.arange(len(user)) % (1 + negatives) == 0).float()
+    else:
+        target = torch.tensor(rng.integers(1, 6, len(user)) if kind == "ratings" else rng.random(len(user)) < 0.5)
+    sampled = (target == 0) & bool(negatives)
+    return Interactions(torch.arange(len(user)), user, item, target.float(), torch.ones_like(user), sampled)
 
-    dataset, model, _ = fitted(write_planted(tmp_path, "ratings", noise), "hybrid", epochs=1)
-    train = dataset.splits["train"]
 
-    def best_correlation(meta_features):
-        return torch.corrcoef(torch.vstack([train.target, meta_features.T]))[0, 1:].nan_to_num().max()
+def precomputed_hybrid(rows, task):
+    tensors = {}
+    for side, count in (("user", 400), ("item", 300)):
+        owner = torch.arange(count)
+        columns = {"_owner": owner, "": owner % 7, "_weight": torch.ones(count)}
+        tensors |= {f"{side}_attribute{name}": column for name, column in columns.items()}
+    features = Features(TASKS[task], 400, 300, len(rows), float(rows.target.mean()), 0, 5, tensors)
+    torch.manual_seed(0)
+    model = build_model("hybrid", features, quick_settings("hybrid"))
+    model.precompute(rows)
+    return model
 
-    assert best_correlation((model.users[train.user] * model.items[train.item]) @ model.readout) > 0.3
-    assert best_correlation(model.out_of_fold) < 0.1
+
+def largest_z_score(meta_features, targets):
+    """Return the largest correlation of either sign, in standard errors."""
+    correlations = torch.corrcoef(torch.vstack([targets, meta_features.T]))[0, 1:].nan_to_num()
+    return correlations.abs().max() * len(targets) ** 0.5
+
+
+@pytest.mark.parametrize("kind", ["ratings", "logged labels", "one negative", "three negatives"])
+def test_no_out_of_fold_meta_feature_correlates_with_its_rows_own_target(kind):
+    rows = random_rows(kind)
+    model = precomputed_hybrid(rows, "ratings" if kind == "ratings" else "labels")
+    in_sample = (model.users[rows.user] * model.items[rows.item]) @ model.readout
+    assert largest_z_score(in_sample, rows.target) > 20
+    assert largest_z_score(model.out_of_fold, rows.target) < MAX_Z_SCORE
+
+
+def test_no_out_of_fold_meta_feature_has_seen_a_duplicate_of_its_row():
+    rows = random_rows("logged labels")
+    model = precomputed_hybrid(Interactions.concat([rows] * 3), "labels")
+    assert largest_z_score(model.out_of_fold[: len(rows)], rows.target) < MAX_Z_SCORE
 
 
 def test_tags_alone_place_an_item_that_nobody_rated(tmp_path):
@@ -71,15 +110,3 @@ def test_tags_alone_place_an_item_that_nobody_rated(tmp_path):
     dataset, model, _ = fitted(write_planted(tmp_path, "ratings", cold_and_tagged), "hybrid")
     # The global mean gives 1.18.
     assert measure_rows(model, dataset.splits["test"])["rmse"] < 0.5
-
-
-def test_the_scale_of_the_ratings_makes_no_difference(planted, tmp_path):
-    def out_of_100(tables):
-        tables["interactions.parquet"]["rating"] *= 20
-
-    folders = (planted["ratings"], write_planted(tmp_path, "ratings", out_of_100))
-    of_5, of_100 = (
-        predict_pairs(fitted(folder, "hybrid", epochs=2, shrinkage=0)[1], torch.arange(9), torch.arange(9))
-        for folder in folders
-    )
-    np.testing.assert_allclose(of_100, 20 * of_5, rtol=0.02)

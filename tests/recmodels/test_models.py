@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from recmodels.data.dataset import Features, Interactions
+from recmodels.data.dataset import Features, Interactions, load_dataset
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
 from recmodels.evaluation.held_out import measure_rows
@@ -16,6 +16,7 @@ from recmodels.nn.device import choose_precision
 from recmodels.registry import MODELS, settings_for
 from recmodels.serving.ranking import predict_pairs
 from recmodels.tasks import TASKS
+from recmodels.training.fit import train_model
 from recmodels.training.trainer import Trainer
 from tests.recmodels.planted import (
     QUICK,
@@ -110,6 +111,69 @@ def test_it_scores_users_and_items_without_any_training_row(tmp_path, name):
 
     scores = scores_of(write_planted(tmp_path, "ratings", hold_out_whole), name)
     assert ((scores >= 2) & (scores <= 4.5)).all()
+
+
+def write_stars(folder, factor=1, shift=0):
+    def rate(tables):
+        rows = tables["interactions.parquet"]
+        stars = 1 + rows["user_idx"] % 3 + rows["item_idx"] % 2 + (rows["rating"] > 2)
+        rows["rating"] = np.float32(factor * stars + shift)
+        rows["split"][(rows["user_idx"] == 5) | (rows["item_idx"] == 5)] = "test"
+
+    return write_planted(folder, "ratings", rate)
+
+
+@pytest.fixture(scope="module")
+def rating_scales(tmp_path_factory):
+    return {scale: write_stars(tmp_path_factory.mktemp("scale"), *scale) for scale in ((1, 0), (1000, 7000))}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_scaled_and_shifted_ratings_give_the_same_model(rating_scales, tmp_path, name):
+    scores = []
+    for (factor, shift), folder in rating_scales.items():
+        (out := tmp_path / str(factor)).mkdir()
+        train_model(folder, out, name, quick_settings(name, epochs=1, batch_size=200, shrinkage=10), 0, "cpu")
+        model, users = load_model(out), torch.arange(40)
+        histories = Histories.from_pairs(users, users % 30, 40)
+        scores.append((model.score_items(histories) - shift) / factor)
+    torch.testing.assert_close(*scores, atol=0.01, rtol=0)
+
+
+def test_the_vectors_of_mf_give_ratings_on_any_scale(rating_scales):
+    dataset, model, _ = fitted(rating_scales[1000, 7000], "mf", epochs=2)
+    test, (users, items) = dataset.splits["test"], model.user_item_vectors()
+    torch.testing.assert_close((users @ items.T)[test.user, test.item], model.score_pairs(test.user, test.item))
+
+
+@pytest.mark.parametrize(
+    ("levels", "unit"),
+    [
+        # The standard deviations are 1.41, 1, 28.3, 0.5 and 0.
+        ([1, 2, 3, 4, 5], 1),
+        ([2, 3, 3.5, 4, 5], 1),
+        ([20, 40, 60, 80, 100], 20),
+        ([0, 1], 0.5),
+        ([3], 1),
+    ],
+)
+def test_the_unit_of_ratings_is_their_deviation_in_whole_steps(tmp_path, levels, unit):
+    def rate(tables):
+        rows = tables["interactions.parquet"]
+        rows["rating"] = np.resize(np.float32(levels), len(rows["rating"]))
+
+    dataset = load_dataset(write_planted(tmp_path, "ratings", rate), quick_settings("mf"))
+    assert dataset.features.target_unit == pytest.approx(unit, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["mf", "hybrid"])
+def test_an_overflowing_rating_is_blamed_and_not_the_learning_rate(tmp_path, name):
+    def spoil_one(tables):
+        rows = tables["interactions.parquet"]
+        rows["rating"][np.argmax(rows["split"] == "train")] = 1e30
+
+    with pytest.raises(ModelError, match=r"has the rating 1e\+30.*\nCorrect or remove"):
+        fitted(write_planted(tmp_path, "ratings", spoil_one), name)
 
 
 def test_biases_find_a_strict_user_and_a_poor_item(tmp_path):

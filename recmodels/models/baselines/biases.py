@@ -28,4 +28,7 @@ class Biases(NeuralRecommender):
         self.by_item = nn.Parameter(torch.zeros(features.n_items))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.to_scores(self.shared + gather(self.by_user, user) + gather(self.by_item, item))
+        return self.to_scores(self._biases(user, item))
+
+    def _biases(self, user: Tensor, item: Tensor) -> Tensor:
+        return self.shared + gather(self.by_user, user) + gather(self.by_item, item)

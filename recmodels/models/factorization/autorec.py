@@ -4,21 +4,21 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.rating_vectors import DefaultRating, RatingVectors
+from recmodels.nn.rating_vectors import AutoencoderSettings, RatingVectors
 from recmodels.settings import Dimension
-from recmodels.training.trainer import TrainerSettings
 
 # This cancels the sigmoid's slope of a quarter, which would otherwise need larger weights under the L2 penalty.
 ENCODER_GAIN = 4.0
+# The paper predicts this rating for a user or item without training rows.
+DEFAULT_STARS = 3.0
 
 
-class AutoRecSettings(TrainerSettings):
+class AutoRecSettings(AutoencoderSettings):
     """The settings of `autorec`. `dimension` is the size of the hidden layer."""
 
     learning_rate: float = 2e-3
     shrinkage: float = 40.0
     dimension: Dimension = 200
-    default_rating: DefaultRating = 3.0
 
 
 class AutoRec(NeuralRecommender):
@@ -28,7 +28,7 @@ class AutoRec(NeuralRecommender):
 
     def __init__(self, features: Features, settings: AutoRecSettings) -> None:
         super().__init__(features, settings)
-        self.default = self.task.default_score(settings.default_rating)
+        self.default = settings.default_score(features, DEFAULT_STARS)
         self.ratings = RatingVectors(features, features.n_items, features.n_users, settings.dimension)
 
     def precompute(self, rows: Interactions) -> None:

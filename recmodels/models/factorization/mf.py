@@ -33,19 +33,19 @@ class MatrixFactorization(Biases):
         self.item = embedding(features.n_items, settings.dimension, scale=0.03)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        biases = super().forward(user, item) - self.offset
-        return self.to_scores(BIAS_GAIN * biases + (self.user(user) * self.item(item)).sum(dim=1))
+        return self.to_scores(BIAS_GAIN * self._biases(user, item) + (self.user(user) * self.item(item)).sum(dim=1))
 
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
-        products: Tensor = self.user(histories.users) @ self.item.weight.T
-        user_terms = BIAS_GAIN * (self.shared + gather(self.by_user, histories.users)) + self.offset
-        return products.add_(user_terms[:, None]).add_(BIAS_GAIN * self.by_item)
+        products: Tensor = (self.scale * self.user(histories.users)) @ self.item.weight.T
+        user_terms = self.to_scores(BIAS_GAIN * (self.shared + gather(self.by_user, histories.users)))
+        return products.add_(user_terms[:, None]).add_(self.scale * BIAS_GAIN * self.by_item)
 
     @torch.no_grad()
     def user_item_vectors(self) -> tuple[Tensor, Tensor]:
         # Each side's bias is multiplied by a column of ones on the other side.
-        user_terms, item_terms = BIAS_GAIN * (self.shared + self.by_user) + self.offset, BIAS_GAIN * self.by_item
-        users = torch.column_stack([self.user.weight, user_terms, torch.ones_like(user_terms)])
+        user_terms = self.to_scores(BIAS_GAIN * (self.shared + self.by_user))
+        item_terms = self.scale * BIAS_GAIN * self.by_item
+        users = torch.column_stack([self.scale * self.user.weight, user_terms, torch.ones_like(user_terms)])
         items = torch.column_stack([self.item.weight, torch.ones_like(item_terms), item_terms])
         return users.cpu(), items.cpu()

@@ -23,4 +23,4 @@ class NeuMf(NcfMlp):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         gmf: Tensor = (self.gmf_user(user) * self.gmf_item(item) * self.gmf_output).sum(dim=1)
-        return super().forward(user, item) + gmf
+        return super().forward(user, item) + self.scale * gmf

@@ -27,7 +27,7 @@ class Gmcf(NeuralRecommender):
     """Matches a user's attribute graph with an item's. The two graphs share every layer."""
 
     settings_class = GmcfSettings
-    version = 2
+    version = 3
 
     def __init__(self, features: Features, settings: GmcfSettings) -> None:
         super().__init__(features, settings)

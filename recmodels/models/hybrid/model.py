@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
 from recmodels.models.hybrid.content import ContentVectors
+from recmodels.models.hybrid.folds import assign_folds
 from recmodels.models.hybrid.meta_features import N_META_FEATURES, Factors, fit_meta_features
 from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import to_device
@@ -19,8 +20,6 @@ from recmodels.progress import track
 from recmodels.settings import Bounds, Dimension, HiddenSize, LayerCount
 from recmodels.training.trainer import TrainerSettings
 
-# These fractions of the users and items have all their rows in one fold, so that the network also trains on cold ones.
-COLD_USERS, COLD_ITEMS = 0.03, 0.1
 # The products of this many pairs fit in a CPU's cache.
 CPU_CHUNK_PAIRS = 256
 
@@ -63,9 +62,9 @@ class Hybrid(NeuralRecommender):
 
     def precompute(self, rows: Interactions) -> None:
         features, device = self.features, self.mean.device
-        rows = rows.to(device)
+        cpu_rows, rows = rows, rows.to(device)
         content = ContentVectors.from_features(features, self.settings.dimension, device)
-        deviation = rows.target.std(correction=0).clamp(min=1e-6)
+        deviation = self.scale * (rows.target / self.scale).std(correction=0).clamp(min=1e-6)
         is_interaction = self.task.is_interaction(rows.target)
 
         def fit_on(used: Tensor) -> Factors:
@@ -79,7 +78,7 @@ class Hybrid(NeuralRecommender):
             implicit = matrix(used & is_interaction, torch.ones_like(rows.target) / used.float().mean())
             return fit_meta_features(targets, implicit, content, self.settings.dimension)
 
-        fold = self._assign_folds(rows)
+        fold = assign_folds(cpu_rows, features, self.settings.folds).to(device)
         self.out_of_fold = torch.zeros(len(rows), N_META_FEATURES, device=device)
         for number in track(fold.unique().tolist(), "hybrid", "folds"):
             held_out = fold == number
@@ -89,7 +88,7 @@ class Hybrid(NeuralRecommender):
         self.mean.copy_(mean)
         # The network has learned nothing about a constant meta-feature, so an infinite deviation zeroes it.
         self.deviation.copy_(deviations.where(deviations > 1e-6, torch.inf))
-        self.unit.fill_(self.task.score_scale(rows.target))
+        self.unit.fill_(self.task.score_scale(rows.target / self.scale))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         factors = Factors(self.users, self.items, self.readout)
@@ -106,18 +105,6 @@ class Hybrid(NeuralRecommender):
         )
         output = to_float32(self.network(inputs)).flatten() + (inputs * self.shortcut).sum(dim=1)
         return self.to_scores(output * self.unit)
-
-    def _assign_folds(self, rows: Interactions) -> Tensor:
-        """Return the (rows,) fold of each training row."""
-        folds, features = self.settings.folds, self.features
-        fold = torch.randint(folds, (len(rows),))
-        for owner, count, fraction in (
-            (rows.user, features.n_users, COLD_USERS),
-            (rows.item, features.n_items, COLD_ITEMS),
-        ):
-            owner_fold = torch.randint(folds, (count,)).where(torch.rand(count) < fraction, -1)[owner.cpu()]
-            fold = owner_fold.where(owner_fold >= 0, fold)
-        return fold.to(rows.user.device)
 
 
 def _meta_features(factors: Factors, user: Tensor, item: Tensor) -> Tensor:

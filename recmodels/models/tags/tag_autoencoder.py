@@ -5,14 +5,15 @@ from torch.nn.functional import mse_loss
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.neural import NeuralRecommender
-from recmodels.nn.rating_vectors import DefaultRating, RatingVectors
+from recmodels.nn.rating_vectors import AutoencoderSettings, RatingVectors
 from recmodels.nn.tag_profiles import ProfileEmbeddings, TagSettings
 
+# The paper predicts this rating for a user or item without training rows.
+DEFAULT_STARS = 2.5
 
-class TagAutoencoderSettings(TagSettings):
+
+class TagAutoencoderSettings(TagSettings, AutoencoderSettings):
     """The settings of `tag-autoencoder`."""
-
-    default_rating: DefaultRating = 2.5
 
 
 class TagAutoencoder(NeuralRecommender):
@@ -23,7 +24,7 @@ class TagAutoencoder(NeuralRecommender):
     def __init__(self, features: Features, settings: TagAutoencoderSettings) -> None:
         super().__init__(features, settings)
         dimension = settings.dimension
-        self.default = self.task.default_score(settings.default_rating)
+        self.default = settings.default_score(features, DEFAULT_STARS)
         self.ratings = RatingVectors(features, features.n_users, features.n_items, dimension)
         self.profiles = ProfileEmbeddings(features, settings.embedding, dimension)
         self.tags_in = nn.Linear(dimension, dimension, bias=False)

@@ -22,7 +22,7 @@ class TagMlp(NeuralRecommender):
     """Applies an MLP to the projected profiles of the user and the item, and to their element-wise product."""
 
     settings_class = TagMlpSettings
-    version = 2
+    version = 3
 
     def __init__(self, features: Features, settings: TagMlpSettings) -> None:
         super().__init__(features, settings)
