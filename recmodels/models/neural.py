@@ -61,9 +61,10 @@ class NeuralRecommender(Recommender, nn.Module):
         self.precompute(train)
         precision = choose_precision(self.settings.precision, context.device)
         log.info("training on %s rows, on %s in %s", f"{len(train):,}", context.device.type, precision)
+        n_samples = int(train.repeat.sum())
         # A refit has no rows left to stop on, so it takes the number of epochs that did best.
-        epochs = context.first_fit["best_epoch"] if context.first_fit else self.settings.epochs
-        trainer = Trainer(self, precision, int(train.repeat.sum()))
+        epochs = context.first_fit["best_epoch"] if context.first_fit else self.settings.max_epochs(n_samples)
+        trainer = Trainer(self, precision, n_samples)
         history = trainer.train(train, valid, epochs, context.checkpoint_dir and context.checkpoint_dir / "epoch.pt")
         return {"precision": precision, "best_epoch": trainer.best_epoch(history), "epochs": [*map(asdict, history)]}
 

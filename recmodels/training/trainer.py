@@ -45,6 +45,10 @@ class TrainerSettings(Settings):
     averaging: Annotated[float, Bounds(0, 100)] = 0.5
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
+    def max_epochs(self, n_samples: int) -> int:
+        """Return the largest number of epochs to train for, if each has `n_samples` rows."""
+        return self.epochs
+
     def search_grid(self) -> dict[str, Choice]:
         """Return the tag paper's grid of learning rates and dimensions."""
         grid = {"learning_rate": Choice([0.0001, 0.0005, 0.001, 0.005])}

@@ -89,6 +89,12 @@ def test_no_out_of_fold_meta_feature_has_seen_a_duplicate_of_its_row():
     assert largest_z_score(model.out_of_fold[: len(rows)], rows.target) < MAX_Z_SCORE
 
 
+def test_training_ends_with_the_epoch_that_reaches_max_steps(planted):
+    # An epoch has 11 steps.
+    _, _, training = fitted(planted["labels"], "hybrid", max_steps=23)
+    assert len(training["epochs"]) == 3
+
+
 def test_tags_alone_place_an_item_that_nobody_rated(tmp_path):
     def cold_and_tagged(tables):
         rows = tables["interactions.parquet"]

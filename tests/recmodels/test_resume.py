@@ -87,7 +87,7 @@ def test_a_refit_knows_the_held_out_rows_and_reports_the_first_fits_metrics(tmp_
     for refit in (False, True):
         (out := tmp_path / str(refit)).mkdir()
         results[refit] = train_and_evaluate(
-            folder, out, name, quick_settings(name, epochs=8, refit=refit), "cpu"
+            folder, out, name, quick_settings(name, epochs=8, refit=refit, default_rating=3), "cpu"
         ).results
         scores[refit] = np.mean(predict_pairs(load_model(out), torch.arange(40), torch.full((40,), 7)))
     assert scores[True] < scores[False] - 0.5

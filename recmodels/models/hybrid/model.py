@@ -1,5 +1,6 @@
 """The hybrid: stacked generalization, with a small network on the out-of-fold outputs of closed-form predictors."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -36,6 +37,12 @@ class HybridSettings(TrainerSettings):
     hidden: HiddenSize = 64
     layers: LayerCount = 2
     folds: Annotated[int, Bounds(2, 100)] = 5
+    # Training ends with the epoch that reaches this many steps. The network is small, and has converged by then, but
+    # on a large dataset its validation loss would go on falling in the fifth decimal, and early stopping would wait.
+    max_steps: Annotated[int, Bounds(1, 1_000_000_000)] = 10_000
+
+    def max_epochs(self, n_samples: int) -> int:
+        return min(self.epochs, math.ceil(self.max_steps / math.ceil(n_samples / self.batch_size)))
 
     def required_tables(self) -> tuple[str, ...]:
         return (*super().required_tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
