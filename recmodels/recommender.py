@@ -48,7 +48,8 @@ class Recommender(ABC):
     # Whether `score_items` reads the items of a history. If so, the model folder keeps every user's history.
     uses_histories: ClassVar[bool] = True
     # What one score of `score_items` costs, as a share of training on one row for one epoch. Evaluation ranks the
-    # catalogue for all users if that costs less than the training did. A forward pass is about a third of a step.
+    # catalogue for all users if that costs less than the training did. A forward pass is about a third of a step;
+    # the built-in models that state less were measured on ML-1M on a CPU.
     scoring_cost: ClassVar[float] = 1 / 3
     # A built-in model raises it whenever the same dataset and settings come to give another model.
     version: ClassVar[int] = 1

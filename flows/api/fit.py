@@ -15,7 +15,7 @@ from flows.runtime.request import StrPath, check_device
 from flows.runtime.results import Fitted
 from pipeline.config.recipe_file import parse_seed
 from pipeline.store.artifact import Artifact
-from recmodels.data.model_folder import REPORTED, USER_MODULE, assemble_model_folder
+from recmodels.data.model_folder import CUSTOM_MODULE, REPORTED, assemble_model_folder
 from recmodels.recommender import FitContext, Recommender
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class FittedModule(Fitted, Recommending):
         with writing_folder(folder) as temporary, tempfile.TemporaryDirectory(dir=folder.parent) as name:
             parts, logs = Path(name), {"training": self._training_log}
             (trained := parts / "train").mkdir()
-            save_for_serving(trained, recommender, USER_MODULE, self._seed, self._dataset.path, logs)
+            save_for_serving(trained, recommender, CUSTOM_MODULE, self._seed, self._dataset.path, logs)
             self._evaluation.save(parts)
             dataset_key = self._dataset.manifest["key"]
             assemble_model_folder(trained, parts, temporary, dataset_key, recommender.settings.catalogue_users)
@@ -86,7 +86,7 @@ def fit(
     """
     from recmodels.data.dataset import load_dataset
     from recmodels.evaluation.evaluate import evaluate_recommender
-    from recmodels.models.user_module import UserModule, module_settings
+    from recmodels.models.custom_module import CustomModule, module_settings
     from recmodels.nn.device import choose_device
     from recmodels.training.fit import fit_recommender
 
@@ -96,7 +96,7 @@ def fit(
     trainer_settings = module_settings(module, values)
     context = FitContext(seed, choose_device(check_device(device)))
     splits = load_dataset(dataset.path, trainer_settings)
-    recommender, log = fit_recommender(partial(UserModule, settings=trainer_settings, module=module), splits, context)
+    recommender, log = fit_recommender(partial(CustomModule, settings=trainer_settings, module=module), splits, context)
     evaluation = evaluate_recommender(recommender, splits, trainer_settings.catalogue_users, seed, log)
     fitted = FittedModule(**{name: evaluation.results[name] for name in REPORTED})
     log_warnings(fitted.warnings)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from flows.report.markup import Rows, terminal_text
+from flows.report.markup import Rows, escape_control_characters
 from flows.report.summary import metric_tables
 from flows.runtime.dry_run import DryRun
 from flows.runtime.results import Evaluated, Trained
@@ -68,7 +68,7 @@ def print_rows(rows: Rows) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    header, *body = ([Text(terminal_text(cell)) for cell in row] for row in rows)
+    header, *body = ([Text(escape_control_characters(cell)) for cell in row] for row in rows)
     table = Table(*(Column(name, overflow="fold") for name in header), box=SIMPLE_HEAD)
     for row in body:
         table.add_row(*row)

@@ -12,7 +12,7 @@ from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SA
 from pipeline.inspection.tables import list_encoders, read_table, vector_matrix
 from pipeline.store.artifact import Artifact
 
-TAGS_ON_MAP, NAMES_ON_MAP = 1500, 60
+MAX_PLOTTED_TAGS, MAX_LABELS = 1500, 60
 ENCODER_NAMES = {"bert": "BERT", "word2vec": "Word2vec"}
 
 
@@ -28,7 +28,7 @@ def _distributions(dataset: Artifact) -> Section:
     section, rows = Section("Distributions"), read_table(dataset, INTERACTIONS.file)
     observed = rows.filter(~pl.col(SAMPLED)) if SAMPLED in rows.columns else rows
     caption = "All rows by their target, and the observed rows of each user and item, from the busiest down."
-    with section.plot(caption, 3) as (targets, *of_sides):
+    with section.plot(caption, 3) as (targets, *side_axes):
         target = LABEL if LABEL in rows.columns else RATING
         counts = rows[target].value_counts().sort(target)
         if counts.height <= 20:
@@ -36,7 +36,7 @@ def _distributions(dataset: Artifact) -> Section:
         else:
             targets.hist(rows[target].to_numpy(), bins=30)
         targets.set(xlabel=target, ylabel="rows")
-        for axes, side in zip(of_sides, SIDES, strict=True):
+        for axes, side in zip(side_axes, SIDES, strict=True):
             sizes = observed[side.idx].value_counts()["count"].sort(descending=True).to_numpy()
             ranks = np.unique(np.geomspace(1, len(sizes), 300).round().astype(int))
             axes.loglog(ranks, sizes[ranks - 1])
@@ -52,7 +52,7 @@ def _tag_maps(dataset: Artifact) -> Section:
     section = Section("Tag vectors")
     uses = read_table(dataset, PROFILE_TAGS.file)[TAG].value_counts().sort("count", TAG, descending=[True, False])
     for encoder in list_encoders(dataset):
-        tags = uses.head(TAGS_ON_MAP).join(
+        tags = uses.head(MAX_PLOTTED_TAGS).join(
             read_table(dataset, TAG_VECTORS[encoder].file), on=TAG, maintain_order="left"
         )
         vectors = vector_matrix(tags)
@@ -74,10 +74,12 @@ def _tag_maps(dataset: Artifact) -> Section:
 
 def _label_points(axes: Axes, points: np.ndarray, names: list[str]) -> None:
     """Label the points in order, skipping those whose label would overlap an earlier one."""
-    places = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
-    taken: list[tuple[float, float, float]] = []
-    for (x, y), point, name in zip(places, points, map(axis_label, names), strict=True):
-        half = 0.004 * len(name)
-        if len(taken) < NAMES_ON_MAP and all(abs(x - u) > half + w or abs(y - v) > 0.035 for u, v, w in taken):
-            taken.append((x, y, half))
+    positions = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
+    label_boxes: list[tuple[float, float, float]] = []
+    for (x, y), point, name in zip(positions, points, map(axis_label, names), strict=True):
+        half_width = 0.004 * len(name)
+        if len(label_boxes) < MAX_LABELS and all(
+            abs(x - u) > half_width + w or abs(y - v) > 0.035 for u, v, w in label_boxes
+        ):
+            label_boxes.append((x, y, half_width))
             axes.annotate(name, point, xytext=(0, 3), textcoords="offset points", ha="center", fontsize=8)

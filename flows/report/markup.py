@@ -16,7 +16,7 @@ _LATEX = {
 }
 
 
-def terminal_text(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Spell out control characters, which could move the cursor or reverse the line."""
     return re.sub(
         r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text

@@ -9,7 +9,7 @@ import jinja2
 from flows.jobs.benchmark.job import JSON
 from flows.report.benchmark import benchmark_sections
 from flows.report.dataset import dataset_sections
-from flows.report.markup import terminal_text
+from flows.report.markup import escape_control_characters
 from flows.report.model import model_sections
 from flows.runtime.model_stages import MODEL
 from flows.runtime.references import BENCHMARK, find_artifact, find_dataset_of, find_model, is_model
@@ -48,7 +48,7 @@ def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> 
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: terminal_text(str(value)),
+        finalize=lambda value: escape_control_characters(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
     )

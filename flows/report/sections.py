@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flows.report.markup import Rows, terminal_text
+from flows.report.markup import Rows, escape_control_characters
 
 MAX_LABEL_LENGTH = 30
 
@@ -69,7 +69,7 @@ class Section:
 
 def axis_label(text: str) -> str:
     """Shorten a text for an axis, and spell out the characters that XML forbids."""
-    shown = terminal_text(text)
+    shown = escape_control_characters(text)
     return shown if len(shown) <= MAX_LABEL_LENGTH else f"{shown[: MAX_LABEL_LENGTH - 1]}…"
 
 

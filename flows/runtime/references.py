@@ -18,7 +18,7 @@ from pipeline.store.inventory import list_locations
 from pipeline.store.latest import LatestName, list_latest, read_latest
 from pipeline.store.local_inputs import LocalFolder
 from pipeline.store.location import ArtifactLocation, mark_used
-from recmodels.data.model_folder import DESCRIPTION, USER_MODULE, read_description, require_trust
+from recmodels.data.model_folder import CUSTOM_MODULE, DESCRIPTION, read_description, require_trust
 from recmodels.registry import IMPORT_PATH, MODELS
 
 BENCHMARK = "benchmark"
@@ -60,7 +60,7 @@ class ModelFolder:
     def source_hashes(self, catalog: ModelCatalog) -> list[str]:
         """Return the hashes of the source files that would score with these weights."""
         require_trust(self.path, self.name, self.is_trusted)
-        return [] if self.name in (*MODELS, USER_MODULE) else catalog.describe(self.name, {}, ()).source_hashes
+        return [] if self.name in (*MODELS, CUSTOM_MODULE) else catalog.describe(self.name, {}, ()).source_hashes
 
 
 def kind_of(manifest: Mapping[str, Any]) -> str:
@@ -113,7 +113,7 @@ def find_model(reference: str, data_dir: Path, trust_code: bool = False) -> Mode
     if (folder / MANIFEST).exists() or not (folder / DESCRIPTION).is_file():
         folder = find_artifact(reference, data_dir, MODEL).path
     description, name = read_description(folder), parse_name(reference)
-    is_named = name is not None and name.model == description["model"] != USER_MODULE
+    is_named = name is not None and name.model == description["model"] != CUSTOM_MODULE
     return ModelFolder(folder, description, trust_code or is_named)
 
 

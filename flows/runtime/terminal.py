@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
-from flows.report.markup import terminal_text
+from flows.report.markup import escape_control_characters
 from pipeline.progress import log, progress_log
 
 SECONDS_BETWEEN_FRAMES = 0.1
@@ -16,7 +16,7 @@ _CLEAR_LINE = "\r\x1b[K"
 
 def escape_lines(text: str) -> str:
     """Spell out the control characters of a text, except its line breaks."""
-    return "\n".join(map(terminal_text, text.split("\n")))
+    return "\n".join(map(escape_control_characters, text.split("\n")))
 
 
 @contextmanager
@@ -81,6 +81,6 @@ class _StderrHandler(logging.Handler):
         console = Console(stderr=True)
         with console.capture() as bar:
             console.print(ProgressBar(total, done, width=30), end="")
-        line = f"{terminal_text(label)[:36]} {done / total:4.0%} {bar.get()}"
+        line = f"{escape_control_characters(label)[:36]} {done / total:4.0%} {bar.get()}"
         print(_CLEAR_LINE + line, end="", file=sys.stderr, flush=True)
         self._drawn_at = time.monotonic()

@@ -13,7 +13,8 @@ from typing import Any
 from recmodels.errors import ModelError, check_format_version
 from recmodels.registry import IMPORT_PATH
 
-MODEL_FORMAT_VERSION = 1
+# Version 2 added features.target_unit, which is 1 in a folder of version 1.
+MODEL_FORMAT_VERSION = 2
 DESCRIPTION, FEATURES, HISTORIES = "model.json", "features.npz", "histories.parquet"
 METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "training.json"
 # After a refit, this subfolder holds the first model, which is the one that evaluation measures.
@@ -21,7 +22,7 @@ BEFORE_REFIT = "before_refit"
 # The parts of metrics.json that a command reports.
 REPORTED = ("metrics", "breakdown", "popularity", "popularity_breakdown", "notes", "warnings")
 # What model.json calls a torch module that was trained by recmill.fit.
-USER_MODULE = "module"
+CUSTOM_MODULE = "module"
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -53,8 +54,8 @@ def incomplete_folder(folder: Path, cause: Exception) -> ModelError:
 
 def require_trust(folder: Path, model: str, trust_code: bool) -> None:
     """Refuse to import code that a model folder names, unless the caller trusts the folder."""
-    if (model == USER_MODULE or IMPORT_PATH.fullmatch(model)) and not trust_code:
-        code = "a pickled torch module" if model == USER_MODULE else model
+    if (model == CUSTOM_MODULE or IMPORT_PATH.fullmatch(model)) and not trust_code:
+        code = "a pickled torch module" if model == CUSTOM_MODULE else model
         raise ModelError(
             f"Loading {folder} would import and run {code}.\n"
             "If you trust the folder, add --trust-code, or trust_code=True in Python."

@@ -14,6 +14,7 @@ from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEMS, MANIFEST, SEEN, USERS
 from recmodels.data.model_folder import (
     BEFORE_REFIT,
+    CUSTOM_MODULE,
     DESCRIPTION,
     FEATURES,
     HISTORIES,
@@ -21,7 +22,6 @@ from recmodels.data.model_folder import (
     MODEL_FORMAT_VERSION,
     PREDICTIONS,
     TRAINING_LOG,
-    USER_MODULE,
     incomplete_folder,
     read_description,
     require_trust,
@@ -63,18 +63,18 @@ def load_recommender(
     model = description["model"]
     if module is None:
         require_trust(folder, model, trust_code)
-    elif model != USER_MODULE:
+    elif model != CUSTOM_MODULE:
         raise ModelError(f"{folder} holds {model}, and not a module from recmill.fit.\nLeave out the argument module.")
     try:
         saved = description["features"] | {"task": find_task(description["features"]["task"])}
         features = Features(**saved, tensors=load_tensors(folder / FEATURES))
         recommender: Recommender
-        if model == USER_MODULE:
+        if model == CUSTOM_MODULE:
             # That module imports this one.
-            from recmodels.models.user_module import UserModule, unpickle_module
+            from recmodels.models.custom_module import CustomModule, unpickle_module
 
-            settings = UserModule.settings_class(**description["settings"])
-            recommender = UserModule(features, settings, unpickle_module(folder) if module is None else module)
+            settings = CustomModule.settings_class(**description["settings"])
+            recommender = CustomModule(features, settings, unpickle_module(folder) if module is None else module)
         else:
             recommender = find_class(model)(features, settings_for(model, description["settings"]))
         recommender.load(folder, device)

@@ -25,10 +25,10 @@ from recmodels.data.serialization import load_recommender
 from recmodels.data.tables import read_table
 from recmodels.evaluation.baseline_check import baseline_warnings
 from recmodels.evaluation.catalogue import CATALOGUE_PARTS, CatalogueEvaluator, affordable_users
+from recmodels.evaluation.cross_dataset import load_other_dataset
 from recmodels.evaluation.held_out import describe_candidates, measure_warm_and_cold
 from recmodels.evaluation.metrics import Array
 from recmodels.evaluation.notes import catalogue_note, with_notes
-from recmodels.evaluation.other_dataset import load_other_dataset
 from recmodels.models.baselines.popularity import Popularity
 from recmodels.nn.device import choose_device
 from recmodels.recommender import FitContext, Recommender

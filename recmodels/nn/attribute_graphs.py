@@ -44,7 +44,7 @@ class GraphBatch:
         """The (occurrences,) graphs on the other side of the row: the item's for a user's node, and the reverse."""
         return self.graph_of_slot.roll(self.n_rows)[self.slot_of_occurrence]
 
-    def padded_to_bucket(self) -> Self:
+    def padded_to_rounded_size(self) -> Self:
         """Pad the nodes and occurrences with `pad_to_bucket`. The padding is left out of every sum."""
         names = ("pair_of_node", "graph_of_node", "node_of_occurrence", "slot_of_occurrence")
         return replace(self, **{name: pad_to_bucket(getattr(self, name)) for name in names})

@@ -43,6 +43,8 @@ def summarise(folder):
             add_floats(np.load(path))
         elif path.name == "manifest.json" and (verdict := json.loads(path.read_text()).get("audit")):
             digest.update(json.dumps(verdict).encode())
+        elif path.name == "metrics.json" and folder.parent.name == "evaluate":
+            digest.update(json.dumps(json.loads(path.read_text(), parse_float=lambda x: round(float(x), 3))).encode())
         elif path.suffix == ".csv":
             digest.update(path.read_bytes())
         elif path.suffix == ".gz":

@@ -256,7 +256,7 @@ def test_newer_formats_are_refused(planted, tmp_path):
     train_and_evaluate(planted["labels"], tmp_path, "popularity", settings_for("popularity", {}))
     dataset = shutil.copytree(planted["labels"], tmp_path / "dataset")
     for file in (tmp_path / "model.json", dataset / "manifest.json"):
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
     with pytest.raises(ModelError, match="format version 2"):
         load_model(tmp_path)
     with pytest.raises(ModelError, match="format version 2"):

@@ -8,7 +8,7 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import values
 from pipeline.sources.tables.columns import Column, TextFormat
-from pipeline.sources.tables.records import Preprocessor, TableReader
+from pipeline.sources.tables.table_reader import Preprocessor, TableReader
 
 # The crawl was in 2004, and lists some forthcoming books. 0 stands for no year.
 PLAUSIBLE_YEARS = (1000, 2006)
@@ -37,15 +37,15 @@ USERS = (
 )
 
 
-def read_original(records: TableReader) -> RawTables:
+def read_original(reader: TableReader) -> RawTables:
     """Read the original BX-*.csv files."""
-    return _read(records)
+    return _read(reader)
 
 
-def read_kaggle(records: TableReader) -> RawTables:
+def read_kaggle(reader: TableReader) -> RawTables:
     """Read Kaggle's copy, undoing the damage from its conversion, which ignored the backslash escapes."""
     return _read(
-        records,
+        reader,
         lambda books: _realign_columns(books).with_columns(
             _restore_quotes(name) for name in (TITLE, AUTHOR, PUBLISHER)
         ),
@@ -54,10 +54,10 @@ def read_kaggle(records: TableReader) -> RawTables:
 
 
 def _read(
-    records: TableReader, fix_books: Preprocessor | None = None, fix_users: Preprocessor | None = None
+    reader: TableReader, fix_books: Preprocessor | None = None, fix_users: Preprocessor | None = None
 ) -> RawTables:
-    books = records.read_by_id(ITEM_ROWS, BOOKS, preprocess=fix_books)
-    users = records.read_by_id(USER_ROWS, USERS, preprocess=fix_users)
+    books = reader.read_unique_by_id(ITEM_ROWS, BOOKS, preprocess=fix_books)
+    users = reader.read_unique_by_id(USER_ROWS, USERS, preprocess=fix_users)
     year = pl.col(YEAR).cast(pl.Int32, strict=False)
     books = books.with_columns(
         *(fields.unescape_html(books[name]) for name in (TITLE, AUTHOR, PUBLISHER)),
@@ -78,7 +78,7 @@ def _read(
                 fields.categories(users, USER_ID, "country", country),
             ]
         ),
-        interactions=records.read(INTERACTION_ROWS, RATINGS),
+        interactions=reader.read(INTERACTION_ROWS, RATINGS),
     )
 
 

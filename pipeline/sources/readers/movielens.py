@@ -9,9 +9,9 @@ from pipeline.config.schema import IMDB_ID, ITEM_ID, RATING, TIMESTAMP, TITLE, U
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, LINK_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import times, typed, values
+from pipeline.sources.tables import times, typed_cells, values
 from pipeline.sources.tables.columns import Column, Parser
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
 # The occupation that each code in users.dat stands for, according to the release's README.
@@ -75,8 +75,8 @@ def _text_column(name: str) -> Column:
 _USER = Column(USER_ID, ("userId",), values.digits, "a whole number")
 _MOVIE = Column(ITEM_ID, ("movieId", "itemId"), values.digits, "a whole number")
 _TIME = Column(TIMESTAMP, ("timestamp",), times.seconds, times.EXPECTED)
-_RATING_TIME = replace(_TIME, fraction=typed.nanoseconds)
-_TITLE = Column(TITLE, ("title",), free_text=True)
+_RATING_TIME = replace(_TIME, fraction=typed_cells.nanoseconds)
+_TITLE = Column(TITLE, ("title",), may_contain_separator=True)
 RATINGS = (_USER, _MOVIE, Column(RATING, ("rating",), values.between(0.5, 5), "a number from 0.5 to 5"), _RATING_TIME)
 TAGS = (_USER, _MOVIE, values.tag_column("tag"), _TIME)
 MOVIES = (_MOVIE, _TITLE, Column(GENRE, ("genres",)))
@@ -101,39 +101,39 @@ MOVIES_100K = (
 )
 
 
-def read_dat(records: TableReader) -> RawTables:
+def read_dat(reader: TableReader) -> RawTables:
     """Read ML-1M or ML-10M, whose .dat files have no header and separate fields with "::"."""
-    return _read(records, "::")
+    return _read(reader, "::")
 
 
-def read_csv(records: TableReader) -> RawTables:
+def read_csv(reader: TableReader) -> RawTables:
     """Read a release that comes as CSV files with headers."""
-    return _read(records, None)
+    return _read(reader, None)
 
 
-def read_100k(records: TableReader) -> RawTables:
+def read_100k(reader: TableReader) -> RawTables:
     """Read ML-100K, whose genres are one column of flags each."""
-    movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES_100K, "|"))
-    users = records.read_by_id(USER_ROWS, USERS_100K, "|").with_columns(age=fields.age_group(pl.col("age")))
+    movies = _add_year(reader.read_unique_by_id(ITEM_ROWS, MOVIES_100K, "|"))
+    users = reader.read_unique_by_id(USER_ROWS, USERS_100K, "|").with_columns(age=fields.age_group(pl.col("age")))
     genres = pl.concat_list(pl.when(pl.col(genre) == 1).then(pl.lit(genre)) for genre in GENRES_100K)
     released = pl.col("released").str.extract(r"([0-9]{4})$").cast(pl.Int32)
     return RawTables(
         items=movies.with_columns(pl.col(YEAR).fill_null(released)),
         item_fields=fields.lists(movies, ITEM_ID, GENRE, genres),
         user_fields=_demographics(users),
-        interactions=records.read(INTERACTION_ROWS, RATINGS, "\t"),
+        interactions=reader.read(INTERACTION_ROWS, RATINGS, "\t"),
     )
 
 
-def _read(records: TableReader, separator: str | None) -> RawTables:
-    movies = _add_year(records.read_by_id(ITEM_ROWS, MOVIES, separator))
+def _read(reader: TableReader, separator: str | None) -> RawTables:
+    movies = _add_year(reader.read_unique_by_id(ITEM_ROWS, MOVIES, separator))
     genres = fields.lists(movies, ITEM_ID, GENRE, pl.col(GENRE).str.split("|"))
     return RawTables(
-        items=movies.join(records.read_by_id(LINK_ROWS, LINKS), on=ITEM_ID, how="full", coalesce=True),
+        items=movies.join(reader.read_unique_by_id(LINK_ROWS, LINKS), on=ITEM_ID, how="full", coalesce=True),
         item_fields=genres.filter(pl.col(VALUE) != NO_GENRES),
-        user_fields=_demographics(records.read_by_id(USER_ROWS, USERS_1M, separator)),
-        tags=records.read(TAG_ROWS, TAGS, separator),
-        interactions=records.read(INTERACTION_ROWS, RATINGS, separator),
+        user_fields=_demographics(reader.read_unique_by_id(USER_ROWS, USERS_1M, separator)),
+        tags=reader.read(TAG_ROWS, TAGS, separator),
+        interactions=reader.read(INTERACTION_ROWS, RATINGS, separator),
     )
 
 

@@ -6,9 +6,9 @@ from pipeline.config.schema import ITEM_ID, LABEL, TIMESTAMP, USER_ID
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import times, typed, values
+from pipeline.sources.tables import times, typed_cells, values
 from pipeline.sources.tables.columns import Column
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 
 PRICE = "price"
 # Each attribute's field, and the column that holds its code.
@@ -35,15 +35,15 @@ LOG = (
     _USER,
     _AD,
     Column(LABEL, ("clk",), values.label, "0 or 1"),
-    Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED, fraction=typed.nanoseconds),
+    Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED, fraction=typed_cells.nanoseconds),
 )
 PROFILES = (_USER, *_code_columns(USER_CODES))
 ADS = (_AD, *_code_columns(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))
 
 
-def read(records: TableReader) -> RawTables:
+def read(reader: TableReader) -> RawTables:
     """Read the click log, the ads' features and the users' profiles."""
-    users, ads = records.read_by_id(USER_ROWS, PROFILES), records.read_by_id(ITEM_ROWS, ADS)
+    users, ads = reader.read_unique_by_id(USER_ROWS, PROFILES), reader.read_unique_by_id(ITEM_ROWS, ADS)
     return RawTables(
         items=ads,
         item_fields=pl.concat(
@@ -53,7 +53,7 @@ def read(records: TableReader) -> RawTables:
             ]
         ),
         user_fields=pl.concat(fields.categories(users, USER_ID, name) for name in USER_CODES),
-        interactions=records.read(INTERACTION_ROWS, LOG),
+        interactions=reader.read(INTERACTION_ROWS, LOG),
     )
 
 

@@ -1,1 +1,1 @@
-"""Read delimited text and Parquet into validated, typed columns. `records.TableReader` is the entry point."""
+"""Read delimited text and Parquet into validated, typed columns. `table_reader.TableReader` is the entry point."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 # Every block has these two extra columns: each row's line or row number, and its number of fields.
-LINE, WIDTH = "#line", "#width"
+LINE, FIELD_COUNT = "#line", "#width"
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Column:
         expected: What a valid cell is, to complete the message "'abc' is not ...".
         may_be_empty: Whether a missing cell gives null. Otherwise it makes a bad row.
         optional: Whether the file may lack the column.
-        free_text: Whether a cell may contain the separator, in a file that has no quoting.
+        may_contain_separator: Whether a cell may contain the separator, in a file that has no quoting.
         finish: Post-processes a whole file's values. It may be given only the distinct ones.
         convert: Validates cells that Parquet stores typed, and returns the same dtype as `parse`. Columns whose
             values are strings, such as ids, need none: each distinct cell is formatted and given to `parse`.
@@ -60,7 +60,7 @@ class Column:
     expected: str = "text"
     may_be_empty: bool = False
     optional: bool = False
-    free_text: bool = False
+    may_contain_separator: bool = False
     finish: Callable[[pl.Series], pl.Series] = lambda values: values
     convert: Parser | None = None
     fraction: FractionParser | None = None
@@ -77,14 +77,14 @@ class Column:
 
 
 @dataclass(frozen=True)
-class OpenTable:
+class TableStream:
     """Gives access to an open file of any format.
 
     Attributes:
         row_prefix: What precedes a row's number in a message: "ratings.csv, line" or "ratings.parquet, row".
         header: The file's column names.
         blocks: Given the header index of each wanted column by name, yields blocks of those columns with LINE and
-            WIDTH. Text cells are trimmed, and a missing one is "". A missing typed cell is null.
+            FIELD_COUNT. Text cells are trimmed, and a missing one is "". A missing typed cell is null.
         semicolons: Whether semicolons separate the fields.
         dtype: Given a name in the header, returns the dtype that `blocks` gives that column.
     """

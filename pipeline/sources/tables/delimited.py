@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import Quoting
-from pipeline.sources.tables.columns import LINE, WIDTH, Column, OpenTable
+from pipeline.sources.tables.columns import FIELD_COUNT, LINE, Column, TableStream
 
 # The header must be among this many first lines, since a title or blank lines may precede it.
 HEADER_LINES = 20
@@ -28,7 +28,7 @@ _DIALECTS: dict[Quoting, dict[str, Any]] = {
 
 def open_with_header(
     blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], quoting: Quoting
-) -> OpenTable:
+) -> TableStream:
     """Open a text table that has a header, detecting the header's line and the separator.
 
     The header is the line that names the most of `columns`. Of such lines, the first with the most words wins.
@@ -58,17 +58,21 @@ def open_with_header(
     header, number, separator = max(candidates, key=lambda candidate: header_score(candidate[0]))
     body = itertools.chain([top[number:]], blocks)
     rows = _split_fields(body, number + 1, file_name, {"delimiter": separator, **dialect})
-    return OpenTable(f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";")
+    return TableStream(
+        f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";"
+    )
 
 
 def open_without_header(
     blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], separator: str
-) -> OpenTable:
+) -> TableStream:
     """Open a text table that has neither a header nor quoting. `columns` are all of its columns, in order."""
     fields = pl.col(_FIELDS).str.split(separator)
-    if any(column.free_text for column in columns):
+    if any(column.may_contain_separator for column in columns):
         plain = f"([^{re.escape(separator[0])}]*)"
-        pattern = f"^{re.escape(separator).join('(.*)' if column.free_text else plain for column in columns)}$"
+        pattern = (
+            f"^{re.escape(separator).join('(.*)' if column.may_contain_separator else plain for column in columns)}$"
+        )
         groups = pl.concat_list(pl.col(_FIELDS).str.extract_groups(pattern).struct.unnest())
         fields = pl.when(pl.col(_FIELDS).str.contains(pattern)).then(groups).otherwise(fields)
 
@@ -79,7 +83,7 @@ def open_without_header(
             first_line += len(lines)
 
     header = [column.headers[0] for column in columns]
-    return OpenTable(f"{file_name}, line", header, partial(_select_columns, rows(), header))
+    return TableStream(f"{file_name}, line", header, partial(_select_columns, rows(), header))
 
 
 def _number_lines(lines: pl.Series, first_line: int) -> pl.DataFrame:
@@ -146,9 +150,9 @@ def _select_columns(
     blanks, names = " \t\xa0\ufeff", "".join(header)
     is_data_row = ~fields.list.join("").str.strip_chars(blanks).is_in(["", names])
     # Joining is slow, and the first field alone rules out blank lines and headers in nearly every block.
-    may_have_other_lines = (
+    may_have_blank_or_header_lines = (
         pl.lit(names).str.starts_with(fields.list.first().fill_null("").str.strip_chars(blanks)).any()
     )
     for block in rows:
-        kept = block.filter(is_data_row) if block.select(may_have_other_lines).item() else block
-        yield kept.select(LINE, fields.list.len().alias(WIDTH), *texts).fill_null("")
+        kept = block.filter(is_data_row) if block.select(may_have_blank_or_header_lines).item() else block
+        yield kept.select(LINE, fields.list.len().alias(FIELD_COUNT), *texts).fill_null("")

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.errors import RecmillError
-from pipeline.sources.tables.columns import LINE, WIDTH, OpenTable
+from pipeline.sources.tables.columns import FIELD_COUNT, LINE, TableStream
 from pipeline.sources.tables.values import null_unless
 
 BLOCK_ROWS = 1 << 19
 
 
-def open_parquet(stream: io.BufferedIOBase, file_name: str) -> OpenTable:
+def open_parquet(stream: io.BufferedIOBase, file_name: str) -> TableStream:
     """Open a Parquet stream as a table. `file_name` is used in messages."""
     with _explain_read_errors(file_name):
         file = pq.ParquetFile(stream)
@@ -30,14 +30,14 @@ def open_parquet(stream: io.BufferedIOBase, file_name: str) -> OpenTable:
                     _normalise(pl.Series(name, batch[stored]), stored, file_name)
                     for name, stored in stored_names.items()
                 )
-                yield block.with_row_index(LINE, first_row).with_columns(pl.lit(len(schema)).alias(WIDTH))
+                yield block.with_row_index(LINE, first_row).with_columns(pl.lit(len(schema)).alias(FIELD_COUNT))
                 first_row += len(batch)
 
     def dtype(name: str) -> pl.DataType:
         with _explain_read_errors(file_name):
             return _normalise(pl.Series(pa.nulls(0, schema.field(name).type)), name, file_name).dtype
 
-    return OpenTable(f"{file_name}, row", schema.names, blocks, dtype=dtype)
+    return TableStream(f"{file_name}, row", schema.names, blocks, dtype=dtype)
 
 
 def _normalise(cells: pl.Series, stored_name: str, file_name: str) -> pl.Series:

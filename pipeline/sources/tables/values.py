@@ -77,7 +77,7 @@ def tag_column(*headers: str) -> Column:
         headers,
         lambda texts, _: null_unless(texts, texts.str.len_chars() <= limits.TAG_CHARACTERS),
         f"within the limit of {limits.TAG_CHARACTERS:,} characters",
-        free_text=True,
+        may_contain_separator=True,
     )
 
 

@@ -21,8 +21,8 @@ from pipeline.config.schema import (
     YEAR,
     Side,
 )
-from pipeline.ordering import sort_by_id
 from pipeline.progress import log
+from pipeline.sorting import sort_by_id
 from pipeline.stages import tables
 from pipeline.stages.attributes.stage import AttributeSettings
 from pipeline.stages.imdb.corrections import write_unmatched

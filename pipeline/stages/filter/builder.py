@@ -26,7 +26,7 @@ from pipeline.config.schema import (
 )
 from pipeline.config.task import Task, check_task
 from pipeline.errors import RecmillError
-from pipeline.ordering import is_last_in_run, map_codes
+from pipeline.sorting import is_last_in_run, map_codes
 from pipeline.stages import tables
 from pipeline.stages.filter.stage import FilterSettings
 from pipeline.store.stage import BuildContext, StageReport

@@ -6,13 +6,13 @@ import polars as pl
 
 from pipeline.config.schema import IMDB_ID, IMDB_MATCH, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
 from pipeline.errors import RecmillError
-from pipeline.ordering import sort_by_id
+from pipeline.sorting import sort_by_id
 from pipeline.sources.catalog import LINK_ROWS, Layout
 from pipeline.sources.tables import values
 from pipeline.sources.tables.archive import Archive
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Reading
 from pipeline.store.stage import BuildContext, StageReport

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from pipeline.config.schema import CREDITS, FIELD, IMDB_ID, ITEM_ID, MATCHES, VALUE
-from pipeline.ordering import sort_by_id
+from pipeline.sorting import sort_by_id
 from pipeline.stages import tables
 from pipeline.stages.imdb.source import ImdbTables
 from pipeline.store.stage import BuildContext, StageReport

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from pipeline.config.schema import IMDB_ID, IMDB_MATCH, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
-from pipeline.ordering import sort_by_id
+from pipeline.sorting import sort_by_id
 from pipeline.sources.catalog import IMDB_AKAS
 from pipeline.stages import tables
 from pipeline.stages.imdb.candidates import IMDB_YEAR, PENALTY, TitleFilter, candidates_by_aka, candidates_by_title

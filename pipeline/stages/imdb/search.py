@@ -11,8 +11,8 @@ from imdb import Cinemagoer
 from imdb.parser.s3.importer import import_dir
 
 from pipeline.config.schema import IMDB_ID, ITEM_ID, MATCHES, RAW_ITEMS, TITLE, YEAR
-from pipeline.ordering import sort_by_id
 from pipeline.progress import Progress
+from pipeline.sorting import sort_by_id
 from pipeline.sources.catalog import IMDB_AKAS
 from pipeline.stages import tables
 from pipeline.stages.imdb.candidates import IMDB_YEAR, candidates_by_aka, candidates_by_title

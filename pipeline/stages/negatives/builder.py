@@ -25,8 +25,8 @@ from pipeline.config.schema import (
     USER_IDX,
     VALID,
 )
-from pipeline.ordering import is_last_in_run, sort_by_index
 from pipeline.progress import log
+from pipeline.sorting import is_last_in_run, sort_by_index
 from pipeline.stages import tables
 from pipeline.stages.negatives.sampler import Items, ItemSampler
 from pipeline.stages.negatives.stage import NegativeSettings

@@ -28,12 +28,12 @@ from pipeline.config.schema import (
     Side,
     Table,
 )
-from pipeline.ordering import factorize, is_last_in_run, sort_by_id, sort_by_index
 from pipeline.progress import log
+from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_index
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.discovery import find_files
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Columns, Reading, SourceSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -53,10 +53,10 @@ def build(
         columns: The recipe's section. It is given only for a user's own tables.
         split: It is given along with `columns`. Its `kind` is None if the recipe ignores a split column.
     """
-    records = TableReader(find_files(context.inputs["source"], source.name), source.reading)
-    reader = pkgutil.resolve_name(records.files.layout.reader)
+    reader = TableReader(find_files(context.inputs["source"], source.name), source.reading)
+    read = pkgutil.resolve_name(reader.files.layout.reader)
     arguments = {} if split is None else {"columns": columns, "use_split": split["kind"] is not None}
-    raw: RawTables = reader(records, **arguments)
+    raw: RawTables = read(reader, **arguments)
 
     repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
@@ -67,7 +67,7 @@ def build(
         tables.write(context, side.raw_fields, distinct)
 
     dropped = {
-        **records.dropped,
+        **reader.dropped,
         f"{INTERACTION_ROWS}_repeated_pair": raw.interactions.height - kept,
         f"{TAG_ROWS}_empty": raw.tags.height - tags.height,
     }
@@ -75,7 +75,7 @@ def build(
         log.warning("read: left out %s", ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count))
     return {
         "read": {
-            "rows_in": records.rows_in,
+            "rows_in": reader.rows_in,
             INTERACTION_ROWS: kept,
             ITEM_ROWS: raw.items.height,
             TAG_ROWS: tags.height,

@@ -6,12 +6,12 @@ import polars as pl
 
 from pipeline.config.schema import ITEM_ID, PROFILE_TAGS, SIDES, TAG, TIMESTAMP, TITLE, USER_ID
 from pipeline.errors import RecmillError
-from pipeline.ordering import factorize
 from pipeline.progress import log
+from pipeline.sorting import factorize
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, TAG_ROWS
 from pipeline.sources.readers.custom.columns import check_column_settings, format_names, match_columns
 from pipeline.sources.tables.discovery import find_files
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import Columns, SourceSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -20,8 +20,8 @@ from pipeline.store.stage import BuildContext, StageReport
 def build(context: BuildContext, source: SourceSettings, columns: Columns) -> StageReport:
     """Write the tags, and the index, table and profiles of each side. Without item ids, each tag is its own item."""
     files = find_files(context.inputs["source"], CUSTOM)
-    records = TableReader(replace(files, members={TAG_ROWS: files.members[INTERACTION_ROWS]}), source.reading)
-    place, header = records.files.describe(TAG_ROWS), match_columns(records, TAG_ROWS, columns)
+    reader = TableReader(replace(files, members={TAG_ROWS: files.members[INTERACTION_ROWS]}), source.reading)
+    place, header = reader.files.describe(TAG_ROWS), match_columns(reader, TAG_ROWS, columns)
     check_column_settings({TAG_ROWS: header}, columns)
     # Only the tag is required, unless the file has an unknown column, which may be the item id under another name.
     missing = [role for role in header.missing if role == TAG or header.others]
@@ -34,7 +34,7 @@ def build(context: BuildContext, source: SourceSettings, columns: Columns) -> St
         )
     if header.others:
         log.warning("tags: %s has columns that are not used: %s", place, format_names(header.others))
-    read = records.read(TAG_ROWS, [*header.known.values()])
+    read = reader.read(TAG_ROWS, [*header.known.values()])
     tags = read.filter(pl.col(TAG) != "")
     if tags.is_empty():
         raise RecmillError(f"{place} holds no tags.\nCheck that it is complete.")
@@ -52,5 +52,5 @@ def build(context: BuildContext, source: SourceSettings, columns: Columns) -> St
         tables.write(
             context, side.profiles, side_tags.select(indexes.alias(side.idx), TAG).unique().sort(side.idx, TAG)
         )
-    dropped = {**records.dropped, f"{TAG_ROWS}_empty": read.height - tags.height}
-    return {"read": {"rows_in": records.rows_in, TAG_ROWS: tags.height}, "dropped": dropped}
+    dropped = {**reader.dropped, f"{TAG_ROWS}_empty": read.height - tags.height}
+    return {"read": {"rows_in": reader.rows_in, TAG_ROWS: tags.height}, "dropped": dropped}

@@ -16,7 +16,7 @@ from pipeline.config.schema import (
     USER_IDX,
 )
 from pipeline.errors import RecmillError
-from pipeline.ordering import is_last_in_run
+from pipeline.sorting import is_last_in_run
 from pipeline.stages import tables
 from pipeline.stages.randomness import generator
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash

@@ -20,6 +20,7 @@ class Biases(NeuralRecommender):
     """Scores a pair as the sum of a global bias, the user's bias and the item's bias."""
 
     settings_class = BiasesSettings
+    scoring_cost = 1 / 12
 
     def __init__(self, features: Features, settings: TrainerSettings) -> None:
         super().__init__(features, settings)

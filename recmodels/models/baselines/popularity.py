@@ -17,6 +17,7 @@ class Popularity(Recommender):
     """Scores an item by its training positives, or by its damped mean rating. Oversampling is ignored."""
 
     version = 2
+    scoring_cost = 1 / 40
     uses_histories = False
     # The (items,) scores.
     by_item: Tensor

@@ -36,6 +36,7 @@ class L0Sign(NeuralRecommender):
     """Treats a row as one graph of attributes, and learns a gate for each edge under an L0 penalty."""
 
     settings_class = L0SignSettings
+    scoring_cost = 1 / 10
 
     def __init__(self, features: Features, settings: L0SignSettings) -> None:
         super().__init__(features, settings)

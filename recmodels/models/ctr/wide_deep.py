@@ -15,6 +15,7 @@ class WideDeep(NeuralRecommender):
     """Adds a linear (wide) term to an MLP (the deep part) on the concatenated field embeddings."""
 
     settings_class = DeepSettings
+    scoring_cost = 1 / 6
 
     def __init__(self, features: Features, settings: DeepSettings) -> None:
         super().__init__(features, settings)

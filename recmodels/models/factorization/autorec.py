@@ -25,10 +25,11 @@ class AutoRec(NeuralRecommender):
     """Reconstructs an item's vector of training ratings through one hidden layer."""
 
     settings_class = AutoRecSettings
+    scoring_cost = 1 / 12
 
     def __init__(self, features: Features, settings: AutoRecSettings) -> None:
         super().__init__(features, settings)
-        self.default = settings.default_score(features, DEFAULT_STARS)
+        self.default_score = settings.default_score(features, DEFAULT_STARS)
         self.ratings = RatingVectors(features, features.n_items, features.n_users, settings.dimension)
 
     def precompute(self, rows: Interactions) -> None:
@@ -37,5 +38,5 @@ class AutoRec(NeuralRecommender):
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         hidden = (ENCODER_GAIN * self.ratings.encode(item)).sigmoid() - 0.5
         return self.to_scores(self.ratings.decode(hidden, user)).where(
-            self.ratings.has_ratings(item, user), self.default
+            self.ratings.has_ratings(item, user), self.default_score
         )

@@ -26,6 +26,7 @@ class MatrixFactorization(Biases):
     """Scores a pair by the dot product of its user's and its item's factors, plus their biases."""
 
     settings_class = MfSettings
+    scoring_cost = 1 / 40
 
     def __init__(self, features: Features, settings: MfSettings) -> None:
         super().__init__(features, settings)

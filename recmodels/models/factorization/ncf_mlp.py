@@ -26,6 +26,7 @@ class NcfMlp(NeuralRecommender):
     """Applies an MLP to the concatenated embeddings of the user's and the item's id."""
 
     settings_class = NcfSettings
+    scoring_cost = 1 / 9
 
     def __init__(self, features: Features, settings: NcfSettings) -> None:
         super().__init__(features, settings)

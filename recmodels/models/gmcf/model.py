@@ -20,7 +20,7 @@ from recmodels.nn.ragged import gather, to_float32
 from recmodels.nn.tag_profiles import ProfileEmbeddings
 
 Interaction = BiInteraction | NeuralInteraction
-INTERACTIONS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": NeuralInteraction}
+INTERACTION_LAYERS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": NeuralInteraction}
 
 
 class Gmcf(NeuralRecommender):
@@ -28,6 +28,7 @@ class Gmcf(NeuralRecommender):
 
     settings_class = GmcfSettings
     version = 3
+    scoring_cost = 1 / 10
 
     def __init__(self, features: Features, settings: GmcfSettings) -> None:
         super().__init__(features, settings)
@@ -40,8 +41,8 @@ class Gmcf(NeuralRecommender):
             n_tags = torch.cat([features.tensors[f"{side}_n_tags"] for side in SIDES])
             nodes = nodes.with_profile_nodes(n_tags.nonzero().flatten())
         self.graphs = AttributeGraphs(features, nodes)
-        self.inner = INTERACTIONS[settings.inner](settings) if settings.inner in INTERACTIONS else None
-        self.cross = INTERACTIONS[settings.cross](settings) if settings.cross in INTERACTIONS else None
+        self.inner = INTERACTION_LAYERS[settings.inner](settings) if settings.inner in INTERACTION_LAYERS else None
+        self.cross = INTERACTION_LAYERS[settings.cross](settings) if settings.cross in INTERACTION_LAYERS else None
         if settings.fusing == "gru":
             self.gru = SplitGruCell(dimension, dimension)
         elif settings.fusing == "mlp":
@@ -52,19 +53,23 @@ class Gmcf(NeuralRecommender):
             self.scalars = nn.Parameter(torch.zeros(nodes.n_attributes + 1))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        batch: GraphBatch = self.graphs(user, item).padded_to_bucket()
-        pairs = to_autocast_dtype(self._embed(batch.attribute) * batch.value[:, None])
+        batch: GraphBatch = self.graphs(user, item).padded_to_rounded_size()
+        attribute_vectors = to_autocast_dtype(self._embed(batch.attribute) * batch.value[:, None])
         cross = self.inner if self.settings.cross == "shared-mlp" else self.cross
         messages = matches = None
         if self.inner:
-            messages = self._aggregate(self.inner.inner_interactions(pairs, batch), batch, batch.graph_of_node)
+            messages = self._sum_or_mean(
+                self.inner.inner_interactions(attribute_vectors, batch), batch, batch.graph_of_node
+            )
         if cross:
-            matches = self._aggregate(cross.cross_interactions(pairs, batch), batch, batch.other_graph_of_occurrence)
+            matches = self._sum_or_mean(
+                cross.cross_interactions(attribute_vectors, batch), batch, batch.other_graph_of_occurrence
+            )
         fuse = self._fuse_with_gru if self.settings.fusing == "gru" else self._fuse_with_sum_or_mlp
-        fused = fuse(pairs, messages, matches, batch)
+        fused = fuse(attribute_vectors, messages, matches, batch)
 
         # Equation 4 sums each graph's nodes, and equation 5 takes the dot product of the two sums.
-        graphs = self._aggregate(to_float32(batch.sum_by_slot(fused)), batch, batch.graph_of_slot)
+        graphs = self._sum_or_mean(to_float32(batch.sum_by_slot(fused)), batch, batch.graph_of_slot)
         output = (graphs[: len(user)] * graphs[len(user) :]).sum(dim=1)
         if self.follows_authors_code:
             scalars = gather(self.scalars, batch.attribute.clamp(max=len(self.scalars) - 1)) * batch.value
@@ -76,31 +81,31 @@ class Gmcf(NeuralRecommender):
         """Embed sorted (pairs,) attributes, of which the last may be tag profiles, and return (pairs, dimension)."""
         if self.profiles is None:
             return gather(self.embedding.weight, attribute)
-        owner = attribute - self.graphs.n_attributes
-        return torch.cat([self.embedding(attribute[owner < 0]), self.profiles(owner[owner >= 0])])
+        profile = attribute - self.graphs.n_attributes
+        return torch.cat([self.embedding(attribute[profile < 0]), self.profiles(profile[profile >= 0])])
 
-    def _aggregate(self, sums: Tensor, batch: GraphBatch, graph: Tensor) -> Tensor:
+    def _sum_or_mean(self, sums: Tensor, batch: GraphBatch, graph: Tensor) -> Tensor:
         """Return sums over the nodes of the graphs in `graph` as they are, or as means in the authors' variant."""
         return (
             sums / to_device(sums, batch.graph_sizes[graph, None].clamp(min=1)) if self.follows_authors_code else sums
         )
 
     def _fuse_with_gru(
-        self, pairs: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
+        self, attribute_vectors: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
     ) -> Tensor:
         """Run the GRU from a zero state over each node's embedding u, messages z and matches s.
 
         These are (pairs, dimension), (nodes, dimension) and (occurrences, dimension), and the result is like the last.
         """
         gru, to_nodes, to_occurrences = self.gru, batch.pairs_to_nodes, batch.nodes_to_occurrences
-        biases = [bias.to(pairs.dtype) for bias in gru.gate_biases()]
-        after_u = gru.step(gru.input_gates(pairs), biases, pairs.new_zeros(()))
+        biases = [bias.to(attribute_vectors.dtype) for bias in gru.gate_biases()]
+        after_u = gru.step(gru.input_gates(attribute_vectors), biases, attribute_vectors.new_zeros(()))
         state = to_nodes(after_u)
         if messages is not None:
             after_z = gru.step(gru.input_gates(messages), [*map(to_nodes, gru.hidden_gates(after_u))], state)
-            # As section 4.6.3 says, a graph of one node has no messages.
-            has_z = batch.graph_sizes[batch.graph_of_node, None] + self.follows_authors_code > 1
-            state = after_z if has_z.all() else after_z.where(to_device(state, has_z), state)
+            # As section 4.6.3 says, a graph of one node has no messages. The authors' code adds self-loops.
+            has_messages = batch.graph_sizes[batch.graph_of_node, None] > (0 if self.follows_authors_code else 1)
+            state = after_z if has_messages.all() else after_z.where(to_device(state, has_messages), state)
         if matches is None:
             return to_occurrences(state)
         return gru.step(
@@ -108,10 +113,10 @@ class Gmcf(NeuralRecommender):
         )
 
     def _fuse_with_sum_or_mlp(
-        self, pairs: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
+        self, attribute_vectors: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
     ) -> Tensor:
         """Fuse u, z and s by their sum or by an MLP, and return (occurrences, dimension)."""
-        parts = [gather(pairs, batch.pair_of_node[batch.node_of_occurrence])]
+        parts = [gather(attribute_vectors, batch.pair_of_node[batch.node_of_occurrence])]
         parts += [] if messages is None else [gather(messages, batch.node_of_occurrence)]
         parts += [] if matches is None else [matches]
         if self.settings.fusing == "sum":

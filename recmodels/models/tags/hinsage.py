@@ -25,6 +25,7 @@ class HinSage(GraphSage):
     """GraphSAGE on the bipartite graph of users and items, with their attributes as node features."""
 
     settings_class = HinSageSettings
+    scoring_cost = 1 / 16
 
     def __init__(self, features: Features, settings: HinSageSettings) -> None:
         super().__init__(features, settings, AttributeSums(features, settings), lambda: TypedLayer(settings.dimension))

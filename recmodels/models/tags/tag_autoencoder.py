@@ -24,7 +24,7 @@ class TagAutoencoder(NeuralRecommender):
     def __init__(self, features: Features, settings: TagAutoencoderSettings) -> None:
         super().__init__(features, settings)
         dimension = settings.dimension
-        self.default = settings.default_score(features, DEFAULT_STARS)
+        self.default_score = settings.default_score(features, DEFAULT_STARS)
         self.ratings = RatingVectors(features, features.n_users, features.n_items, dimension)
         self.profiles = ProfileEmbeddings(features, settings.embedding, dimension)
         self.tags_in = nn.Linear(dimension, dimension, bias=False)
@@ -38,15 +38,15 @@ class TagAutoencoder(NeuralRecommender):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         ratings, _ = self._reconstruct(user, item)
-        return ratings.where(self.ratings.has_ratings(user, item), self.default)
+        return ratings.where(self.ratings.has_ratings(user, item), self.default_score)
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
         return self._reconstruct(rows.user[batch], rows.item[batch])
 
     def _reconstruct(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (pairs,) scores, and the reconstruction loss of the product of the profiles."""
-        tags = self.profiles.user(user) * self.profiles.item(item)
-        hidden = self.hidden(self.ratings.encode(user) + self.tags_in(tags))
+        profile_product = self.profiles.user(user) * self.profiles.item(item)
+        hidden = self.hidden(self.ratings.encode(user) + self.tags_in(profile_product))
         ratings = self.ratings.decode(hidden, item) + self.shared_out(hidden).flatten()
         # The target is detached, or the projections would collapse to zero, which is easiest to reconstruct.
-        return self.to_scores(ratings), mse_loss(self.tags_out(hidden), tags.detach())
+        return self.to_scores(ratings), mse_loss(self.tags_out(hidden), profile_product.detach())

@@ -14,7 +14,7 @@ from pipeline.sources.catalog import Layout
 from pipeline.sources.readers import movielens
 from pipeline.sources.tables.archive import Archive
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from recmill import RecmillError
 from tests import made_up
 from tests.made_up import BARE, CSV, DAT, attributes, file_hashes, manifest, prepare, stage_table, table

@@ -11,9 +11,9 @@ from pipeline.config.recipe import Columns
 from pipeline.config.schema import ID_FIELD, TITLE
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.columns import Header, is_among
-from pipeline.sources.tables import typed, values
+from pipeline.sources.tables import typed_cells, values
 from pipeline.sources.tables.columns import Column, TextFormat
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 
 CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
 # A column is inferred to be text if most of its cells have at least this many words.
@@ -23,11 +23,11 @@ _BRACKETED = r"(?s)^\[.*\]$"
 _LIST_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
 
 
-def attribute_kinds(records: TableReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
+def attribute_kinds(reader: TableReader, table: str, header: Header, columns: Columns) -> dict[str, str]:
     """Return the kind of each attribute column, sorted by name.
 
     Args:
-        records: The source's reader.
+        reader: The source's reader.
         table: The table of users or of items.
         header: That table's columns.
         columns: The recipe's settings. A kind that they do not state is inferred from the column's type and cells.
@@ -41,7 +41,7 @@ def attribute_kinds(records: TableReader, table: str, header: Header, columns: C
             if is_among(name, stated_names):
                 kinds[name] = kind
     if unstated := [name for name in header.others if name not in kinds]:
-        kinds |= _infer_kinds(records, table, list(header.known.values()), unstated, columns.list_separator)
+        kinds |= _infer_kinds(reader, table, list(header.known.values()), unstated, columns.list_separator)
     return dict(sorted(kinds.items()))
 
 
@@ -50,13 +50,13 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
     alias, headers = _alias(name), (name,)
     if kind == NUMBERS:
         expected = "a number (columns.categories would take the column as it is)"
-        return Column(alias, headers, values.number, expected, may_be_empty=True, convert=typed.number)
+        return Column(alias, headers, values.number, expected, may_be_empty=True, convert=typed_cells.number)
     if kind == LISTS:
 
         def to_lists(cells: pl.Series, _: TextFormat) -> pl.Series:
             if cells.dtype == pl.List:
                 return cells
-            lists = [_split_list(text, list_separator) for text in typed.to_text(cells)]
+            lists = [_split_list(text, list_separator) for text in typed_cells.to_text(cells)]
             return pl.Series(lists, dtype=pl.List(pl.String))
 
         return Column(alias, headers, to_lists, may_be_empty=True, convert=to_lists)
@@ -83,11 +83,11 @@ def _alias(name: str) -> str:
 
 
 def _infer_kinds(
-    records: TableReader, table: str, known: list[Column], names: Sequence[str], list_separator: str
+    reader: TableReader, table: str, known: list[Column], names: Sequence[str], list_separator: str
 ) -> dict[str, str]:
     """Infer each kind from the column's Parquet type, or from its cells if any part stores it as text."""
     text_columns = {name: Column(_alias(name), (name,)) for name in names}
-    stored_dtypes = records.stored_dtypes(table, [*known, *text_columns.values()])
+    stored_dtypes = reader.stored_dtypes(table, [*known, *text_columns.values()])
     kinds, to_inspect = {}, {}
     for name, column in text_columns.items():
         dtypes = stored_dtypes[column.name]
@@ -102,7 +102,7 @@ def _infer_kinds(
         else:
             to_inspect[name] = column
     if to_inspect:
-        rows = records.read(table, [*known, *to_inspect.values()])
+        rows = reader.read(table, [*known, *to_inspect.values()])
         for name, column in to_inspect.items():
             cells = rows[column.name].filter(~values.is_missing(rows[column.name]))
             kinds[name] = _kind_of_texts(cells, list_separator) if cells.dtype == pl.String else _kind_of_numbers(cells)

@@ -22,9 +22,9 @@ from pipeline.config.schema import (
 )
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.tables import limits, times, typed, values
+from pipeline.sources.tables import limits, times, typed_cells, values
 from pipeline.sources.tables.columns import Column, Parser, TextFormat, header_key
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -54,7 +54,7 @@ _RATING = Column(
     _within_rating_limit(values.number),
     f"a number from -{limits.RATING_MAGNITUDE:g} to {limits.RATING_MAGNITUDE:g}",
     optional=True,
-    convert=_within_rating_limit(typed.number),
+    convert=_within_rating_limit(typed_cells.number),
 )
 _USER = _id_column(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
 _ITEM_NAMES = ("item_id", "item", "iid", "movie_id", "product_id", "book_id")
@@ -68,7 +68,7 @@ _TIME = Column(
     times.EXPECTED,
     may_be_empty=True,
     optional=True,
-    convert=typed.seconds,
+    convert=typed_cells.seconds,
 )
 
 # The roles that each table's columns can have. A role is named after its setting in [columns].
@@ -77,8 +77,8 @@ ROLES = {
         _USER,
         _ITEM,
         _RATING,
-        Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed.label),
-        replace(_TIME, fraction=typed.nanoseconds),
+        Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed_cells.label),
+        replace(_TIME, fraction=typed_cells.nanoseconds),
         Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True),
     ),
     USER_ROWS: (replace(_USER, headers=(*_USER.headers, "id")),),
@@ -92,7 +92,7 @@ ROLES = {
             "a year",
             may_be_empty=True,
             optional=True,
-            convert=typed.between(0, 9999),
+            convert=typed_cells.between(0, 9999),
         ),
         Column(IMDB_ID, ("imdb_id",), values.imdb_id, "an IMDb id", may_be_empty=True, optional=True),
     ),
@@ -117,11 +117,11 @@ class Header:
     names: list[str]
 
 
-def match_columns(records: TableReader, table: str, columns: Columns) -> Header:
+def match_columns(reader: TableReader, table: str, columns: Columns) -> Header:
     """Read a table's header and match its columns to roles.
 
     Args:
-        records: The source's reader.
+        reader: The source's reader.
         table: The table's name, such as INTERACTION_ROWS.
         columns: The recipe's settings, which take precedence over the usual names.
     """
@@ -130,7 +130,7 @@ def match_columns(records: TableReader, table: str, columns: Columns) -> Header:
         replace(role, headers=(mapped[role.name], *role.headers)) if role.name in mapped else role
         for role in ROLES[table]
     ]
-    names = records.header(table, roles)
+    names = reader.header(table, roles)
     # pandas and R save their row index as a column with no name, or with one of these.
     unassigned = [name for name in names if name and not name.startswith(("Unnamed: ", "__index_level_"))]
     unassigned = [name for name in unassigned if not is_among(name, columns.ignore)]

@@ -11,40 +11,40 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, attribute_kinds, field_name
 from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, match_columns
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import typed, values
+from pipeline.sources.tables import typed_cells, values
 from pipeline.sources.tables.columns import Column, TextFormat, header_key
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
 
-def read(records: TableReader, columns: Columns, use_split: bool) -> RawTables:
+def read(reader: TableReader, columns: Columns, use_split: bool) -> RawTables:
     """Read the tables of the `custom` source.
 
     Args:
-        records: The source's reader.
+        reader: The source's reader.
         columns: The recipe's column names and attribute kinds.
         use_split: Whether to read a split column. It is false if the recipe makes its own split.
     """
-    if records.files.unused:
+    if reader.files.unused:
         log.warning(
-            "read: these files are not used, because no table has such a name: %s", format_names(records.files.unused)
+            "read: these files are not used, because no table has such a name: %s", format_names(reader.files.unused)
         )
-    headers = {table: match_columns(records, table, columns) for table in records.files.members}
+    headers = {table: match_columns(reader, table, columns) for table in reader.files.members}
     check_column_settings(headers, columns)
     for table, header in headers.items():
-        _check_roles(records.files.describe(table), table, header)
+        _check_roles(reader.files.describe(table), table, header)
 
-    interactions = _read_interactions(records, headers[INTERACTION_ROWS], use_split)
+    interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split)
     rows, attributes, field_kinds = {}, {}, {}
     for table, id_column in ((USER_ROWS, USER_ID), (ITEM_ROWS, ITEM_ID)):
         if table in headers:
-            kinds = attribute_kinds(records, table, headers[table], columns)
+            kinds = attribute_kinds(reader, table, headers[table], columns)
             wanted = list(headers[table].known.values())
         else:
             kinds, wanted = {}, [Column(id_column, ())]
         wanted += [attribute_column(name, kind, columns.list_separator) for name, kind in kinds.items()]
-        rows[table] = records.read_by_id(table, wanted)
-        _warn_of_unlisted_ids(records, table, rows[table][id_column], interactions[id_column])
+        rows[table] = reader.read_unique_by_id(table, wanted)
+        _warn_of_unlisted_ids(reader, table, rows[table][id_column], interactions[id_column])
         attributes[table] = fields.concat(
             id_column, [attribute_fields(rows[table], id_column, name, kind) for name, kind in kinds.items()]
         )
@@ -56,7 +56,7 @@ def read(records: TableReader, columns: Columns, use_split: bool) -> RawTables:
         items=_add_year_and_title(rows[ITEM_ROWS]),
         user_fields=attributes[USER_ROWS],
         item_fields=attributes[ITEM_ROWS],
-        tags=records.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
+        tags=reader.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
         notes={"attribute_kinds": field_kinds},
     )
 
@@ -79,28 +79,28 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
         )
 
 
-def _read_interactions(records: TableReader, header: Header, use_split: bool) -> pl.DataFrame:
+def _read_interactions(reader: TableReader, header: Header, use_split: bool) -> pl.DataFrame:
     """Read the interactions. Without ratings or labels, every row is a positive."""
-    file_name = records.files.describe(INTERACTION_ROWS)
+    file_name = reader.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
     unused = [*header.others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
     is_implicit = RATING not in header.known and LABEL not in header.known
     if is_implicit:
-        _reject_unmapped_target(records, header)
+        _reject_unmapped_target(reader, header)
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
-    rows = records.read(INTERACTION_ROWS, wanted)
+    rows = reader.read(INTERACTION_ROWS, wanted)
     return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
 
 
-def _reject_unmapped_target(records: TableReader, header: Header) -> None:
+def _reject_unmapped_target(reader: TableReader, header: Header) -> None:
     """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
     for name in header.others:
         if header_key(name).endswith("id"):
             continue
-        if _looks_like_target(records.sample(INTERACTION_ROWS, list(header.known.values()), name)):
+        if _looks_like_target(reader.sample(INTERACTION_ROWS, list(header.known.values()), name)):
             raise RecmillError(
-                f"{records.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
+                f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
                 "one.\nName it in columns.rating, columns.label or columns.timestamp, or in columns.ignore to make "
                 "every row a positive."
             )
@@ -113,17 +113,19 @@ def _looks_like_target(cells: pl.Series) -> bool:
         point, comma = values.parse_with_each_mark(cells).values()
         is_target = point.is_not_null() | comma.is_not_null() | values.label(cells, TextFormat()).is_not_null()
     else:
-        is_target = typed.number(cells, TextFormat()).is_not_null() | typed.label(cells, TextFormat()).is_not_null()
+        is_target = (
+            typed_cells.number(cells, TextFormat()).is_not_null() | typed_cells.label(cells, TextFormat()).is_not_null()
+        )
     return 2 * is_target.sum() > len(cells)
 
 
-def _warn_of_unlisted_ids(records: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
+def _warn_of_unlisted_ids(reader: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
     ids = interaction_ids.unique().cast(pl.String)
     unlisted = ids.filter(~ids.is_in(table_ids.implode()))
-    if table in records.files.members and len(unlisted):
+    if table in reader.files.members and len(unlisted):
         log.warning(
             "read: %s has no row for %d of the %d %s in the interactions, such as %r",
-            records.files.describe(table),
+            reader.files.describe(table),
             len(unlisted),
             len(ids),
             table,

@@ -9,7 +9,7 @@ from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, TAG_RO
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
 from pipeline.sources.readers.custom.columns import Header, match_columns
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.records import TableReader
+from pipeline.sources.tables.table_reader import TableReader
 
 _KIND_COMMENTS = {
     CATEGORIES: "One attribute for each value.",
@@ -30,8 +30,8 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     Returns:
         The recipe as TOML, and the names of the settings that the user must still fill in.
     """
-    records = TableReader(files, recipe.source)
-    headers = {table: match_columns(records, table, recipe.columns) for table in files.members}
+    reader = TableReader(files, recipe.source)
+    headers = {table: match_columns(reader, table, recipe.columns) for table in files.members}
     reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
     lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
     for table, parts in files.members.items():
@@ -43,14 +43,14 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
         "\n[source]",
         f"path = {_to_toml(source_path)}",
         *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
-        *_columns_section(records, headers, recipe),
+        *_columns_section(reader, headers, recipe),
         *_other_sections(headers),
     ]
     missing = dict.fromkeys(f"columns.{role}" for header in headers.values() for role in header.missing)
     return "\n".join(lines) + "\n", list(missing)
 
 
-def _columns_section(records: TableReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
+def _columns_section(reader: TableReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
     yield "\n[columns]"
     yield "# A usual name is still found in a table that lacks the one given here."
     names: dict[str, str] = {}
@@ -66,7 +66,7 @@ def _columns_section(records: TableReader, headers: dict[str, Header], recipe: R
     kinds_by_name: dict[str, set[str]] = {}
     for table in (USER_ROWS, ITEM_ROWS):
         if table in headers and not headers[table].missing:
-            for name, kind in attribute_kinds(records, table, headers[table], recipe.columns).items():
+            for name, kind in attribute_kinds(reader, table, headers[table], recipe.columns).items():
                 kinds_by_name.setdefault(name, set()).add(kind)
     # A name that has one kind for users and another for items cannot be stated, so its kind stays inferred.
     if any(len(kinds) == 1 for kinds in kinds_by_name.values()):

@@ -11,15 +11,23 @@ import polars as pl
 from pipeline.config.recipe import Reading
 from pipeline.config.schema import NANOSECOND
 from pipeline.errors import RecmillError
-from pipeline.ordering import map_codes
+from pipeline.sorting import map_codes
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
 from pipeline.sources.tables import delimited
 from pipeline.sources.tables.archive import unpacked_name
-from pipeline.sources.tables.columns import LINE, WIDTH, AmbiguousError, Column, OpenTable, TextFormat, header_key
+from pipeline.sources.tables.columns import (
+    FIELD_COUNT,
+    LINE,
+    AmbiguousError,
+    Column,
+    TableStream,
+    TextFormat,
+    header_key,
+)
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.parquet import open_parquet
 from pipeline.sources.tables.text import line_blocks, reject_utf8_copy
-from pipeline.sources.tables.typed import to_text
+from pipeline.sources.tables.typed_cells import to_text
 from pipeline.sources.tables.values import is_missing
 
 # Corrects the cells of a block before they are parsed.
@@ -111,7 +119,7 @@ class TableReader:
             )
         return rows
 
-    def read_by_id(
+    def read_unique_by_id(
         self,
         table: str,
         columns: Sequence[Column],
@@ -125,7 +133,7 @@ class TableReader:
         return kept
 
     @contextmanager
-    def _open(self, member: str, columns: Sequence[Column], separator: str | None = None) -> Iterator[OpenTable]:
+    def _open(self, member: str, columns: Sequence[Column], separator: str | None = None) -> Iterator[TableStream]:
         archive, layout = self.files.archive, self.files.layout
         file_name, encoding = archive.describe(member), self._reading.encoding or layout.encoding
         with archive.open(member) as stream:
@@ -143,7 +151,7 @@ class TableReader:
                 yield _add_partition_columns(delimited.open_with_header(lines, file_name, columns, quoting), member)
 
     def _read_part(
-        self, table: str, file: OpenTable, positions: Mapping[Column, int], preprocess: Preprocessor | None
+        self, table: str, file: TableStream, positions: Mapping[Column, int], preprocess: Preprocessor | None
     ) -> pl.DataFrame:
         """Parse one file block by block, and raise on its first bad row unless bad rows are skipped."""
         text_format = TextFormat(self._reading.decimal, self._reading.date_format, file.semicolons)
@@ -153,7 +161,7 @@ class TableReader:
         for block in file.blocks({column.name: index for column, index in positions.items()}):
             if preprocess:
                 block = preprocess(block)
-            rows = block.filter(pl.col(WIDTH) == len(file.header))
+            rows = block.filter(pl.col(FIELD_COUNT) == len(file.header))
             values, is_invalid = {}, {}
             for column, index in positions.items():
                 cells = rows[column.name]
@@ -201,7 +209,7 @@ def _find_columns(file_name: str, header: list[str], columns: Sequence[Column]) 
     return positions
 
 
-def _add_partition_columns(file: OpenTable, member: str) -> OpenTable:
+def _add_partition_columns(file: TableStream, member: str) -> TableStream:
     """Add a constant column for each folder such as split=train/, which Spark and pyarrow leave out of the files."""
     partitions = {}
     for folder in PurePosixPath(member).parent.parts:
@@ -216,7 +224,7 @@ def _add_partition_columns(file: OpenTable, member: str) -> OpenTable:
         stored = {name: index for name, index in positions.items() if index < stored_width}
         constants = {name: pl.lit(partitions[header[positions[name]]]) for name in positions if name not in stored}
         for block in file.blocks(stored):
-            yield block.with_columns(pl.col(WIDTH) + len(partitions), **constants)
+            yield block.with_columns(pl.col(FIELD_COUNT) + len(partitions), **constants)
 
     def dtype(name: str) -> pl.DataType:
         return pl.String() if name in partitions else file.dtype(name)
@@ -259,7 +267,7 @@ def _finish(column: Column, values: pl.Series) -> pl.Series:
 
 
 def _ambiguous_value_error(
-    error: AmbiguousError, file: OpenTable, column_index: int, cells: pl.Series, lines: pl.Series
+    error: AmbiguousError, file: TableStream, column_index: int, cells: pl.Series, lines: pl.Series
 ) -> RecmillError:
     texts = to_text(cells)
     row = texts.str.contains(error.text, literal=True).arg_true()[0]
@@ -269,12 +277,12 @@ def _ambiguous_value_error(
 
 
 def _bad_row_error(
-    file: OpenTable, positions: Mapping[Column, int], block: pl.DataFrame, invalid_cells: pl.DataFrame
+    file: TableStream, positions: Mapping[Column, int], block: pl.DataFrame, invalid_cells: pl.DataFrame
 ) -> RecmillError:
     """Describe a block's first bad row. `invalid_cells` has LINE and a flag per column, for rows of the right width."""
     valid_lines = invalid_cells.filter(~invalid_cells.drop(LINE).max_horizontal())
     row = block.join(valid_lines, on=LINE, how="anti").sort(LINE).head(1)
-    line, width, header = row[LINE].item(), row[WIDTH].item(), file.header
+    line, width, header = row[LINE].item(), row[FIELD_COUNT].item(), file.header
     if width != len(header):
         names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
         fields = "1 field" if width == 1 else f"{width} fields"

@@ -2,20 +2,20 @@ import numpy as np
 import polars as pl
 import pytest
 
-from pipeline import ordering
+from pipeline import sorting
 
 
 @pytest.mark.parametrize("users", [1, 5, 16, 17, 300])
 def test_a_partitioned_sort_equals_one_stable_sort(monkeypatch, users):
     rng = np.random.default_rng(users)
     rows = pl.DataFrame({"user": rng.integers(users, size=900), "item": rng.integers(4, size=900)}).with_row_index()
-    monkeypatch.setattr(ordering, "ROWS_IN_ONE_SORT", 10)
-    assert ordering.sort_by_index(rows, "user", "item").rows() == sorted(rows.rows(), key=lambda row: row[1:])
+    monkeypatch.setattr(sorting, "ROWS_IN_ONE_SORT", 10)
+    assert sorting.sort_by_index(rows, "user", "item").rows() == sorted(rows.rows(), key=lambda row: row[1:])
 
 
 def test_ids_are_indexed_in_natural_order_whatever_was_a_category_before():
     earlier = pl.Series(["b", "10", "zz"], dtype=pl.Categorical)
-    distinct, indexes = ordering.factorize(pl.Series("id", ["10", "9", "b", "9", None]))
+    distinct, indexes = sorting.factorize(pl.Series("id", ["10", "9", "b", "9", None]))
     assert distinct.to_list() == ["", "9", "b", "10"]
     assert indexes.to_list() == [3, 1, 2, 1, 0]
     assert earlier.to_list() == ["b", "10", "zz"]
@@ -23,4 +23,4 @@ def test_ids_are_indexed_in_natural_order_whatever_was_a_category_before():
 
 def test_a_code_without_a_key_becomes_null():
     codes = pl.Series("code", [7, 0, 3, 9])
-    assert ordering.map_codes(codes, pl.Series([3, 7]), pl.Series(["a", "b"])).to_list() == ["b", None, "a", None]
+    assert sorting.map_codes(codes, pl.Series([3, 7]), pl.Series(["a", "b"])).to_list() == ["b", None, "a", None]

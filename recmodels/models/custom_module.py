@@ -20,7 +20,7 @@ from recmodels.training.trainer import TrainerSettings
 STATE_DICT, PICKLED_MODULE = "state_dict.pt", "module.pt"
 
 
-class UserModule(NeuralRecommender):
+class CustomModule(NeuralRecommender):
     """Wraps a user's module. Unlike a built-in model, it has all its tensors and its arguments on the device."""
 
     def __init__(self, features: Features, settings: Any, module: nn.Module) -> None:
