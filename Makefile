@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 INSTALLED := .venv/.installed
+LOWEST := .venv-lowest
 
-.PHONY: install demo test test-servers test-real-data lint
+.PHONY: install demo test test-servers test-real-data test-lowest lint
 
 install: $(INSTALLED)
 
@@ -23,6 +24,16 @@ test-servers: $(INSTALLED)
 
 test-real-data: $(INSTALLED)
 	$(PYTEST) -m real_data
+
+# Each direct dependency is at the lowest version that pyproject.toml admits. The test tools are added at their newest.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install uv
+	$(LOWEST)/bin/uv pip compile --quiet --no-cache --python $(LOWEST) --resolution lowest-direct --extra cinemagoer \
+		--output-file $(LOWEST)/constraints.txt pyproject.toml
+	$(LOWEST)/bin/uv pip install --no-cache --python $(LOWEST) --constraint $(LOWEST)/constraints.txt \
+		--editable ".[cinemagoer,dev]"
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -m "not real_data"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
