@@ -5,14 +5,11 @@ from itertools import chain, groupby
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 
 # Each run of consecutive texts of equal length is given as (count, length).
 Runs = list[tuple[int, int]]
-
-# oneDNN chooses the layout of its weights for inputs of about this many rows.
-TYPICAL_TOKENS = 1024
 
 
 def can_pack(config: Any) -> bool:
@@ -53,14 +50,17 @@ class _Layer:
     def __init__(self, layer: Any, heads: int) -> None:
         attention, attention_output = layer.attention.self, layer.attention.output
         self._heads = heads
-        self._query_key_value = _FusedLinear(attention.query, attention.key, attention.value)
-        self._attention_output, self._attention_norm = _FusedLinear(attention_output.dense), attention_output.LayerNorm
-        self._intermediate, self._output = _FusedLinear(layer.intermediate.dense), _FusedLinear(layer.output.dense)
+        # The three projections share their input, and so run as one product.
+        projections = (attention.query, attention.key, attention.value)
+        self._weight = torch.cat([projection.weight.detach() for projection in projections])
+        self._bias = torch.cat([projection.bias.detach() for projection in projections])
+        self._attention_output, self._attention_norm = attention_output.dense, attention_output.LayerNorm
+        self._intermediate, self._output = layer.intermediate.dense, layer.output.dense
         self._output_norm = layer.output.LayerNorm
 
     def __call__(self, states: Tensor, runs: Runs, cls_positions: Tensor | None = None) -> Tensor:
         """Map (tokens, hidden) states to the next layer's, or to (texts, hidden) if `cls_positions` is given."""
-        projected = self._query_key_value(states).split([count * length for count, length in runs])
+        projected = linear(states, self._weight, self._bias).split([count * length for count, length in runs])
         attended = []
         for run_states, (count, length) in zip(projected, runs, strict=True):
             query, key, value = run_states.view(count, length, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
@@ -68,33 +68,5 @@ class _Layer:
             attended.append(heads.transpose(1, 2).reshape(-1, states.shape[1]))
         residual = states if cls_positions is None else states[cls_positions]
         states = self._attention_norm(self._attention_output(torch.cat(attended)).add_(residual))
-        output: Tensor = self._output_norm(self._output(self._intermediate(states, with_gelu=True)).add_(states))
+        output: Tensor = self._output_norm(self._output(gelu(self._intermediate(states))).add_(states))
         return output
-
-
-class _FusedLinear:
-    """This runs linear layers that share an input as one product. On a CPU it prepacks the weights for oneDNN."""
-
-    def __init__(self, *layers: nn.Linear) -> None:
-        self._weight = torch.cat([layer.weight.detach() for layer in layers])
-        self._bias = torch.cat([layer.bias.detach() for layer in layers])
-        if _can_use_onednn(self._weight):
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, TYPICAL_TOKENS)
-
-    def __call__(self, inputs: Tensor, with_gelu: bool = False) -> Tensor:
-        if self._weight.is_mkldnn:
-            fused: tuple[object, ...] = ("gelu", [], "none") if with_gelu else ("none", [], "")
-            product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *fused)
-            return product
-        product = linear(inputs, self._weight, self._bias)
-        return gelu(product) if with_gelu else product
-
-
-def _can_use_onednn(weight: Tensor) -> bool:
-    # torch keeps these operators for its own compiler, and may rename them.
-    operators = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
-        return False
-    if not all(hasattr(torch.ops.mkldnn, name) for name in operators):
-        return False
-    return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

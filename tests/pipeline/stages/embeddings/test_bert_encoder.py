@@ -29,13 +29,11 @@ def cosines(first, second):
     return (first * second).sum(axis=1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
 
 
-@pytest.fixture(params=["packed", "packed without oneDNN", "padded"])
+@pytest.fixture(params=["packed", "padded"])
 def path(request, monkeypatch):
     if request.param == "padded":
         monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.can_pack", lambda config: False)
         monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.MAX_PADDING", 1)
-    elif request.param != "packed":
-        monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: False)
     return request.param
 
 
