@@ -1,6 +1,7 @@
 """python -m recmodels: train from a dataset folder on a machine with only torch, numpy and pyarrow."""
 
 import argparse
+import errno
 import hashlib
 import json
 import logging
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from recmodels.data.dataset_folder import check_tables, read_manifest
+from recmodels.data.dataset_folder import check_hashes, check_tables, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder
 from recmodels.errors import ModelError
 from recmodels.progress import log, reporting_progress
@@ -38,7 +39,13 @@ def main(argv: list[str] | None = None) -> int:
                 arguments.dataset, arguments.model, arguments.out.resolve(), arguments.set, arguments.device
             )
     except (ModelError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        message = str(error)
+        if isinstance(error, OSError) and error.errno == errno.EFBIG:
+            message = (
+                f"{arguments.out} cannot be written: a file is larger than this process or file system allows.\n"
+                "Raise the limit with ulimit -f, or choose an --out on another file system."
+            )
+        print(f"Error: {message}", file=sys.stderr)
         return 2
     print(json.dumps(result))
     return 0
@@ -54,6 +61,7 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     spec = describe_model(model, values, manifest["files"])
     spec.warn_of_unused_settings()
     check_tables(dataset, manifest, spec.tables)
+    check_hashes(dataset, manifest, spec.tables)
 
     from recmodels.evaluation.evaluate import evaluate_folder
     from recmodels.training.fit import train_model
@@ -74,6 +82,9 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
         raise
     evaluation.save(evaluated)
     assemble_model_folder(trained, evaluated, assembled, manifest["key"], settings.catalogue_users)
+    if out.exists():
+        # Windows renames nothing onto a folder, even an empty one.
+        out.rmdir()
     assembled.replace(out)
     shutil.rmtree(scratch)
     return {"path": str(out), **{name: evaluation.results[name] for name in REPORTED}}

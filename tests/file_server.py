@@ -20,6 +20,7 @@ class Handler(BaseHTTPRequestHandler):
         body = server.files[self.path]
         etag = f'"{hashlib.sha256(body).hexdigest()[:8]}"'
         headers = {"ETag": etag} if server.sends_etag else {}
+        headers |= server.headers
         if self.headers.get("If-None-Match") == etag:
             return self.answer(304)
         if not self.headers.get("Range") or self.headers.get("If-Range") != etag or fault == "ignore range":
@@ -49,7 +50,7 @@ def serve(certificate=None):
     """Fill `files` by path. Each of `faults` spoils one request: a status, "cut", "ignore range" or "wrong range"."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests, server.sends_etag = {}, [], [], True
-        server.statuses, server.seconds_per_file = [], 0
+        server.statuses, server.seconds_per_file, server.headers = [], 0, {}
         server.url = f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

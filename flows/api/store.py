@@ -17,9 +17,10 @@ from pipeline.config.schema import PROFILE_TAGS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET
-from pipeline.store.artifact import open_artifact, read_manifest
+from pipeline.store.artifact import matches_checksum, open_artifact, read_manifest
 from pipeline.store.atomic import write_atomically
 from pipeline.store.gc import MIN_RETENTION_DAYS, collect_garbage
+from pipeline.store.hashing import HASHES, FileHashes
 from pipeline.store.inventory import list_locations
 from pipeline.store.latest import list_latest, move_latest, read_latest
 from pipeline.store.location import ArtifactLocation
@@ -49,7 +50,7 @@ class Store:
     @public
     def path(self, reference: StrPath) -> Path:
         """Return an artifact's folder. Its files never change."""
-        return find_artifact(os.fspath(reference), self.data_dir).path
+        return find_artifact(os.fspath(reference), self.data_dir, check="quick").path
 
     @public
     def ls(self, *, all_stages: bool = False) -> list[dict[str, Any]]:
@@ -60,13 +61,14 @@ class Store:
             # A model's line already has its evaluation.
             if not manifest or not (all_stages or kind_of(manifest) in KINDS.keys() - {EVALUATE}):
                 continue
+            is_whole = matches_checksum(manifest) and open_artifact(location.folder)
             entries.append(
                 {
                     # Programs written for release 0.1.0 find the models by this value.
                     "stage": TRAIN if location.stage == MODEL else location.stage,
                     "kind": kind_of(manifest),
                     "key": location.key,
-                    "what": describe_artifact(manifest) if open_artifact(location.folder) else "damaged",
+                    "what": describe_artifact(manifest) if is_whole else "damaged",
                     "bytes": sum(file["bytes"] for file in manifest["files"].values()),
                     "used": format_time(location.folder.stat().st_mtime),
                     "latest": [str(name) for name, named in names.items() if named == location],
@@ -79,7 +81,7 @@ class Store:
     @public
     def show(self, reference: StrPath) -> dict[str, Any]:
         """Trace a model or a dataset back to the raw files that it was made from."""
-        artifact = find_artifact(os.fspath(reference), self.data_dir)
+        artifact = find_artifact(os.fspath(reference), self.data_dir, check="sizes")
         return {"what": describe_artifact(artifact.manifest), **trace_lineage(artifact, self.data_dir)}
 
     @public
@@ -123,11 +125,12 @@ class Store:
         """Copy a dataset, or a model with its dataset, to a folder or to S3, and return its address there."""
         from pipeline.store.remote import RemoteStore
 
-        artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL)
+        artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL, check="quick")
         remote = RemoteStore(os.fspath(address))
         companions = (open_artifact(location.folder) for location in self._companions(artifact.manifest))
+        hashes = FileHashes(self._root / HASHES, rereads=True)
         for part in [*filter(None, companions), artifact]:
-            if not remote.push(part):
+            if not remote.push(part, hashes):
                 log.info("%s/%s: already there", part.manifest["stage"], part.key)
         if (name := parse_name(os.fspath(reference))) and read_latest(self._root, name):
             remote.move_latest(name, artifact)

@@ -25,7 +25,7 @@ def repair(damage: Sequence[Damage], data_dir: Path) -> list[Path]:
     locations = {found.location for found in damage if found.location}
     # These two stages may read a model folder that has to be repaired first.
     damaged = sorted(locations, key=lambda location: (location.stage in (EVALUATE, RECOMMEND), location))
-    # All damage is moved first, or a rebuild could read a damaged file that still has its size.
+    # All damage is moved first, so that each rebuild starts from the stages that are intact.
     for file in (found.path for found in damage if not found.location):
         quarantine(file, data_dir / STORE)
     for location in damaged:

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from flows.runtime.plan import make_plan
 from flows.runtime.request import Request
 from pipeline.config.recipe_file import changed_settings
-from pipeline.store.artifact import Artifact, read_manifest
+from pipeline.store.artifact import Artifact, matches_checksum, read_manifest
 from pipeline.store.latest import LatestName, read_latest
 from pipeline.store.stage import Stage, StageOutput
 from pipeline.store.store import Store
@@ -61,7 +61,9 @@ def _plan_stage(stage: Stage, store: Store, found: Mapping[str, Artifact], key_i
     waiting = sorted(stage.upstream - found.keys())
     folders = sorted((store.root / stage.name).glob("*"), key=lambda folder: -folder.stat().st_mtime)
     causes_by_key = {
-        folder.name: list(_causes(stage, inputs, manifest)) for folder in folders if (manifest := read_manifest(folder))
+        folder.name: list(_causes(stage, inputs, manifest))
+        for folder in folders
+        if (manifest := read_manifest(folder)) and matches_checksum(manifest)
     }
     if not causes_by_key:
         return PlannedStage(stage.name, "build", ["it has not been built before"])

@@ -24,6 +24,7 @@ from flows.runtime.plan import Plan
 from flows.runtime.runner import Item, Job, Outcomes, Result, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.store.integrity import DamagedStageError
 from pipeline.store.stage import Stage
 from pipeline.store.store import StageOutcome, Store, map_stages
 
@@ -89,8 +90,14 @@ class PrefectRunner(Runner):
             future.wait()
             if future.state.is_completed():
                 update_progress_artifact(progress, 100 * done / len(futures))
-        # In the order of the stages, the first failure is a cause and not a consequence.
-        return {name: future.result() for name, future in futures.items()}
+        try:
+            # In the order of the stages, the first failure is a cause and not a consequence.
+            return {name: future.result() for name, future in futures.items()}
+        except DamagedStageError:
+            # The next attempt must not be given the tasks that took the damaged stage for cached.
+            with self._lock:
+                self._futures.clear()
+            raise
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         if not self._n_shards:
@@ -170,6 +177,8 @@ def _build_stage(store: Store, stage: Stage, upstream: Outcomes) -> StageOutcome
     try:
         with (_stage_threads.get() or _StageThreads()).including_this_thread():
             return store.ensure(stage, upstream)
+    except DamagedStageError:
+        raise
     except Exception:
         log.info("%s: failed. Stages that do not need it will finish first, and be kept.", stage.name)
         raise

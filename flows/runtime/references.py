@@ -4,20 +4,23 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from flows.runtime.model_catalog import ModelCatalog
-from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMEND, TRAIN, FinishedFolder, Input
+from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMEND, TRAIN, Input
 from flows.runtime.request import STORE
 from pipeline.config.recipe import to_valid_name
 from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.errors import RecmillError
+from pipeline.progress import log
 from pipeline.stages.plan import DATASET, EMBEDDINGS
-from pipeline.store.artifact import MANIFEST, Artifact, open_artifact, read_manifest, read_record
-from pipeline.store.inventory import list_locations
+from pipeline.store.artifact import MANIFEST, Artifact, matches_checksum, open_artifact, read_manifest, read_record
+from pipeline.store.hashing import HASHES, FileHashes
+from pipeline.store.integrity import ArtifactInput, damage_error, require_intact
+from pipeline.store.inventory import files_in, list_locations
 from pipeline.store.latest import LatestName, list_latest, read_latest
 from pipeline.store.local_inputs import LocalFolder
-from pipeline.store.location import ArtifactLocation, mark_used
+from pipeline.store.location import ArtifactLocation, mark_used, store_of
 from recmodels.data.model_folder import DESCRIPTION, USER_MODULE, read_description, require_trust
 from recmodels.registry import IMPORT_PATH, MODELS
 
@@ -32,6 +35,9 @@ KINDS = {
     EMBEDDINGS: "a folder of embeddings",
     RECOMMEND: "a file of recommendations",
 }
+# How a folder's files are checked against its manifest. "full" reads them all, and is for a caller that reads them too.
+# "quick" reads those that have changed since they were last hashed. "sizes" reads none.
+Check = Literal["full", "quick", "sizes"]
 _RECIPE_AND_MODEL = re.compile(rf"(?P<recipe>.+?):(?P<model>{IMPORT_PATH.pattern}|[\w.-]+)")
 
 
@@ -53,9 +59,11 @@ class ModelFolder:
     def as_input(self) -> Input:
         """Return the weights as a stage's input, under the fingerprint that they had when they were trained."""
         manifest = read_manifest(self.path)
-        if manifest and manifest["stage"] == MODEL:
-            return FinishedFolder(self.path, manifest["inputs"]["weights"])
-        return LocalFolder(self.path, sorted(file for file in self.path.rglob("*") if file.is_file()))
+        if manifest:
+            # The folder of a model of release 0.1.0 is itself the output of training.
+            weights = manifest["inputs"]["weights"] if manifest["stage"] == MODEL else None
+            return ArtifactInput(Artifact(self.path, manifest), known_fingerprint=weights)
+        return LocalFolder(self.path, sorted(files_in(self.path)))
 
     def source_hashes(self, catalog: ModelCatalog) -> list[str]:
         """Return the hashes of the source files that would score with these weights."""
@@ -82,8 +90,8 @@ def parse_name(reference: str) -> LatestName | None:
     return LatestName(recipe, model) if recipe == to_valid_name(recipe) else None
 
 
-def find_artifact(reference: str, data_dir: Path, *kinds: str) -> Artifact:
-    """Open an artifact, which counts as a use of it. If `kinds` are given, it must be one of them."""
+def find_artifact(reference: str, data_dir: Path, *kinds: str, check: Check = "full") -> Artifact:
+    """Open and check an artifact, which counts as a use of it. If `kinds` are given, it must be one of them."""
     root = data_dir / STORE
     folder = _find_folder(reference, root)
     if folder.is_relative_to(root):
@@ -93,6 +101,7 @@ def find_artifact(reference: str, data_dir: Path, *kinds: str) -> Artifact:
             f"{folder} has no manifest.json, or a file of it is missing or cut short.\n"
             "Give a folder that recmill printed, or run recmill verify --repair."
         )
+    check_artifact(artifact, data_dir, check)
     if kinds and (kind := kind_of(artifact.manifest)) not in kinds:
         raise RecmillError(
             f"{reference} is {KINDS.get(kind, 'the output of an intermediate stage')}.\n"
@@ -101,27 +110,45 @@ def find_artifact(reference: str, data_dir: Path, *kinds: str) -> Artifact:
     return artifact
 
 
+def check_artifact(artifact: Artifact, data_dir: Path, check: Check) -> None:
+    """Raise RecmillError if an artifact's files differ from its manifest."""
+    check_manifest(artifact)
+    if check != "sizes":
+        require_intact(artifact, _hashes_for(artifact, data_dir, rereads=check == "full"))
+
+
+def check_manifest(artifact: Artifact) -> None:
+    """Refuse a manifest that has changed in a store, and warn of one in a copy, which is its owner's to edit."""
+    if matches_checksum(artifact.manifest):
+        return
+    if store_of(artifact.path):
+        raise damage_error(artifact, artifact.path / MANIFEST)
+    log.warning("%s has changed since it was written. Unless you edited it, copy it again.", artifact.path / MANIFEST)
+
+
 def is_model(reference: str, data_dir: Path) -> bool:
     """Tell whether a reference leads to a folder with a model's description."""
     return (_find_folder(reference, data_dir / STORE) / DESCRIPTION).is_file()
 
 
-def find_model(reference: str, data_dir: Path, trust_code: bool = False) -> ModelFolder:
+def find_model(reference: str, data_dir: Path, trust_code: bool = False, check: Check = "full") -> ModelFolder:
     """Find a model. A caller who writes out the model's class, as in RECIPE:package.module:Class, trusts it."""
     folder = _find_folder(reference, data_dir / STORE)
     # A folder from a bare GPU node or from recmill.fit has no manifest.
     if (folder / MANIFEST).exists() or not (folder / DESCRIPTION).is_file():
-        folder = find_artifact(reference, data_dir, MODEL).path
+        artifact = find_artifact(reference, data_dir, MODEL, check=check)
+        # This file is read here, whatever the caller goes on to read.
+        require_intact(artifact, _hashes_for(artifact, data_dir, rereads=True), [DESCRIPTION])
     description, name = read_description(folder), parse_name(reference)
     is_named = name is not None and name.model == description["model"] != USER_MODULE
     return ModelFolder(folder, description, trust_code or is_named)
 
 
-def find_dataset_of(model: ModelFolder, data_dir: Path, given: str | None = None) -> Artifact:
+def find_dataset_of(model: ModelFolder, data_dir: Path, given: str | None = None, check: Check = "full") -> Artifact:
     """Find a model's dataset: as given, beside the model, in the store, or where it was during training."""
     key = model.description["dataset_key"]
     if given:
-        if (dataset := find_artifact(given, data_dir, DATASET)).key != key:
+        if (dataset := find_artifact(given, data_dir, DATASET, check=check)).key != key:
             raise RecmillError(f"The model was not trained on {given}.\nGive the dataset whose key is {key}.")
         return dataset
     folders = [root / DATASET / key for root in (model.path.parent.parent, data_dir / STORE)]
@@ -130,16 +157,22 @@ def find_dataset_of(model: ModelFolder, data_dir: Path, given: str | None = None
         folders.append(Path(provenance.get("recipe", "")))
     for found in map(open_artifact, folders):
         if found and found.key == key:
+            check_artifact(found, data_dir, check)
             return found
     raise RecmillError(f"The model's dataset, {key}, is not in the store.\nGive its folder with --dataset.")
 
 
 def find_location(reference: str, data_dir: Path) -> ArtifactLocation:
     """Find an artifact that must lie in this data directory's store."""
-    location = ArtifactLocation.of(find_artifact(reference, data_dir).path.resolve())
+    location = ArtifactLocation.of(find_artifact(reference, data_dir, check="sizes").path.resolve())
     if location.root != (data_dir / STORE).resolve():
         raise RecmillError(f"{location.folder} is not in the store of {data_dir}.\nGive the --data-dir that it is in.")
     return location
+
+
+def _hashes_for(artifact: Artifact, data_dir: Path, rereads: bool) -> FileHashes:
+    # The store that holds the folder has to learn of damage, so that it builds the folder again.
+    return FileHashes((store_of(artifact.path) or data_dir / STORE) / HASHES, rereads)
 
 
 def _find_folder(reference: str, root: Path) -> Path:

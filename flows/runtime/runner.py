@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -9,6 +10,7 @@ from flows.runtime.plan import Plan
 from flows.runtime.request import Request
 from pipeline.progress import log
 from pipeline.sources.download.remote_file import DEFAULT_MAX_AGE_HOURS, refresh
+from pipeline.store.integrity import DamagedStageError, find_damaged_file
 from pipeline.store.store import StageOutcome, map_stages
 
 Item = TypeVar("Item")
@@ -20,8 +22,23 @@ Outcomes = Mapping[str, StageOutcome]
 class Runner(ABC):
     """Builds the stages of a plan that are not in the store."""
 
-    def run(self, plan: Plan) -> Outcomes:
-        """Return the outcome of every stage."""
+    def run(self, plan: Plan, reads_result: bool = False) -> Outcomes:
+        """Return the outcome of every stage, and build again those that turn out to be damaged.
+
+        Args:
+            plan: The stages.
+            reads_result: Whether the caller copies the last stage's files, which are then hashed in full if cached.
+        """
+        if reads_result and (result := plan.lookup().get(plan.stages[-1].name)):
+            # This corrects the saved hashes, by which the next lookup goes.
+            find_damaged_file(result.artifact, plan.store.fresh_hashes())
+        # Hard links share a damaged file between stages, and an attempt may find it in only one of them.
+        for _ in plan.stages:
+            with suppress(DamagedStageError):
+                return self._attempt(plan)
+        return self._attempt(plan)
+
+    def _attempt(self, plan: Plan) -> Outcomes:
         cached = plan.lookup()
         if len(cached) == len(plan.stages):
             return cached

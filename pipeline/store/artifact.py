@@ -1,9 +1,10 @@
 """Read and write an artifact's manifest, and the store's other JSON records."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from pipeline.errors import RecmillError
@@ -11,6 +12,8 @@ from pipeline.store.hashing import hash_file, hash_value
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
+# This entry of a manifest holds the hash of all the others.
+CHECKSUM = "checksum"
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,20 @@ def has_valid_file_list(manifest: Mapping[str, Any] | None) -> bool:
     """Return whether the manifest lists files with sizes and hashes, all inside the artifact's folder."""
     try:
         return manifest is not None and all(
-            file.keys() >= {"bytes", "sha256"} and {"", ".", ".."}.isdisjoint(name.split("/"))
-            for name, file in manifest["files"].items()
+            file.keys() >= {"bytes", "sha256"} and _stays_inside(name) for name, file in manifest["files"].items()
         )
     except (KeyError, AttributeError):
         return False
+
+
+def _stays_inside(name: str) -> bool:
+    # Windows also separates at a backslash, and starts again from a drive's letter.
+    return {"", ".", ".."}.isdisjoint(name.replace("\\", "/").split("/")) and not PurePath(name).drive
+
+
+def matches_checksum(manifest: Mapping[str, Any]) -> bool:
+    """Return whether a manifest is as it was written. Those of release 0.1.0 have no checksum, and pass."""
+    return CHECKSUM not in manifest or manifest[CHECKSUM] == _checksum(manifest)
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -98,5 +110,11 @@ def write_manifest(folder: Path, description: Mapping[str, Any]) -> dict[str, An
         if path.is_file()
     }
     manifest = {"format_version": FORMAT_VERSION, **description, "files": files}
+    manifest[CHECKSUM] = _checksum(manifest)
     (folder / MANIFEST).write_text(format_record(manifest), encoding="utf-8")
     return manifest
+
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    entries = {name: value for name, value in manifest.items() if name != CHECKSUM}
+    return hashlib.sha256(json.dumps(entries, sort_keys=True).encode()).hexdigest()

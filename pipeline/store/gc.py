@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.store.artifact import MANIFEST, read_manifest
+from pipeline.store.hashing import HASHES, FileHashes
 from pipeline.store.inventory import files_in, list_locations, upstream_locations
 from pipeline.store.latest import list_latest
 from pipeline.store.location import BUILDING, CACHE, WORK, ArtifactLocation
@@ -111,6 +112,9 @@ class _Collector:
         if self._dry_run:
             self._remove(location.folder)
             return
+        hashes = FileHashes(self._root / HASHES)
+        for file in files_in(location.folder):
+            hashes.forget(file)
         # Renaming first means that no reader sees half a folder. After a kill, the rest is an unfinished build.
         location.staging_folder.parent.mkdir(exist_ok=True)
         self._remove(location.folder.replace(location.staging_folder))

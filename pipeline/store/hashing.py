@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from pipeline.store.atomic import write_atomically
+from pipeline.store.atomic import atomic_replace
 
+HASHES = ".hashes"
 # A file changed this recently could change again within one tick of the file system's clock, unnoticed.
 SETTLE_NANOSECONDS = 2_000_000_000
 
@@ -27,24 +28,43 @@ def hash_file(path: Path) -> str:
 
 
 class FileHashes:
-    """Caches the SHA-256 of each file in `folder`, for as long as its size, times and inode stay the same."""
+    """Caches the SHA-256 of each file, for as long as its size, times and inode stay the same.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Args:
+        folder: Where the hashes are saved. Nothing is saved unless its parent exists.
+        rereads: Whether to read every file once, whatever was saved, and to correct the saved hash. A failing disk
+            changes a file's content and none of its times, so only this notices it.
+    """
+
+    def __init__(self, folder: Path, rereads: bool = False) -> None:
+        self._folder, self._rereads = folder, rereads
+        self._reread: dict[tuple[Path, str], str] = {}
 
     def of(self, path: Path) -> str:
-        """Return the file's SHA-256, reading the file only if no cached hash is valid."""
+        """Return the file's SHA-256."""
         status = path.stat()
         stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-        cache_file = self._folder / hashlib.sha256(bytes(path.resolve())).hexdigest()
-        with contextlib.suppress(OSError):
-            cached_stamp, _, digest = cache_file.read_text().partition("\n")
-            if cached_stamp == stamp:
-                return digest
+        if (path, stamp) in self._reread:
+            return self._reread[path, stamp]
+        cache_file, saved = self._cache_file(path), None
+        with contextlib.suppress(OSError, UnicodeError):
+            saved_stamp, _, digest = cache_file.read_bytes().decode().partition("\n")
+            saved = digest if saved_stamp == stamp else None
+        if saved and not self._rereads:
+            return saved
         settled = time.time_ns() - status.st_ctime_ns > SETTLE_NANOSECONDS
         digest = hash_file(path)
-        if settled:
+        if self._rereads:
+            self._reread[path, stamp] = digest
+        if settled and digest != saved and self._folder.parent.is_dir():
             # A read-only store still works, although it has to hash the file every time.
-            with contextlib.suppress(OSError):
-                write_atomically(cache_file, f"{stamp}\n{digest}")
+            with contextlib.suppress(OSError), atomic_replace(cache_file, flush=False) as temporary:
+                temporary.write_bytes(f"{stamp}\n{digest}".encode())
         return digest
+
+    def forget(self, path: Path) -> None:
+        """Delete the saved hash of a file."""
+        self._cache_file(path).unlink(missing_ok=True)
+
+    def _cache_file(self, path: Path) -> Path:
+        return self._folder / hashlib.sha256(bytes(path.resolve())).hexdigest()

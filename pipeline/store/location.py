@@ -14,6 +14,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import format_record
 from pipeline.store.atomic import publish, write_atomically
+from pipeline.store.size_limit import explaining_size_limit
 
 BUILDING, WORK, PROVENANCE, PINS, DAMAGED, CACHE = ".building", ".work", ".orders", ".pins", ".damaged", ".cache"
 # If a build fails with less free space than this, the failure is reported as a full disk.
@@ -91,12 +92,13 @@ class ArtifactLocation:
             provenance: The content of the provenance file.
         """
         if self.folder.exists():
-            quarantine(self.folder, self.root)
+            quarantine(self.folder, self.root, ", so it is made again")
         # The staging folder is named after the key, so the next holder of the lock clears what a killed run left.
         shutil.rmtree(self.staging_folder, ignore_errors=True)
         self.staging_folder.mkdir(parents=True)
         try:
-            yield self.staging_folder
+            with explaining_size_limit(self.staging_folder, self.work_folder, shown=self.folder):
+                yield self.staging_folder
             write_atomically(self.provenance_file, format_record(provenance))
             publish(self.staging_folder, self.folder)
             shutil.rmtree(self.work_folder, ignore_errors=True)
@@ -113,15 +115,22 @@ class ArtifactLocation:
             shutil.rmtree(self.staging_folder, ignore_errors=True)
 
 
+def store_of(folder: Path) -> Path | None:
+    """Return the store that built or pulled an artifact's folder, or None if the folder is a copy."""
+    folder = folder.resolve()
+    is_stored = len(folder.parents) > 1 and ArtifactLocation.of(folder).provenance_file.exists()
+    return folder.parents[1] if is_stored else None
+
+
 def mark_used(folder: Path) -> None:
     """Set a folder's modification time, which gc reads as its last use. An absent or read-only one is skipped."""
     with suppress(OSError):
         os.utime(folder)
 
 
-def quarantine(path: Path, root: Path) -> None:
+def quarantine(path: Path, root: Path, consequence: str = "") -> None:
     """Move a damaged file or folder into the store's .damaged folder, and log a warning."""
     destination = root / DAMAGED / f"{path.parent.name}-{uuid.uuid4().hex[:8]}"
     destination.mkdir(parents=True)
     shutil.move(path, destination)
-    log.warning("%s is damaged. Moved it to %s.", path, destination)
+    log.warning("%s is damaged%s. Moved it to %s.", path, consequence, destination)

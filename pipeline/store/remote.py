@@ -14,11 +14,20 @@ from pyarrow import fs
 from pipeline.errors import RecmillError
 from pipeline.progress import Progress, log
 from pipeline.sources.catalog import has_secrets, without_secrets
-from pipeline.store.artifact import MANIFEST, Artifact, format_record, has_valid_file_list, open_artifact, parse_record
-from pipeline.store.hashing import hash_file
+from pipeline.store.artifact import (
+    MANIFEST,
+    Artifact,
+    format_record,
+    has_valid_file_list,
+    matches_checksum,
+    parse_record,
+)
+from pipeline.store.hashing import HASHES, FileHashes
+from pipeline.store.integrity import damage_error, open_intact, require_intact
 from pipeline.store.latest import LatestName, LatestPointer, parse_pointer
 from pipeline.store.location import ArtifactLocation, mark_used
 from pipeline.store.locks import locked
+from pipeline.store.size_limit import FileTooLargeError, explaining_size_limit
 
 CHUNK_BYTES = 8 << 20
 
@@ -44,24 +53,32 @@ class RemoteStore:
                 "Amazon's, set AWS_ENDPOINT_URL."
             ) from None
 
-    def push(self, artifact: Artifact) -> bool:
+    def push(self, artifact: Artifact, hashes: FileHashes) -> bool:
         """Upload an artifact unless an intact copy is already there, and return whether it was uploaded.
 
         The manifest goes last, after every file has been read back, so nobody can pull an incomplete artifact.
+
+        Args:
+            artifact: What to upload.
+            hashes: The hashes with which its files are checked first.
         """
         prefix = f"{artifact.manifest['stage']}/{artifact.key}"
         files = artifact.manifest["files"]
         with self._explain_errors():
             if (remote_manifest := self._read_manifest(prefix)) and self._is_intact(prefix, remote_manifest):
                 return False
-            for name in files:
-                if hash_file(artifact.path / name) != artifact.hash_of(name):
-                    raise RecmillError(f"{artifact.path / name} is damaged.\nRun recmill verify --repair first.")
+            require_intact(artifact, hashes)
+            if not matches_checksum(artifact.manifest):
+                raise damage_error(artifact, artifact.path / MANIFEST)
             if remote_manifest:
                 self._file_system.delete_file(self._path(f"{prefix}/{MANIFEST}"))
             log.info("%s: sending %d files to %s", prefix, len(files), self.name)
             for name in files:
-                with (artifact.path / name).open("rb") as source, self._open_output(f"{prefix}/{name}") as target:
+                with (
+                    explaining_size_limit(Path(self._path(f"{prefix}/{name}"))),
+                    (artifact.path / name).open("rb") as source,
+                    self._open_output(f"{prefix}/{name}") as target,
+                ):
                     _copy(source, target, name)
             if not self._is_intact(prefix, artifact.manifest):
                 raise RecmillError(f"{self.name}/{prefix} did not arrive as it was sent.\nPush it again.")
@@ -72,7 +89,7 @@ class RemoteStore:
         """Download and verify the artifact for a local location, unless it is already there, and return it."""
         prefix = f"{location.stage}/{location.key}"
         with locked(location.lock_file, prefix):
-            if artifact := open_artifact(location.folder):
+            if artifact := open_intact(location.folder, FileHashes(location.root / HASHES, rereads=True)):
                 mark_used(location.folder)
                 return artifact
             if not (manifest := self._read_manifest(prefix)):
@@ -106,7 +123,7 @@ class RemoteStore:
     def _read_manifest(self, prefix: str) -> dict[str, Any] | None:
         manifest = self._read_record(f"{prefix}/{MANIFEST}") or {}
         is_its_own = f"{manifest.get('stage')}/{manifest.get('key')}" == prefix
-        return manifest if is_its_own and has_valid_file_list(manifest) else None
+        return manifest if is_its_own and has_valid_file_list(manifest) and matches_checksum(manifest) else None
 
     def _is_intact(self, prefix: str, manifest: Any) -> bool:
         return all(self._hash_file(f"{prefix}/{name}") == file["sha256"] for name, file in manifest["files"].items())
@@ -147,6 +164,8 @@ class RemoteStore:
     def _explain_errors(self) -> Iterator[None]:
         try:
             yield
+        except FileTooLargeError:
+            raise
         except (pa.ArrowException, OSError) as error:
             raise RecmillError(
                 f"{self.name}: {error}\nCheck the address, your access and the free space, then run again."

@@ -14,8 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.store.artifact import Artifact, open_artifact, write_manifest
-from pipeline.store.hashing import FileHashes, hash_value
+from pipeline.store.artifact import Artifact, write_manifest
+from pipeline.store.hashing import HASHES, FileHashes, hash_value
+from pipeline.store.integrity import DamagedStageError, find_damaged_file, open_intact
 from pipeline.store.location import CACHE, ArtifactLocation, mark_used
 from pipeline.store.locks import locked
 from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput
@@ -69,10 +70,17 @@ class Store:
     @property
     def hashes(self) -> FileHashes:
         """Return the store's cache of file hashes."""
-        return FileHashes(self.root / ".hashes")
+        return FileHashes(self.root / HASHES)
+
+    def fresh_hashes(self) -> FileHashes:
+        """Return hashes for which each file is read in full, as is needed before anything is made from it."""
+        return FileHashes(self.root / HASHES, rereads=True)
 
     def lookup(self, stage: Stage, upstream: Mapping[str, StageOutcome | None]) -> StageOutcome | None:
-        """Return the stage's cached artifact, or None. This builds nothing and makes no network request.
+        """Return the stage's cached artifact, or None if it is absent or damaged.
+
+        This builds nothing and makes no network request. It reads only the files whose size, times or inode have
+        changed since they were last hashed.
 
         Args:
             stage: The stage to look up.
@@ -84,7 +92,7 @@ class Store:
             return None
         if self.marks_used:
             mark_used(location.folder)
-        artifact = open_artifact(location.folder)
+        artifact = open_intact(location.folder, self.hashes)
         return StageOutcome(artifact, "cached", time.monotonic() - started) if artifact else None
 
     def ensure(self, stage: Stage, upstream: Mapping[str, StageOutcome]) -> StageOutcome:
@@ -93,6 +101,9 @@ class Store:
         Args:
             stage: The stage to look up or build.
             upstream: The outcome of each stage that it depends on.
+
+        Raises:
+            DamagedStageError: If a stage that it reads turns out to be damaged.
         """
         if cached := self.lookup(stage, upstream):
             return cached
@@ -100,7 +111,7 @@ class Store:
         earlier = {name: outcome.artifact for name, outcome in upstream.items()}
         location, context = self._prepare_build(stage, earlier)
         with locked(location.lock_file, stage.name):
-            if artifact := open_artifact(location.folder):
+            if artifact := open_intact(location.folder, self.fresh_hashes()):
                 return StageOutcome(artifact, "cached", time.monotonic() - started)
             log.info("%s: building", stage.name)
             with location.building(self.provenance):
@@ -124,12 +135,14 @@ class Store:
             return None
         return ArtifactLocation(self.root, stage.name, _compute_key(stage, inputs, earlier))
 
-    def fingerprints(self, stage: Stage, earlier: Mapping[str, Artifact]) -> dict[str, str | None]:
+    def fingerprints(
+        self, stage: Stage, earlier: Mapping[str, Artifact], hashes: FileHashes | None = None
+    ) -> dict[str, str | None]:
         """Return the hash or key of each input, with None for one that has not been fetched or built yet."""
 
         def fingerprint(source: StageOutput | RawInput) -> str | None:
             if not isinstance(source, StageOutput):
-                return source.fingerprint(self.hashes)
+                return source.fingerprint(hashes or self.hashes)
             if source.stage not in earlier:
                 return None
             return earlier[source.stage].hash_of(source.file) if source.file else earlier[source.stage].fingerprint
@@ -137,14 +150,16 @@ class Store:
         return {name: fingerprint(source) for name, source in stage.inputs.items()}
 
     def _prepare_build(self, stage: Stage, earlier: Mapping[str, Artifact]) -> tuple[ArtifactLocation, BuildContext]:
-        """Fetch the stage's raw inputs, and return its location and its builder's context."""
+        """Fetch the raw inputs, hash all inputs in full, and return the stage's location and its builder's context."""
         paths = {}
         for name, source in stage.inputs.items():
             if isinstance(source, StageOutput):
                 paths[name] = earlier[source.stage].path / source.file
             else:
                 paths[name] = source.fetch(self.hashes)
-        inputs = self.fingerprints(stage, earlier)
+        hashes = self.fresh_hashes()
+        _check_upstream(stage, earlier, hashes)
+        inputs = self.fingerprints(stage, earlier, hashes)
         location = ArtifactLocation(self.root, stage.name, _compute_key(stage, inputs, earlier))
         described = {name: earlier[name] for name in stage.describes}
         context = BuildContext(
@@ -160,13 +175,17 @@ class Store:
     def _build(self, stage: Stage, context: BuildContext, earlier: Mapping[str, Artifact], key: str) -> dict[str, Any]:
         """Run the builder, check that no input changed meanwhile, and write and return the manifest."""
         report = _import_function(stage.builder)(context, **stage.settings, **stage.options)
-        for name, fingerprint in self.fingerprints(stage, earlier).items():
-            if fingerprint != context.fingerprints[name]:
-                # A later build must not resume from a checkpoint that was trained on other rows.
-                shutil.rmtree(context.work, ignore_errors=True)
-                raise RecmillError(
-                    f"{context.inputs[name]} changed while it was being read.\nRun again once it is complete."
-                )
+        try:
+            _check_upstream(stage, earlier, self.hashes)
+            for name, fingerprint in self.fingerprints(stage, earlier).items():
+                if fingerprint != context.fingerprints[name]:
+                    raise RecmillError(
+                        f"{context.inputs[name]} changed while it was being read.\nRun again once it is complete."
+                    )
+        except RecmillError:
+            # A later build must not resume from a checkpoint that was trained on other rows.
+            shutil.rmtree(context.work, ignore_errors=True)
+            raise
         description = {
             "stage": stage.name,
             "stage_version": stage.version,
@@ -178,6 +197,16 @@ class Store:
             **report,
         }
         return write_manifest(context.out, to_jsonable_python(description))
+
+
+def _check_upstream(stage: Stage, earlier: Mapping[str, Artifact], hashes: FileHashes) -> None:
+    # Whole artifacts are checked, since a builder that is given one table of a dataset may open those beside it.
+    for name in sorted({source.stage for source in stage.inputs.values() if isinstance(source, StageOutput)}):
+        if file := find_damaged_file(earlier[name], hashes):
+            raise DamagedStageError(
+                f"{file} is damaged, so {stage.name} cannot be built from it.\n"
+                "Run again to rebuild it. If that keeps happening, check the disk."
+            )
 
 
 def _import_function(name: str) -> Any:

@@ -1,16 +1,19 @@
 """Verify a data directory by hashing every file again."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.progress import Progress
 from pipeline.sources.download.receipts import Receipts
-from pipeline.store.artifact import MANIFEST, read_manifest
-from pipeline.store.hashing import hash_file
+from pipeline.store.artifact import MANIFEST, matches_checksum, read_manifest
+from pipeline.store.hashing import HASHES, FileHashes, hash_file
 from pipeline.store.inventory import list_locations
 from pipeline.store.latest import list_latest
 from pipeline.store.location import CACHE, PINS, ArtifactLocation
+
+_CHANGED = "has changed since it was written"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,14 @@ class Verifier:
             root: The store's folder.
             raw_dir: The folder of downloads.
         """
+        hashes = FileHashes(root / HASHES)
+        for damage in self._check_all(root, raw_dir):
+            # Or the next run would trust the hash that the file had before a failing disk changed it.
+            with suppress(OSError):
+                hashes.forget(damage.path)
+            yield damage
+
+    def _check_all(self, root: Path, raw_dir: Path) -> Iterator[Damage]:
         downloads: dict[Path, set[str]] = {}
         for receipt in Receipts(raw_dir).all():
             downloads.setdefault(raw_dir / receipt.file, set()).add(receipt.sha256)
@@ -61,6 +72,9 @@ class Verifier:
         }
         for location in sorted({*list_locations(root), *referenced}):
             if manifest := read_manifest(location.folder):
+                if not matches_checksum(manifest):
+                    yield Damage(location.folder / MANIFEST, _CHANGED, location)
+                    continue
                 for name, entry in manifest["files"].items():
                     if problem := self._check_file(location.folder / name, {entry["sha256"]}):
                         yield Damage(location.folder / name, problem, location)
@@ -80,4 +94,4 @@ class Verifier:
             raise
         except OSError as error:
             return f"cannot be read ({error.strerror})"
-        return None if self._digests[inode] in digests else "has changed since it was written"
+        return None if self._digests[inode] in digests else _CHANGED

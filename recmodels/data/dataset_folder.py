@@ -1,5 +1,6 @@
 """The files of a dataset folder, and the checks on it that need no heavy library."""
 
+import hashlib
 import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -54,3 +55,15 @@ def check_tables(folder: Path, manifest: dict[str, Any], tables: Collection[str]
             raise ModelError(
                 f"{folder / name} is missing or has the wrong size.\nCopy the dataset again, or prepare it again."
             )
+
+
+def check_hashes(folder: Path, manifest: dict[str, Any], tables: Iterable[str]) -> None:
+    """Read the tables in full, and refuse one that differs from its hash. A hand-made manifest may have no hashes."""
+    for name in tables:
+        if expected := manifest["files"][name].get("sha256"):
+            with (folder / name).open("rb") as stream:
+                if hashlib.file_digest(stream, "sha256").hexdigest() != expected:
+                    raise ModelError(
+                        f"{folder / name} is damaged: it has changed since it was written.\n"
+                        "Copy the dataset again, or prepare it again."
+                    )

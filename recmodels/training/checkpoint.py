@@ -3,6 +3,8 @@
 import io
 import os
 import pickle
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +35,13 @@ def load_checkpoint(file: Path, device: torch.device) -> dict[str, Any] | None:
     if not file.exists():
         return None
     try:
+        # torch writes a CRC for each tensor, and does not check it.
+        with zipfile.ZipFile(file) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
         state: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
-    except (RuntimeError, OSError, EOFError, ValueError, pickle.UnpicklingError):
-        log.warning("%s cannot be read, so training starts again.", file)
+    except (RuntimeError, OSError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile, zlib.error):
+        log.warning("%s is damaged, so training starts again.", file)
         return None
     generators = state.pop("generators")
     torch.set_rng_state(generators["cpu"])

@@ -1,5 +1,6 @@
 """Carrying on after a kill, and fitting again on all rows."""
 
+import io
 import json
 
 import numpy as np
@@ -68,11 +69,17 @@ def test_on_a_bare_node_only_the_same_command_carries_on(planted, tmp_path, epoc
     assert len(list(tmp_path.iterdir())) == 1 + bool(change)
 
 
-def test_a_damaged_state_is_passed_over(planted, tmp_path, epochs):
+def flip_a_bit_of_the_generator(content):
+    position = content.index(torch.load(io.BytesIO(content))["generators"]["cpu"].numpy().tobytes()) + 100
+    return content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:5000], flip_a_bit_of_the_generator])
+def test_a_damaged_state_is_passed_over(planted, tmp_path, epochs, damage):
     settings = quick_settings("mf", epochs=1)
     arguments = (load_dataset(planted["ratings"], settings), "mf", settings, 0, tmp_path)
     fit(*arguments)
-    (tmp_path / "epoch.pt").write_bytes((tmp_path / "epoch.pt").read_bytes()[:5000])
+    (tmp_path / "epoch.pt").write_bytes(damage((tmp_path / "epoch.pt").read_bytes()))
     fit(*arguments)
     assert epochs.run == [1, 1]
 

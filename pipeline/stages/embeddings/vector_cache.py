@@ -16,6 +16,7 @@ from pipeline.progress import log
 from pipeline.store.atomic import publish
 from pipeline.store.hashing import hash_file
 from pipeline.store.location import mark_used
+from pipeline.store.size_limit import explaining_size_limit
 
 # Raise it when a text's vector, or the files' layout, changes. Other versions' folders are not read.
 VERSION = 1
@@ -43,6 +44,8 @@ class VectorCache:
         digest_positions = {digest: position for position, digest in enumerate(self._digests)}
         for file in sorted(self._folder.glob("*.arrow")):
             try:
+                if hash_file(file) != file.stem:
+                    raise ValueError("it has changed since it was written")
                 stored = self._map_file(file)["text"].to_pylist()
             except (pa.ArrowException, OSError, ValueError) as error:
                 log.warning("%s cannot be read (%s), so its texts are encoded again. Delete it.", file, error)
@@ -64,7 +67,11 @@ class VectorCache:
         self._folder.mkdir(parents=True, exist_ok=True)
         draft = self._folder / f"{uuid.uuid4().hex}.draft"
         try:
-            with draft.open("wb") as stream, pa.ipc.new_file(stream, self._schema) as writer:
+            with (
+                explaining_size_limit(draft),
+                draft.open("wb") as stream,
+                pa.ipc.new_file(stream, self._schema) as writer,
+            ):
                 writer.write_batch(pa.record_batch(columns, schema=self._schema))
             file = self._folder / f"{hash_file(draft)}.arrow"
             publish(draft, file)

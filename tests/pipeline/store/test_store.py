@@ -88,6 +88,7 @@ def test_a_hash_is_remembered_until_an_edit_even_one_that_restores_the_mtime(tmp
     [
         lambda folder: (folder / "out.txt").unlink(),
         lambda folder: (folder / "out.txt").write_text("a"),
+        lambda folder: (folder / "out.txt").write_text("abd"),
         lambda folder: (folder / "manifest.json").unlink(),
         lambda folder: (folder / "manifest.json").write_text('{"format'),
     ],
@@ -98,6 +99,28 @@ def test_a_damaged_artifact_is_moved_aside_and_rebuilt(store, raw, damage):
     assert statuses(store, stage("a", raw)) == ["built"]
     assert (folder / "out.txt").read_text() == "abc"
     assert len(list((store.root / ".damaged").iterdir())) == 1
+
+
+def test_no_flipped_bit_of_a_manifest_gives_other_content(store, raw):
+    healthy = store.ensure(stage("a", raw), {}).artifact
+    file = healthy.path / "manifest.json"
+    content = file.read_bytes()
+    for position in range(len(content)):
+        file.write_bytes(content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :])
+        # If the checksum's own name is hit, the manifest passes as one of release 0.1.0, and the rest is intact.
+        if found := store.lookup(stage("a", raw), {}):
+            assert list(found.artifact.manifest.values()) == list(healthy.manifest.values())
+            assert "checksum" not in found.artifact.manifest
+
+
+def test_an_earlier_stage_that_is_damaged_during_the_build_is_refused(store, raw):
+    def damage(context):
+        context.work.mkdir(parents=True)
+        context.inputs["text"].write_text("abd")
+
+    with pytest.raises(RecmillError, match=r"out\.txt is damaged, so b cannot be built"):
+        statuses(store, stage("a", raw), stage("b", StageOutput("a", "out.txt"), during=damage))
+    assert not [*store.root.glob("b/*"), *store.root.glob(".work/*")]
 
 
 def test_a_newer_format_is_refused_and_left_alone(store, raw):

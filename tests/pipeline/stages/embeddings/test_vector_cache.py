@@ -54,11 +54,15 @@ def test_a_stage_that_was_cut_off_keeps_what_it_had_finished(embed, tmp_path, mo
     np.testing.assert_allclose(vectors, embed(folder=tmp_path / "fresh")[1], atol=1e-5)
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 500])
-def test_a_truncated_file_of_the_cache_is_named_and_its_texts_encoded_again(embed, tmp_path, caplog, kept_bytes):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda old: b"", lambda old: old[:500], lambda old: old[:-400] + bytes([old[-400] ^ 1]) + old[-399:]],
+    ids=["empty", "truncated", "a flipped bit"],
+)
+def test_a_damaged_file_of_the_cache_is_named_and_its_texts_encoded_again(embed, tmp_path, caplog, damage):
     embed()
     [file] = tmp_path.rglob("*.arrow")
-    file.write_bytes(file.read_bytes()[:kept_bytes])
+    file.write_bytes(damage(file.read_bytes()))
     assert embed([*TAGS, (1, 1, "bad cat")])[0] == 5
     assert file.name in caplog.text
 
