@@ -48,7 +48,7 @@ class EmbedJob(Job[Prepared]):
 
     def embed_tags(self, runner: Runner) -> Prepared:
         """Build the folder of embeddings in the store."""
-        outcomes = runner.run(self.plans[0])
+        outcomes = runner.run(self.plans[0], reads_result=bool(self._out))
         return Prepared(path=outcomes[EMBEDDINGS].artifact.path, stages=stage_results(outcomes))
 
     def copy_to_out(self, embedded: Prepared) -> Prepared:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flows.report.summary import model_markdown
-from flows.runtime.model_stages import CATALOGUE_USERS, EVALUATE, FinishedFolder, evaluate_stage
+from flows.runtime.model_stages import CATALOGUE_USERS, EVALUATE, evaluate_stage
 from flows.runtime.plan import Plan
 from flows.runtime.references import find_artifact, find_dataset_of, find_model
 from flows.runtime.request import Request, StrPath
@@ -15,7 +15,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import Artifact
-from pipeline.store.local_inputs import LocalFile
+from pipeline.store.integrity import ArtifactInput
 from pipeline.store.store import Store
 from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, USERS
 from recmodels.data.model_folder import REPORTED, has_learned_every_split
@@ -29,19 +29,19 @@ class EvaluateJob(Job[Evaluated]):
 
     def __init__(self, request: Request, dataset: StrPath | None, trust_code: bool) -> None:
         self.request = request
-        self._model = model = find_model(request.recipe, request.data_dir, trust_code)
+        self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
         self._catalogue_users = _catalogue_users(request.overrides, model.description["settings"][CATALOGUE_USERS])
         own, self._dataset = self._find_datasets(dataset)
         other = None
         if any(own.hash_of(table) != self._dataset.hash_of(table) for table in (INTERACTIONS, USERS, ITEMS)):
-            other = FinishedFolder(self._dataset.path, self._dataset.fingerprint)
+            other = ArtifactInput(self._dataset)
         elif has_learned_every_split(model.path):
             log.warning(
                 "An earlier release refitted this model on all rows and kept no weights from before, so these are the "
                 "metrics that it recorded. Train the model again to have them computed anew."
             )
-        interactions = LocalFile(own.path / INTERACTIONS)
+        interactions = ArtifactInput(own, INTERACTIONS)
         stage = evaluate_stage(
             model.as_input(),
             interactions,
@@ -87,13 +87,13 @@ class EvaluateJob(Job[Evaluated]):
         """Return the dataset that the model was trained on, and the one to evaluate it on."""
         data_dir, key = self.request.data_dir, self._model.description["dataset_key"]
         if reference is None:
-            own = find_dataset_of(self._model, data_dir)
+            own = find_dataset_of(self._model, data_dir, check="sizes")
             return own, own
-        given = find_artifact(os.fspath(reference), data_dir, DATASET)
+        given = find_artifact(os.fspath(reference), data_dir, DATASET, check="quick")
         if given.key == key:
             return given, given
         try:
-            return find_dataset_of(self._model, data_dir), given
+            return find_dataset_of(self._model, data_dir, check="sizes"), given
         except RecmillError:
             raise RecmillError(
                 f"The model's own dataset, {key}, is not in the store, so the rows that it has learned are unknown.\n"

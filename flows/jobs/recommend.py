@@ -24,7 +24,7 @@ class RecommendJob(Job[Prepared]):
     def __init__(self, request: Request, top: int, out: StrPath | None, trust_code: bool) -> None:
         self.request, self._top = request, check_at_least("top", top, 1)
         self._out = Path(out).expanduser().absolute() if out else None
-        self._model = model = find_model(request.recipe, request.data_dir, trust_code)
+        self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
         stage = recommend_stage(model.as_input(), self._top, source_hashes, request.device, model.is_trusted)
         provenance = {"command": self.command, "folder": str(model.path), "top": self._top}
@@ -39,7 +39,7 @@ class RecommendJob(Job[Prepared]):
 
     def rank_for_all_users(self, runner: Runner) -> Prepared:
         """Build the Parquet file of lists in the store."""
-        outcomes = runner.run(self.plans[0])
+        outcomes = runner.run(self.plans[0], reads_result=bool(self._out))
         return Prepared(path=outcomes[RECOMMEND].artifact.path / RECOMMENDATIONS, stages=stage_results(outcomes))
 
     def copy_to_out(self, lists: Prepared) -> Prepared:

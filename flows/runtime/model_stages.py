@@ -4,12 +4,10 @@ Each has a function that declares it and one that builds it. Only the builders i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from flows.runtime.progress import showing_progress
-from pipeline.store.hashing import FileHashes
 from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, StageReport
 from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder, read_description
@@ -25,20 +23,6 @@ EVALUATE_VERSION = 1
 CATALOGUE_USERS = "catalogue_users"
 
 Input = StageOutput | RawInput
-
-
-@dataclass(frozen=True)
-class FinishedFolder:
-    """An input that is a whole artifact from outside the plan, with the fingerprint that a plan would give it."""
-
-    path: Path
-    known_fingerprint: str
-
-    def fingerprint(self, hashes: FileHashes) -> str:
-        return self.known_fingerprint
-
-    def fetch(self, hashes: FileHashes) -> Path:
-        return self.path
 
 
 def train_stage(spec: ModelSpec, seed: int, tables: Mapping[str, Input], device: str) -> Stage:

@@ -8,20 +8,20 @@ from typing import Any, Self
 from flows.runtime.model_stages import (
     CATALOGUE_USERS,
     TRAIN,
-    FinishedFolder,
     Input,
     evaluate_stage,
     model_stage,
     train_stage,
 )
 from flows.runtime.promotion import Promotion
+from flows.runtime.references import check_manifest
 from flows.runtime.request import RAW, Request
 from pipeline.config.recipe_file import built_in_recipes, check_setting_name, load_recipe, parse_seed, setting_names
 from pipeline.errors import RecmillError
 from pipeline.sources.download.remote_file import RemoteFile
 from pipeline.stages.plan import DATASET, dataset_stages
 from pipeline.store.artifact import Artifact
-from pipeline.store.local_inputs import LocalFile
+from pipeline.store.integrity import ArtifactInput
 from pipeline.store.location import mark_used
 from pipeline.store.stage import Stage, StageOutput
 from pipeline.store.store import StageOutcome, Store, map_stages
@@ -81,13 +81,15 @@ def make_plan(request: Request) -> Plan:
 def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
     values = _train_values(request.overrides, request.catalog.setting_names(model), folder)
     manifest = read_manifest(folder)
+    artifact = Artifact(folder, manifest)
+    check_manifest(artifact)
     spec = request.catalog.describe(model, values, manifest["files"])
     check_tables(folder, manifest, spec.tables)
     if folder.is_relative_to(request.store_root):
         mark_used(folder)
     seed = parse_seed(request.overrides.get("seed", manifest["recipe"]["seed"]))
-    tables = {table: LocalFile(folder / table) for table in spec.tables}
-    dataset = FinishedFolder(folder, Artifact(folder, manifest).fingerprint)
+    tables = {table: ArtifactInput(artifact, table, reads=spec.tables) for table in spec.tables}
+    dataset = ArtifactInput(artifact, reads=())
     return Plan(request.open_store(), _model_stages(spec, seed, tables, dataset, request.device), folder, spec, values)
 
 

@@ -12,14 +12,14 @@ from flows.jobs.train import train_and_evaluate
 from flows.jobs.tune import Search
 from flows.runtime.model_stages import TRAIN
 from flows.runtime.plan import Plan, make_plan
-from flows.runtime.references import BENCHMARK
+from flows.runtime.references import BENCHMARK, find_artifact
 from flows.runtime.request import ModelName, Request, StrPath, model_name
 from flows.runtime.results import Benchmarked, Trained, Tuned
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import MANIFEST
-from pipeline.store.local_inputs import LocalFile
+from pipeline.store.integrity import ArtifactInput
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
 from recmodels.data.model_folder import PREDICTIONS
@@ -106,7 +106,8 @@ class BenchmarkJob(Job[Benchmarked]):
             status = next(stage.status for stage in trained.stages if stage.name == TRAIN)
             cells.append({**cell.labels, "path": trained.path, "status": status})
             runs.append(_describe_run(cell, trained))
-        predictions = {str(number): LocalFile(trained.path / PREDICTIONS) for number, trained in enumerate(results)}
+        models = [find_artifact(str(trained.path), self.request.data_dir, check="sizes") for trained in results]
+        predictions = {str(n): ArtifactInput(model, PREDICTIONS, reads=[PREDICTIONS]) for n, model in enumerate(models)}
         settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs}
         stage = Stage(BENCHMARK, 1, "flows.jobs.benchmark.tables:build", predictions, settings)
         outcomes = runner.run(Plan(Store(self.request.store_root), [stage]))
