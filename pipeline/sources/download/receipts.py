@@ -58,5 +58,8 @@ class Receipts:
 
 
 def _read(path: Path) -> Receipt | None:
-    record = read_record(path)
-    return Receipt(**{name: value for name, value in record.items() if name != "format_version"}) if record else None
+    entries = {name: value for name, value in (read_record(path) or {}).items() if name != "format_version"}
+    try:
+        return Receipt(**entries)
+    except TypeError:
+        return None

@@ -60,7 +60,7 @@ class RemoteFile:
         )
         if self.settings.offline:
             raise RecmillError(f"{self.path.name} has not been downloaded yet.\nRun without --offline, or {remedy}")
-        from pipeline.sources.download.http import DownloadError
+        from pipeline.sources.download.http import CertificateError, DownloadError
 
         with locked(self._lock_file, self.path.name):
             try:
@@ -68,8 +68,11 @@ class RemoteFile:
                     self._download(None)
             except DownloadError as error:
                 origin = " from the mirror" if self.settings.mirror else ""
+                # No mirror is asked for a user's own address.
+                if isinstance(error, CertificateError) and not self.remote.file.startswith("own/"):
+                    remedy = f"name another host in download.mirror, or {remedy}"
                 raise RecmillError(
-                    f"Could not download {self.path.name}{origin}: {error}.\nRun again, or {remedy}"
+                    f"Could not download {self.path.name}{origin}: {error}.\n{error.remedy}, or {remedy}"
                 ) from None
         return self.path
 

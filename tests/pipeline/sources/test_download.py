@@ -3,7 +3,11 @@
 import dataclasses
 import gzip
 import hashlib
+import socket
+import socketserver
 import struct
+import threading
+from datetime import datetime
 
 import pytest
 import trustme
@@ -50,6 +54,38 @@ def test_a_failed_run_leaves_no_final_file_and_the_next_resumes(fetch, host, tmp
 )
 def test_a_misbehaving_server_still_gives_the_right_bytes(fetch, faults):
     assert fetch(*faults) == BODY
+
+
+def test_a_download_goes_on_for_as_long_as_it_advances(fetch, host):
+    assert fetch(*["cut"] * 6) == BODY
+    assert [asked for _, asked in host.requests] == [None, *(f"bytes={n}-" for n in (50, 75, 87, 93, 96, 98))]
+
+
+def test_a_server_that_always_starts_again_is_given_up(fetch, host):
+    host.sends_etag = False
+    with pytest.raises(DownloadError):
+        fetch(*["cut"] * 6)
+    assert len(host.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "times_compressed"),
+    [("a.csv", b"user,item\n1,2\n", 1), ("a.gz", gzip.compress(b"text"), 0), ("a.gz", gzip.compress(b"text"), 1)],
+    ids=["a table", "a .gz file as it is", "a .gz file compressed again"],
+)
+def test_gzip_encoding_is_undone_even_after_a_resume(host, tmp_path, name, content, times_compressed):
+    host.files["/a"] = gzip.compress(content) if times_compressed else content
+    host.headers["Content-Encoding"], host.faults[:] = "gzip", ["cut"]
+    download(f"{host.url}/a", tmp_path / name)
+    assert ([file.read_bytes() for file in tmp_path.iterdir()], host.statuses) == ([content], [200, 206])
+
+
+@pytest.mark.parametrize(("encoding", "problem"), [("gzip", "damaged"), ("br", "not asked for")])
+def test_a_body_that_cannot_be_decoded_is_not_kept(host, tmp_path, encoding, problem):
+    host.files["/a"], host.headers["Content-Encoding"] = gzip.compress(BODY)[:-4], encoding
+    with pytest.raises(DownloadError, match=problem):
+        download(f"{host.url}/a", tmp_path / "a.csv")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_changed_meanwhile_is_not_spliced(fetch, host):
@@ -152,6 +188,50 @@ def test_a_proxy_carries_the_request(tmp_path, host, archive):
     assert not host.requests
 
 
+def test_a_socks_proxy_carries_the_request(host, tmp_path):
+    pytest.importorskip("socksio")
+
+    class Socks5(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.rfile.read(3)
+            self.wfile.write(b"\5\0")
+            asked.append(self.rfile.read(10)[4:])
+            self.wfile.write(b"\5\0\0\1" + bytes(6))
+            with socket.create_connection(host.server_address) as server, server.makefile("rb") as answer:
+                server.sendall(b"".join(iter(self.rfile.readline, b"\r\n")) + b"\r\n")
+                self.wfile.write(answer.read())
+
+    asked, host.files["/a.zip"] = [], BODY
+    with socketserver.TCPServer(("127.0.0.1", 0), Socks5) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        download(f"{host.url}/a.zip", tmp_path / "a.zip", f"socks5://127.0.0.1:{proxy.server_address[1]}")
+    assert asked == [bytes([127, 0, 0, 1]) + struct.pack(">H", host.server_port)]
+    assert (tmp_path / "a.zip").read_bytes() == BODY
+
+
+def test_a_kind_of_proxy_that_is_not_supported_is_a_short_message(tmp_path, host, monkeypatch):
+    monkeypatch.setenv("all_proxy", host.url.replace("http", "socks4"))
+    with pytest.raises(recmill.RecmillError, match=r"socks5://.*\nCorrect download\.proxy"):
+        prepare(tmp_path, host)
+
+
+@pytest.mark.parametrize(
+    ("name", "dates", "cause"),
+    [
+        ("127.0.0.1", {"not_after": datetime(2020, 1, 1)}, "has expired"),
+        ("127.0.0.1", {"not_before": datetime(2100, 1, 1), "not_after": datetime(2101, 1, 1)}, "is not valid yet"),
+        ("example.org", {}, "is for another host"),
+    ],
+)
+def test_a_certificate_that_no_bundle_can_mend_is_told_by_its_cause(tmp_path, name, dates, cause):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ours.pem")
+    with serve(authority.issue_cert(name, **dates)) as host, pytest.raises(recmill.RecmillError) as raised:
+        prepare(tmp_path, host, **{"download.ca_bundle": tmp_path / "ours.pem"})
+    problem, remedy = str(raised.value).split("\n")
+    assert (cause in problem, "download.mirror" in remedy, "ca_bundle" in remedy) == (True, True, False)
+
+
 def test_certificates_are_checked_against_the_ca_bundle(tmp_path, archive):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ours.pem")
@@ -160,7 +240,7 @@ def test_certificates_are_checked_against_the_ca_bundle(tmp_path, archive):
     with serve(authority.issue_cert("127.0.0.1")) as host:
         host.files["/ml-20m.zip"] = archive
         for settings in ({}, {"download.ca_bundle": tmp_path / "other.pem"}):
-            with pytest.raises(recmill.RecmillError, match=r"CERTIFICATE_VERIFY_FAILED.*download\.ca_bundle"):
+            with pytest.raises(recmill.RecmillError, match=r"is not trusted.*\n.*download\.ca_bundle"):
                 prepare(tmp_path, host, **settings)
         for name in ("empty.pem", "absent.pem"):
             with pytest.raises(recmill.RecmillError, match=f"{name} cannot be used"):
