@@ -1,12 +1,15 @@
 """The flow that a schedule runs, whether it is served by `recmill schedule` or deployed to a work pool."""
 
 from typing import Any
+from uuid import UUID
 
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
 
 from flows.jobs.schedule import ScheduledRun
 from flows.report.markup import markdown_table
+from flows.runtime.crashed_runs import end_killed_runs, recorded_as_running
 from flows.runtime.errors import user_errors
 from flows.runtime.prefect_runner import as_task, prefect_runner, publish_summary
 from flows.runtime.request import make_request
@@ -31,12 +34,15 @@ def scheduled(
 
     `recommend` is a file, which then gets every user's `top` items.
     """
-    end_with_scheduler()
+    run_id = UUID(flow_run.id)
+    end_with_scheduler(run_id)
     with logging_to_stderr():
         try:
             with user_errors():
                 request = make_request(recipe, model, None, None, settings, data_dir, device, is_scheduled=True)
-                _refresh_and_rebuild(ScheduledRun(request, recommend, top), dask)
+                with recorded_as_running(request.store_root, run_id):
+                    end_killed_runs(request.store_root)
+                    _refresh_and_rebuild(ScheduledRun(request, recommend, top), dask)
         except Exception as error:
             log.error("The run failed: %s", error)
             raise

@@ -11,11 +11,12 @@ from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from dask.system import cpu_count
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
-from flows.runtime.prefect_settings import NO_TELEMETRY
+from flows.runtime.prefect_settings import NO_TELEMETRY, bypass_proxy_for_loopback
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked_if_free
@@ -73,6 +74,7 @@ class _WorkerSetup(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         os.environ.update(NO_TELEMETRY)
+        bypass_proxy_for_loopback()
         log.setLevel(logging.INFO)
         log.propagate = False
         if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
@@ -92,7 +94,8 @@ def _visible_gpus() -> list[str]:
 
 def _local_cluster() -> LocalCluster:
     workers = len(_visible_gpus()) or LOCAL_CPU_WORKERS
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, (os.cpu_count() or 1) // workers))
+    # Unlike os.cpu_count, Dask's counts only the cores that affinity and a container's quota allow.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cpu_count() // workers))
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,

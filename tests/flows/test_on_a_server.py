@@ -17,6 +17,7 @@ import pytest
 import recmill
 from flows.runtime.prefect_settings import NO_TELEMETRY
 from pipeline.store.latest import LatestName, read_latest
+from pipeline.store.locks import locked
 from tests import made_up
 from tests.command import command_line, recmill_command
 from tests.file_server import serve
@@ -229,3 +230,31 @@ def test_a_cluster_that_loses_a_worker_makes_what_one_process_does(schedule, dem
     tasks = [task["name"] for task in schedule.read("task_runs", flow_run)]
     assert [tasks.count(name) for name in ("read", "bert-shard", "train", "benchmark")] == [1, 4, 2, 1]
     assert "synthetic data" in summary_of(schedule, flow_run)
+
+
+def start_a_run(api, deployment_name):
+    """Start a run of a deployment once it is served, and return a function that reads the run's state."""
+    named = {"deployments": {"name": {"any_": [deployment_name]}}}
+    [deployment] = eventually(lambda: api.post("/deployments/filter", json=named).json(), every=0.5)
+    run_id = api.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).raise_for_status().json()["id"]
+    return lambda: api.get(f"/flow_runs/{run_id}").json()["state_type"]
+
+
+def test_the_run_of_a_killed_schedule_ends_as_crashed_on_a_shared_server(schedule, shop, tmp_path):
+    command = command_line("schedule", shop, "--cron", "0 3 29 2 *", "--set", "latest.name=killed")
+    env = schedule.env | {"RECMILL_DATA_DIR": str(tmp_path / "data"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    store, log = tmp_path / "data/processed", tmp_path / "log"
+    # Each run waits for this lock, and so is still running when it is killed.
+    with locked(store / ".locks/schedule-killed", ""):
+        with running(command, log, env):
+            first = start_a_run(schedule.api, "killed")
+            eventually(lambda: "waiting for another run" in log.read_text())
+        # That kill took the run's process too, so nobody could report it.
+        assert first() == "RUNNING"
+        with running(command, log, env) as process:
+            eventually(lambda: first() == "CRASHED", every=0.5)
+            second = start_a_run(schedule.api, "killed")
+            eventually(lambda: "waiting for another run" in log.read_text())
+            assert second() == "RUNNING"
+            process.kill()
+            eventually(lambda: second() == "CRASHED", seconds=30, every=0.5)

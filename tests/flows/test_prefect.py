@@ -1,5 +1,6 @@
 """The command as a flow on the embedded server, which is started anew by each."""
 
+import hashlib
 import json
 import os
 import signal
@@ -8,18 +9,22 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
 from flows.runtime.prefect_settings import NO_TELEMETRY, configure_prefect
 from flows.runtime.request import make_request
+from pipeline.store import hashing
 from tests.command import command_line, recmill_command
+from tests.made_up import flip_a_byte
 from tests.servers import eventually, running
 
 
-def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_path):
-    data_dir, home = tmp_path / "data", {"HOME": str(tmp_path)}
+def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_path, host):
+    # The proxy must not be asked for anything on loopback.
+    data_dir, home = tmp_path / "data", {"HOME": str(tmp_path), "http_proxy": host.url, "no_proxy": "example.org"}
     arguments = ("prepare", shop, "--json", "--data-dir", data_dir)
     database = data_dir / "prefect/prefect.db"
     with running(command_line(*arguments), env=home) as process:
@@ -34,6 +39,7 @@ def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_p
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / ".prefect").exists()
+    assert not host.requests
     with closing(sqlite3.connect(database)) as runs:
         assert runs.execute("select name, state_type from flow_run").fetchall() == [("prepare-recipe", "COMPLETED")]
         tasks = runs.execute("select name, state_type from task_run").fetchall()
@@ -115,3 +121,31 @@ def test_telemetry_is_off_and_a_users_home_is_kept(tmp_path, monkeypatch):
     configure_prefect(tmp_path)
     assert environment["PREFECT_HOME"] == "/elsewhere"
     assert (environment["DO_NOT_TRACK"], environment["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("1", "false")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, None),
+        ({"NO_PROXY": ".corp, localhost", "HTTP_PROXY": "http://proxy"}, ".corp,localhost,127.0.0.1"),
+        ({"no_proxy": "*", "http_proxy": "http://proxy"}, "*"),
+    ],
+)
+def test_loopback_is_added_to_the_hosts_that_bypass_a_proxy(tmp_path, monkeypatch, given, expected):
+    monkeypatch.setattr("os.environ", environment := dict(given))
+    configure_prefect(tmp_path)
+    assert environment.get("no_proxy") == expected
+
+
+@pytest.mark.servers
+def test_a_flow_rebuilds_a_stage_that_a_build_finds_damaged(ok, shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "SETTLE_NANOSECONDS", 0)
+    table = Path(ok("prepare", shop)) / "interactions.parquet"
+    healthy = hashing.hash_file(table)
+    flip_a_byte(table)
+    # A failing disk leaves the file's times as they were, and so its saved hash looks valid.
+    monkeypatch.setattr(hashing, "hash_file", lambda _: healthy)
+    hashing.FileHashes(tmp_path / "data/processed/.hashes").of(table)
+    done = recmill_command("train", shop, "--model", "popularity")
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    assert hashlib.sha256(table.read_bytes()).hexdigest() == healthy
