@@ -17,7 +17,7 @@ from flows.runtime.prefect_settings import bypass_proxy_for_loopback
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked, locked_if_free
-from pipeline.store.size_limit import explaining_size_limit
+from pipeline.store.size_limit import process_size_limit
 
 HOST = "127.0.0.1"
 STARTUP_SECONDS, STOP_SECONDS = 300, 10
@@ -75,7 +75,6 @@ def _start_server(home: Path, port: int, has_ui: bool) -> str:
     with (
         locked(home / "start.lock", "Prefect's database"),
         _guard_database_creation(home),
-        explaining_size_limit(home),
         log_file.open("ab") as output,
     ):
         process = subprocess.Popen(
@@ -103,9 +102,11 @@ def _start_server(home: Path, port: int, has_ui: bool) -> str:
         try:
             httpx.get(f"{address}/api/health", timeout=STARTUP_SECONDS, trust_env=False).raise_for_status()
         except httpx.HTTPError:
+            remedy = f"Check that {home} can be written and has room"
+            if (limit := process_size_limit()) is not None:
+                remedy = f"{home / 'prefect.db'} may not grow beyond {limit:,} bytes. Raise that limit with ulimit -f"
             raise RecmillError(
-                f"Prefect's server did not start. {log_file} may say why.\n"
-                f"Check that {home} can be written and has room, or add --no-prefect."
+                f"Prefect's server did not start. {log_file} may say why.\n{remedy}, or add --no-prefect."
             ) from None
     return address
 

@@ -27,30 +27,37 @@ def explaining_size_limit(*written: Path, shown: Path | None = None) -> Iterator
     except FileTooLargeError:
         raise
     except Exception as error:
-        limit, sizes = _process_limit(), _file_sizes(written)
-        # numpy, torch and SQLite drop the system's error code, but leave a file of exactly the limit's size.
-        file = next((path for path, size in sizes.items() if size == limit), None)
-        if not (file or _mentions_efbig(error)):
-            raise
-        if not (file or limit):
-            file = max(sizes, key=sizes.__getitem__, default=None)
-        path = file or written[0]
-        # pyarrow removes the file that it could not finish.
-        prefix = "A file in " if path.is_dir() else ""
-        if shown and path.is_relative_to(written[0]):
-            path = shown / path.relative_to(written[0])
-        if limit is None:
-            raise FileTooLargeError(
-                f"{prefix}{path} cannot be written: its file system does not allow a file that large.\n"
-                "Choose a folder on another file system. FAT32, for one, stops at 4 GB."
-            ) from None
+        raise_if_size_limit(error, *written, shown=shown)
+        raise
+
+
+def raise_if_size_limit(error: Exception, *written: Path, shown: Path | None = None) -> None:
+    """Raise FileTooLargeError if the limit caused `error`. The other arguments are as in `explaining_size_limit`."""
+    limit, sizes = process_size_limit(), _file_sizes(written)
+    # numpy, torch and SQLite drop the system's error code, but leave a file of exactly the limit's size.
+    file = next((path for path, size in sizes.items() if size == limit), None)
+    if not (file or _mentions_efbig(error)):
+        return
+    if not (file or limit):
+        file = max(sizes, key=sizes.__getitem__, default=None)
+    path = file or written[0]
+    # pyarrow removes the file that it could not finish.
+    prefix = "A file in " if path.is_dir() else ""
+    if shown and path.is_relative_to(written[0]):
+        path = shown / path.relative_to(written[0])
+    if limit is None:
         raise FileTooLargeError(
-            f"{prefix}{path} cannot be written: this process may not write a file of more than {limit:,} bytes.\n"
-            "Raise the limit with ulimit -f, or with LimitFSIZE under systemd, and run again."
+            f"{prefix}{path} cannot be written: its file system does not allow a file that large.\n"
+            "Choose a folder on another file system. FAT32, for one, stops at 4 GB."
         ) from None
+    raise FileTooLargeError(
+        f"{prefix}{path} cannot be written: this process may not write a file of more than {limit:,} bytes.\n"
+        "Raise the limit with ulimit -f, or with LimitFSIZE under systemd, and run again."
+    ) from None
 
 
-def _process_limit() -> int | None:
+def process_size_limit() -> int | None:
+    """Return the largest file that this process may write, in bytes, or None if there is no limit."""
     if sys.platform == "win32":
         return None
     import resource

@@ -9,6 +9,7 @@ from pipeline.errors import RecmillError
 from pipeline.store.atomic import write_atomically
 from pipeline.store.hashing import FileHashes, hash_value
 from pipeline.store.local_inputs import LocalFolder
+from pipeline.store.size_limit import raise_if_size_limit
 
 _CONFIG_PATTERNS = ("*.json", "*.txt", "*.model")
 # A repository often holds both formats, and the first is preferred.
@@ -51,7 +52,7 @@ class HubEncoder:
         """Download the model unless the hub's cache has it, and return its folder."""
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import constants, snapshot_download
 
         revision = self.fingerprint(hashes) or self.revision
         for weights in _WEIGHT_PATTERNS:
@@ -67,6 +68,7 @@ class HubEncoder:
                 )
             # The hub client's errors share no base class with those of the HTTP library under it.
             except Exception as error:
+                raise_if_size_limit(error, Path(constants.HF_HUB_CACHE))
                 if self.offline:
                     raise RecmillError(
                         f"bert.model: {self.name} has not been downloaded yet.\nRun without --offline, or give a "
