@@ -125,7 +125,8 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
 
     publish(items="item_id,colour\n1,red\n")
     first = fire()
-    stages = ["read", "filter", "split", "negatives", "attributes", "audit", "dataset", "train", "recommend"]
+    stages = ["read", "filter", "split", "negatives", "attributes", "audit", "dataset"]
+    stages += ["train", "evaluate", "model", "recommend"]
     assert built_by(first) == stages
     assert all(part in summary_of(schedule, first) for part in ("## Data card", "| users | 30 |", "| rmse |"))
     assert pl.read_parquet(schedule.root / "top.parquet")["item_id"].to_list() == ["rare"] * 29
@@ -134,8 +135,10 @@ def test_a_schedule_builds_then_finds_all_cached_then_rebuilds_what_changed(sche
     assert (built_by(fire()), names(), host.statuses) == ([], [dataset, model], [200, 304])
 
     publish(items="item_id,colour\n1,blue\n")
-    assert built_by(fire()) == ["read", "attributes", "audit", "dataset"]
-    assert (names()[0] != dataset, names()[1]) == (True, model)
+    assert built_by(fire()) == ["read", "attributes", "audit", "dataset", "model"]
+    # The new dataset gets a model folder of its own, which links to the same weights.
+    assert names()[0] != dataset
+    assert (names()[1].folder / "weights.npz").samefile(model.folder / "weights.npz")
     assert "blue" in pl.read_parquet(names()[0].folder / "item_attributes.parquet")["value"]
 
     before = names()

@@ -51,7 +51,7 @@ def test_a_host_without_validators_sends_it_again_and_nothing_is_rebuilt(prepare
     assert (built(prepare_remote(ALWAYS)), host.statuses) == (set(), [200])
 
 
-@pytest.mark.parametrize("faults", [[503] * 3, [404], ["cut"] * 3, []])
+@pytest.mark.parametrize("faults", [[503] * 3, [404], ["cut", 503, 503], []])
 def test_a_failed_refresh_goes_on_with_the_copy_and_says_so(prepare_remote, host, caplog, faults):
     first = prepare_remote()
     host.faults[:] = faults
