@@ -124,7 +124,15 @@ def test_a_new_imdb_dump_retrains_only_if_it_changes_our_movies(latest_small):
     publish(30, [("tt0012345", "nm1"), ("tt0099999", "nm2")])
     assert built(train()) - {"imdb-match"} == {"imdb-credits", "audit", "dataset", "model"}
     publish(30, [("tt0012345", "nm2")])
-    assert built(train()) - {"imdb-match"} == {"imdb-credits", "attributes", "audit", "dataset", "train"}
+    assert built(train()) - {"imdb-match"} == {
+        "imdb-credits",
+        "attributes",
+        "audit",
+        "dataset",
+        "train",
+        "evaluate",
+        "model",
+    }
 
 
 def test_a_replaced_release_must_match_its_publishers_md5(latest_small, host, caplog):
