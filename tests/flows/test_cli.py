@@ -93,7 +93,7 @@ def test_train_prints_a_table_or_json(cli, demo, tmp_path):
         ("prepare demo --device tpu", "auto, cpu, cuda"),
         ("prepare demo --data-dir csv.zip", "Not a directory"),
         ("train demo --model gmfc", "Did you mean gmcf?"),
-        ("train demo --model tag-mlp --set bert.enabled=false", "train.embedding"),
+        ("train demo --model tag-mlp --set bert.enabled=false --set word2vec.enabled=false", "train.embedding"),
         ("train . --model gmcf", "is not a dataset folder"),
     ],
 )

@@ -257,9 +257,9 @@ def test_newer_formats_are_refused(planted, tmp_path):
     dataset = shutil.copytree(planted["labels"], tmp_path / "dataset")
     for file in (tmp_path / "model.json", dataset / "manifest.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
-    with pytest.raises(ModelError, match="format version 2"):
+    with pytest.raises(ModelError, match="format version 99"):
         load_model(tmp_path)
-    with pytest.raises(ModelError, match="format version 2"):
+    with pytest.raises(ModelError, match="format version 99"):
         fitted(dataset, "popularity")
 
 

@@ -140,7 +140,7 @@ def test_a_replaced_release_must_match_its_publishers_md5(latest_small, host, ca
     first = train()
     publish(31, [("tt0012345", "nm1")])
     host.files["/ml-latest-small.zip.md5"] = b"0" * 32
-    assert train().path == first.path
+    assert made_up.table(train(), "users").equals(made_up.table(first, "users"))
     assert "not the pinned" in caplog.text
     md5 = hashlib.md5(host.files["/ml-latest-small.zip"]).hexdigest()
     host.files["/ml-latest-small.zip.md5"] = f"MD5 (ml-latest-small.zip) = {md5}\n".encode()
