@@ -25,6 +25,7 @@ from pipeline.store.inventory import list_locations
 from pipeline.store.latest import list_latest, move_latest, read_latest
 from pipeline.store.location import ArtifactLocation
 from pipeline.store.verification import Verifier
+from recmodels.evaluation.notes import SAMPLED_CANDIDATES
 
 
 class Store:
@@ -178,7 +179,9 @@ def describe_artifact(manifest: Mapping[str, Any]) -> str:
         return f"{manifest['recipe']['source']['name']}, {sum(manifest['splits'].values()):,} rows"
     if "metrics" in manifest:
         metric, value = next(iter(manifest["metrics"]["valid"].items()))
-        return f"{manifest.get('model') or manifest['settings']['model']}, validation {metric} {value:.4f}"
+        is_sampled = manifest.get("notes", {}).get("held_out", "").startswith(SAMPLED_CANDIDATES)
+        model = manifest.get("model") or manifest["settings"]["model"]
+        return f"{model}, validation {metric} {value:.4f}{' over sampled candidates' if is_sampled else ''}"
     counted = (RECOMMENDATIONS, PROFILE_TAGS.file)
     return ", ".join(f"{rows:,} rows" for file, rows in manifest["rows"].items() if file in counted)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+SAMPLED_CANDIDATES = "These metrics are over sampled candidates"
 INFLATED = (
     "These metrics are inflated: the training negatives were drawn to avoid the held-out positives, so training "
     "lowered only the scores of wrong answers."
@@ -16,14 +17,15 @@ def held_out_note(rows_per_user: float, sampled_share: float) -> str:
     ranked = f"NDCG ranks only each user's own held-out rows, {rows_per_user:.1f} on average, and not the catalogue."
     if not sampled_share:
         return ranked
-    return f"These metrics are over sampled candidates: {sampled_share:.0%} of the rows are drawn negatives. {ranked}"
+    return f"{SAMPLED_CANDIDATES}: {sampled_share:.0%} of the rows are drawn negatives. {ranked}"
 
 
 def catalogue_note(part: Mapping[str, float]) -> str:
     """Say for which users the catalogue was ranked, and whether a leak inflates the result."""
     users, all_users = f"{part['users']:,}", f"{part['all_users']:,}"
-    whom = f"all {users}" if users == all_users else f"a sample of {users} of the {all_users}"
-    note = f"The whole catalogue is ranked for {whom} users who have a test item to find."
+    note = f"The whole catalogue is ranked for a sample of {users} of the {all_users} users with a relevant test item."
+    if users == all_users:
+        note = f"The whole catalogue is ranked for all users with a relevant test item ({users})."
     return f"{note} {INFLATED}" if part.get("inflated") else note
 
 

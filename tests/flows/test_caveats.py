@@ -47,8 +47,9 @@ def test_sampled_and_inflated_metrics_say_so_wherever_they_are_shown(ok, tmp_pat
         assert "over sampled candidates: 50" in text
         assert "2.0 on average" in text
         assert ("These metrics are inflated" in text) == leaks
+    assert "over sampled candidates" in ok("ls")
     assert trained["breakdown"]["valid_catalogue"].get("inflated", False) == leaks
-    assert "for all 30 users" in trained["notes"]["catalogue"]
+    assert "for all users with a relevant test item (30)" in trained["notes"]["catalogue"]
     sample = ok("evaluate", "own:mf", "--set", "train.catalogue_users=7")
     assert "a sample of 7 of the 30 users" in sample
 

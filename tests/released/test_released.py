@@ -1,6 +1,8 @@
 """Programs written against a release keep working, and what it stored keeps opening."""
 
+import inspect
 import json
+import shutil
 import tarfile
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import recmill
 from pipeline.config.recipe_file import flatten
+from tests.made_up import write_folder
 from tests.released.record import RELEASES
 from tests.released.surface import surface
 
@@ -31,6 +34,36 @@ def test_all_that_it_offered_is_still_offered(release):
     offered = set((release / "surface.txt").read_text().splitlines())
     assert "recmill train takes --model" in offered
     assert offered - surface() == set()
+
+
+@pytest.mark.parametrize("name", ["prepare", "train", "evaluate", "embed", "recommend_all", "tune", "benchmark"])
+def test_a_flow_takes_the_arguments_of_its_function(name):
+    def defaults(function):
+        return {p.name: p.default for p in inspect.signature(function).parameters.values() if p.name not in own}
+
+    own, flow = ("prefect", "refresh"), getattr(recmill, f"{name.removesuffix('_all')}_flow")
+    assert defaults(flow.fn) == defaults(getattr(recmill, name))
+
+
+@pytest.mark.parametrize("release", [RELEASES / "0.1.0"])
+def test_a_refitted_model_of_0_1_0_is_not_measured_on_rows_that_it_learned(answers, tmp_path, caplog):
+    folder = tmp_path / "refitted"
+    shutil.copytree(recmill.Store(tmp_path / "data").path("labels:mf"), folder)
+    (folder / "manifest.json").unlink()
+    description, recorded = (json.loads((folder / name).read_text()) for name in ("model.json", "metrics.json"))
+    description["settings"]["refit"], recorded["metrics"]["test"]["auc"] = True, 0.125
+    write_folder(folder, {"model.json": json.dumps(description), "metrics.json": json.dumps(recorded)})
+    evaluated = recmill.evaluate(folder, data_dir=tmp_path / "data")
+    assert evaluated.metrics["test"]["auc"] == 0.125
+    assert "metrics that it recorded" in caplog.text
+
+
+@pytest.mark.parametrize("release", [RELEASES / "0.1.0"])
+def test_the_leak_of_0_1_0s_negatives_is_marked(answers, tmp_path):
+    options = {"data_dir": tmp_path / "data"}
+    assert recmill.evaluate("labels:mf", **options).breakdown["catalogue"]["inflated"]
+    assert "inflated" not in recmill.evaluate("ratings:mf", **options).breakdown["catalogue"]
+    assert "mf (inflated)" in recmill.report("labels:mf", out=tmp_path / "mf.html", **options).read_text()
 
 
 def test_its_models_give_the_same_answers(answers, tmp_path):
