@@ -29,7 +29,6 @@ class ModelSpec:
 
     name: str
     version: int
-    tasks: list[str]
     # Every setting, with its default or its given value.
     settings: dict[str, Value]
     # The given settings that only other models have.
@@ -58,7 +57,6 @@ def describe_model(model: str, values: Mapping[str, Any], tables: Collection[str
     return ModelSpec(
         name=model,
         version=model_class.version,
-        tasks=list(model_class.tasks),
         settings=asdict(settings),
         unused=sorted(values.keys() - {PRESET.name, *vars(settings)}),
         tables=tables_to_read(settings.required_tables(), settings.optional_tables(), tables),

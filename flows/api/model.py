@@ -88,7 +88,9 @@ class Recommending:
             for value in (values if isinstance(values, list | tuple) else [values])
         ]
         if not (pairs or tags) or (explain and not pairs):
-            raise RecmillError("A new user needs attributes or tags, and explain needs attributes.\nGive some.")
+            raise RecmillError(
+                "A new user needs attributes or tags, and explain needs attributes.\nPass attributes= or tags=."
+            )
         dataset = self._find_dataset()
         users, preferred = similar_users(dataset, pairs, tags), tagged_items(dataset, tags)
         log.info("The list comes from the scores of the %d most similar users.", len(users))

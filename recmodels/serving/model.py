@@ -17,7 +17,7 @@ from recmodels.data.model_folder import HISTORIES
 from recmodels.data.tables import column_tensor, index_in, read_table
 from recmodels.errors import ModelError
 from recmodels.recommender import Recommender
-from recmodels.serving.ranking import Ranking, predict_pairs, rank_catalogue, score_blocks, to_predictions, top_k
+from recmodels.serving.ranking import Ranking, predict_pairs, score_blocks, to_predictions, top_k
 
 ROWS_PER_GROUP = 1 << 16
 LIST_SCHEMA = pa.schema({"rank": pa.int32(), "item_id": pa.string(), "title": pa.string(), "score": pa.float32()})
@@ -99,7 +99,9 @@ class ServingModel:
             yield [buffer[:filled] for buffer in buffers]
 
     def _rank(self, users: Tensor, top: int) -> Iterator[tuple[Tensor, Ranking]]:
-        return rank_catalogue(self.recommender, self._histories, self._seen, users, top, "recommending")
+        """Yield the users in blocks, each with the top items that its users have not seen."""
+        for block, scores in score_blocks(self.recommender, self._histories, users, "recommending"):
+            yield block, top_k(scores, top, self._seen.select(block).to_dense(scores.shape[1]))
 
     def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
         rows = self._items.take(items.numpy())

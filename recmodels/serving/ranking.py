@@ -92,19 +92,6 @@ def top_k(scores: Tensor, k: int, excluded: Tensor, with_ties: bool = False) -> 
     return Ranking(row[kept], rank[kept], item[order[kept]], score[order[kept]])
 
 
-def rank_catalogue(
-    recommender: Recommender,
-    histories: Histories,
-    excluded: Histories,
-    users: Tensor,
-    k: int,
-    label: str,
-) -> Iterator[tuple[Tensor, Ranking]]:
-    """Yield the users in blocks, each with its top k among the items that are not in `excluded` for that user."""
-    for block, scores in score_blocks(recommender, histories, users, label):
-        yield block, top_k(scores, k, excluded.select(block).to_dense(scores.shape[1]))
-
-
 def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bring what a model returned to the CPU as floats, and refuse the wrong shape or a NaN."""
     name = f"{type(recommender).__name__}.{method}"
