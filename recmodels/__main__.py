@@ -65,7 +65,7 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     values = {key.strip().removeprefix("train."): value.strip() for key, _, value in pairs}
     manifest = read_manifest(dataset)
     seed = _parse_seed(values.pop("seed", str(manifest["recipe"]["seed"])))
-    spec = describe_model(model, values, manifest["files"])
+    spec = describe_model(model, values, manifest["files"], manifest["task"])
     spec.warn_of_unused_settings()
     check_tables(dataset, manifest, spec.tables)
     check_hashes(dataset, manifest, spec.tables)
@@ -80,7 +80,7 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-    settings = settings_for(model, spec.settings)
+    settings = settings_for(model, spec.settings, task=manifest["task"])
     try:
         train_model(dataset, trained, model, settings, seed, device, scratch)
         evaluation = evaluate_folder(trained, dataset, settings.catalogue_users, device, trust_code=True)

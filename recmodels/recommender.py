@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from recmodels.data.dataset import Features, Interactions
     from recmodels.data.histories import Histories
 
+PAIR_TASKS, LIST_TASKS = ("labels", "ratings"), ("ranking", "next-item")
+
 
 @dataclass(frozen=True)
 class FitContext:
@@ -27,15 +29,18 @@ class FitContext:
     device: torch.device
     # A folder that outlasts a killed run with the same inputs. It may not exist yet.
     checkpoint_dir: Path | None = None
-    # In a refit on all rows, what the first `fit` returned.
+    # In a refit, what the first `fit` returned.
     first_fit: Mapping[str, Any] | None = None
+    # In a refit, the recommender that the first `fit` left. It must not be changed.
+    first_model: Recommender | None = None
 
 
 class Recommender(ABC):
     """A model that can be fitted, scored, saved and loaded. It need not be a torch module or use gradients.
 
     Users and items are indexes that count from 0. A score is a logit under the task `labels`, and a rating under
-    `ratings`. Scores may be returned as a tensor or as a numpy array.
+    `ratings`. Under `ranking` and `next-item`, only the order of a user's scores matters. Scores may be returned as a
+    tensor or as a numpy array.
 
     Args:
         features: The numbers of users and items, the task, and the attributes or vectors that the settings ask for.
@@ -43,7 +48,7 @@ class Recommender(ABC):
     """
 
     # The tasks that the model supports.
-    tasks: ClassVar[tuple[str, ...]] = ("labels", "ratings")
+    tasks: ClassVar[tuple[str, ...]] = PAIR_TASKS
     settings_class: ClassVar[type[Settings]] = Settings
     # Whether `score_items` reads the items of a history. If so, the model folder keeps every user's history.
     uses_histories: ClassVar[bool] = True

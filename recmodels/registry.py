@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from recmodels.errors import ModelError
-from recmodels.recommender import Recommender
+from recmodels.recommender import LIST_TASKS, Recommender
 from recmodels.settings import DeclaredSetting, Settings, Value, declared_settings
 
 ENTRY_POINT_GROUP = "recmill.models"
@@ -28,6 +28,8 @@ class BuiltIn:
 
     path: str
     summary: str
+    # The class that takes its place under the tasks `ranking` and `next-item`, if that is another one.
+    path_for_lists: str | None = None
 
 
 MODELS = {
@@ -78,10 +80,11 @@ def installed_models() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP) if point.name not in MODELS}
 
 
-def import_path_of(model: str) -> str:
+def import_path_of(model: str, task: str | None = None) -> str:
     """Return the "package.module:Class" of a built-in name, an entry point's name or such a path itself."""
     if model in MODELS:
-        return f"recmodels.models.{MODELS[model].path}"
+        built_in = MODELS[model]
+        return f"recmodels.models.{(task in LIST_TASKS and built_in.path_for_lists) or built_in.path}"
     if IMPORT_PATH.fullmatch(model):
         return model
     installed = installed_models()
@@ -101,9 +104,9 @@ def extend_import_path() -> None:
         sys.path.append(folder)
 
 
-def find_class(model: str) -> type[Recommender]:
-    """Import a model's class."""
-    module_name, _, class_name = import_path_of(model).partition(":")
+def find_class(model: str, task: str | None = None) -> type[Recommender]:
+    """Import the class that implements a model under a task. Without a task, it is the one for labels and ratings."""
+    module_name, _, class_name = import_path_of(model, task).partition(":")
     if model not in MODELS:
         extend_import_path()
     try:
@@ -130,7 +133,8 @@ def built_in_settings() -> Mapping[str, DeclaredSetting]:
     """Describe every setting that some built-in model has."""
     known = {PRESET.name: PRESET}
     for model in MODELS:
-        known |= declared_settings(find_class(model).settings_class)
+        for task in (*LIST_TASKS, None):
+            known |= declared_settings(find_class(model, task).settings_class)
     return known
 
 
@@ -148,19 +152,22 @@ def parse_values(values: Mapping[str, Any], own: Mapping[str, DeclaredSetting] |
     return {name: known[name].parse(value) for name, value in values.items()}
 
 
-def settings_for(model: str, values: Mapping[str, Any], tables: Collection[str] = ()) -> Settings:
+def settings_for(
+    model: str, values: Mapping[str, Any], tables: Collection[str] = (), task: str | None = None
+) -> Settings:
     """Build a model's settings. The given values override a preset, which overrides the defaults.
 
     Args:
         model: The model's name.
         values: Values by the name of the setting. They may be text, and may include other models' settings.
         tables: The files of the dataset, on which some defaults depend.
+        task: The dataset's task, on which the class and some defaults depend.
     """
-    settings_class = find_class(model).settings_class
+    settings_class = find_class(model, task).settings_class
     own = declared_settings(settings_class)
     parsed = parse_values(values, own)
     preset = PRESETS[str(parsed.pop(PRESET.name, PRESET.default))]
-    chosen = settings_class.defaults_for(tables) | preset | parsed
+    chosen = settings_class.defaults_for(tables) | settings_class.defaults_for_task(task) | preset | parsed
     # The defaults are parsed too, so that `rate: float = 1` is a float like any value that a user gives.
     fields: dict[str, Any] = {name: setting.parse(chosen.get(name, setting.default)) for name, setting in own.items()}
     return settings_class(**fields)

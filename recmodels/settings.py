@@ -72,6 +72,11 @@ class Settings:
         """Return the defaults that differ for a dataset with these files."""
         return {}
 
+    @classmethod
+    def defaults_for_task(cls, task: str | None) -> dict[str, Value]:
+        """Return the defaults that differ under this task. It is None where the recipe leaves the task to the data."""
+        return {}
+
     def required_tables(self) -> tuple[str, ...]:
         """Return the files of a dataset folder that the model needs."""
         return (INTERACTIONS, USERS, ITEMS)

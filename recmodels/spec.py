@@ -51,9 +51,11 @@ class ModelSpec:
             log.warning("%s does not use %s.", self.name, ", ".join(f"train.{name}" for name in self.unused))
 
 
-def describe_model(model: str, values: Mapping[str, Any], tables: Collection[str]) -> ModelSpec:
-    """Import a model, and describe it with these settings on a dataset that has these files."""
-    model_class, settings = find_class(model), settings_for(model, values, tables)
+def describe_model(
+    model: str, values: Mapping[str, Any], tables: Collection[str], task: str | None = None
+) -> ModelSpec:
+    """Import a model, and describe it with these settings on a dataset that has these files and this task."""
+    model_class, settings = find_class(model, task), settings_for(model, values, tables, task)
     return ModelSpec(
         name=model,
         version=model_class.version,

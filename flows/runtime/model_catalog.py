@@ -26,9 +26,11 @@ class ModelCatalog:
         self._folder = store_root / ".models"
         self._unsaved: dict[Path, str] = {}
 
-    def describe(self, model: str, values: Mapping[str, Any], tables: Collection[str]) -> ModelSpec:
-        """Describe a model with these train.* settings on a dataset that has these files."""
-        module = import_path_of(model).partition(":")[0]
+    def describe(
+        self, model: str, values: Mapping[str, Any], tables: Collection[str], task: str | None = None
+    ) -> ModelSpec:
+        """Describe a model with these train.* settings on a dataset that has these files and this task."""
+        module = import_path_of(model, task).partition(":")[0]
 
         def is_current(spec: ModelSpec) -> bool:
             # A module that is imported already is quick to ask, and may differ from its file.
@@ -36,8 +38,8 @@ class ModelCatalog:
                 return False
             return all(Path(file).is_file() and hash_source(Path(file)) == old for file, old in spec.sources.items())
 
-        question = ["describe", model, module, _location_of(model, module), _as_text(values), sorted(tables)]
-        return self._remembered(question, ModelSpec, lambda: describe_model(model, values, tables), is_current)
+        question = ["describe", model, module, _location_of(model, module), _as_text(values), sorted(tables), task]
+        return self._remembered(question, ModelSpec, lambda: describe_model(model, values, tables, task), is_current)
 
     def setting_names(self, model: str | None) -> list[str]:
         """Return the train.* settings that a recipe for this model may hold."""

@@ -39,8 +39,9 @@ def build_train(
     from recmodels.training.fit import train_model
 
     dataset = context.inputs[INTERACTIONS].parent
+    settings = settings_for(model, train, task=read_manifest(dataset)["task"])
     with showing_progress():
-        train_model(dataset, context.out, model, settings_for(model, train), seed, device, context.work)
+        train_model(dataset, context.out, model, settings, seed, device, context.work)
     return {}
 
 
@@ -57,9 +58,10 @@ def build_trial(
     from recmodels.training.fit import validate_model
 
     dataset = context.inputs[INTERACTIONS].parent
+    settings = settings_for(model, train, task=read_manifest(dataset)["task"])
     try:
         with showing_progress():
-            valid, objective = validate_model(dataset, model, settings_for(model, train), seed, device, context.work)
+            valid, objective = validate_model(dataset, model, settings, seed, device, context.work)
     except DivergenceError:
         return {"valid": None, "objective": None}
     return {"valid": valid, "objective": objective}

@@ -74,7 +74,7 @@ def make_plan(request: Request) -> Plan:
         request.catalog.check_values(recipe.train)
         return plan
     files = stages[-1].inputs
-    spec = request.catalog.describe(request.model, recipe.train, files)
+    spec = request.catalog.describe(request.model, recipe.train, files, None if recipe.task == "auto" else recipe.task)
     require_tables(spec.tables, files, f"The dataset of {request.recipe}")
     tables = {table: StageOutput(DATASET, table) for table in spec.tables}
     model_stages = _model_stages(spec, recipe.seed, tables, StageOutput(DATASET), request.device)
@@ -86,7 +86,7 @@ def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
     manifest = read_manifest(folder)
     artifact = Artifact(folder, manifest)
     check_manifest(artifact)
-    spec = request.catalog.describe(model, values, manifest["files"])
+    spec = request.catalog.describe(model, values, manifest["files"], manifest["task"])
     check_tables(folder, manifest, spec.tables)
     if folder.is_relative_to(request.store_root):
         mark_used(folder)

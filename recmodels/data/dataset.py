@@ -24,7 +24,7 @@ from recmodels.data.dataset_folder import (
     read_manifest,
     tables_to_read,
 )
-from recmodels.data.histories import Histories
+from recmodels.data.histories import NO_TIME, Histories
 from recmodels.data.tables import column_tensor, index_in, read_table, vector_tensor
 from recmodels.errors import ModelError
 from recmodels.settings import Settings
@@ -34,8 +34,6 @@ SPLITS = ("train", "valid", "test")
 SIDES = ("user", "item")
 # Among each side's fields, this one is number 0.
 ID_FIELD = "id"
-# A row without a time counts as the oldest.
-NO_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Interactions:
     row_id: Tensor
     user: Tensor
     item: Tensor
-    # The label or the rating, as float32.
+    # The label, the rating or the weight of the event, as float32.
     target: Tensor
     # How often the row counts in training.
     repeat: Tensor
@@ -73,6 +71,17 @@ class Interactions:
     def to(self, device: torch.device) -> Self:
         """Return the same rows on a device."""
         return type(self)(**{name: column.to(device) for name, column in self._columns().items()})
+
+    def histories(self, features: "Features") -> Histories:
+        """Return the items that each user interacted with in these rows, oldest first. User n is in position n."""
+        rows = self.select(features.task.is_interaction(self.target))
+        order = rows.row_id.argsort(stable=True)
+        for time in (rows.nanosecond, rows.timestamp):
+            if time is not None:
+                order = order[time[order].argsort(stable=True)]
+        rows = rows.select(order)
+        weights = features.task.event_weights(rows.target)
+        return Histories.from_pairs(rows.user, rows.item, features.n_users, weights, rows.timestamp)
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: column for name, column in vars(self).items() if column is not None}
@@ -123,13 +132,7 @@ class Dataset:
 
     def histories(self, splits: Iterable[str]) -> Histories:
         """Return the items that each user interacted with in these splits, oldest first."""
-        rows = Interactions.concat(self.splits[name] for name in splits)
-        rows = rows.select(self.features.task.is_interaction(rows.target))
-        order = torch.arange(len(rows))
-        for time in (rows.nanosecond, rows.timestamp):
-            if time is not None:
-                order = order[time[order].argsort(stable=True)]
-        return Histories.from_pairs(rows.user[order], rows.item[order], self.features.n_users)
+        return Interactions.concat(self.splits[name] for name in splits).histories(self.features)
 
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:

@@ -9,6 +9,10 @@ from torch.nn.functional import pad
 
 from recmodels.nn.ragged import concat_ranges
 
+UNKNOWN_USER = -1
+# An event without a time counts as the oldest.
+NO_TIME = torch.iinfo(torch.int64).min
+
 
 @dataclass(frozen=True)
 class Histories:
@@ -20,19 +24,25 @@ class Histories:
         ([7, 1], [1, 0, 2])
     """
 
-    # (users,) user indexes.
+    # (users,) user indexes. A user whom the model does not know, such as a visitor with a session, is UNKNOWN_USER.
     users: Tensor
     # (users + 1,)
     offsets: Tensor
     # (pairs,) item indexes.
     items: Tensor
+    # The (pairs,) weights of the events. Without them, each counts as 1.
+    weights: Tensor | None = None
+    # Their (pairs,) Unix seconds, if the dataset has times. An event without one has NO_TIME.
+    timestamps: Tensor | None = None
 
     @classmethod
-    def from_pairs(cls, user: Tensor, item: Tensor, n_users: int) -> Self:
+    def from_pairs(
+        cls, user: Tensor, item: Tensor, n_users: int, weights: Tensor | None = None, timestamps: Tensor | None = None
+    ) -> Self:
         """Group (pairs,) tensors by user, keeping their order. User n is then in position n."""
         offsets = pad(torch.bincount(user, minlength=n_users).cumsum(0), (1, 0))
-        is_sorted = bool((user[1:] >= user[:-1]).all())
-        return cls(torch.arange(n_users), offsets, item if is_sorted else item[user.argsort(stable=True)])
+        order = slice(None) if (user[1:] >= user[:-1]).all() else user.argsort(stable=True)
+        return cls(torch.arange(n_users), offsets, item[order], _take(weights, order), _take(timestamps, order))
 
     def __len__(self) -> int:
         return len(self.users)
@@ -45,15 +55,39 @@ class Histories:
         """The (users,) number of items of each user."""
         return self.offsets.diff()
 
+    @property
+    def rows(self) -> Tensor:
+        """The (pairs,) position of each event's user."""
+        return torch.repeat_interleave(self.lengths)
+
+    @property
+    def steps_from_end(self) -> Tensor:
+        """The (pairs,) number of later events in the same history, which is 0 for each user's last."""
+        return self.offsets[1:][self.rows] - 1 - torch.arange(len(self.items))
+
     def select(self, positions: Tensor) -> Self:
         """Return the histories in these positions."""
         starts = self.offsets[positions]
         lengths = self.offsets[positions + 1] - starts
         entries, _ = concat_ranges(starts, lengths)
-        return type(self)(self.users[positions], pad(lengths.cumsum(0), (1, 0)), self.items[entries].long())
+        return self._with_events(self.users[positions], lengths, entries)
+
+    def filter(self, is_kept: Tensor) -> Self:
+        """Return the same users with only the events that a (pairs,) mask picks."""
+        return self._with_events(self.users, torch.bincount(self.rows[is_kept], minlength=len(self)), is_kept)
 
     def to_dense(self, n_items: int) -> Tensor:
         """Return a boolean (users, items) tensor that is true for each user's items."""
         dense = torch.zeros(len(self), n_items, dtype=torch.bool)
-        dense[torch.repeat_interleave(self.lengths), self.items] = True
+        dense[self.rows, self.items] = True
         return dense
+
+    def _with_events(self, users: Tensor, lengths: Tensor, index: Tensor) -> Self:
+        offsets = pad(lengths.cumsum(0), (1, 0))
+        return type(self)(
+            users, offsets, self.items[index].long(), _take(self.weights, index), _take(self.timestamps, index)
+        )
+
+
+def _take(values: Tensor | None, index: Tensor | slice) -> Tensor | None:
+    return None if values is None else values[index]

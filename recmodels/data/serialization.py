@@ -66,7 +66,8 @@ def load_recommender(
     elif model != CUSTOM_MODULE:
         raise ModelError(f"{folder} holds {model}, and not a module from recmill.fit.\nLeave out the argument module.")
     try:
-        saved = description["features"] | {"task": find_task(description["features"]["task"])}
+        task = description["features"]["task"]
+        saved = description["features"] | {"task": find_task(task)}
         features = Features(**saved, tensors=load_tensors(folder / FEATURES))
         recommender: Recommender
         if model == CUSTOM_MODULE:
@@ -76,7 +77,7 @@ def load_recommender(
             settings = CustomModule.settings_class(**description["settings"])
             recommender = CustomModule(features, settings, unpickle_module(folder) if module is None else module)
         else:
-            recommender = find_class(model)(features, settings_for(model, description["settings"]))
+            recommender = find_class(model, task)(features, settings_for(model, description["settings"], task=task))
         recommender.load(folder, device)
     except _UNREADABLE as error:
         raise incomplete_folder(folder, error) from None

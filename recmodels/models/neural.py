@@ -1,5 +1,6 @@
 """The base class of the models that are torch modules and learn by gradient descent."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -45,6 +46,14 @@ class NeuralRecommender(Recommender, nn.Module):
     def running_buffers(self) -> list[Tensor]:
         """Return the buffers that a training step changes, such as a batch norm's statistics."""
         return []
+
+    def training_batches(self, train: Interactions) -> Sequence[Tensor]:
+        """Return one epoch's batches, each of which is later passed to `training_loss`."""
+        return self.task.training_batches(train, self.settings.batch_size)
+
+    def training_loss(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Return the mean loss of a batch, and a penalty to add to it."""
+        return self.task.training_loss(self, rows, batch)
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
         """Return the scores of the training rows in the (batch,) positions, and a penalty to add to their loss."""

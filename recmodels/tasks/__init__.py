@@ -2,12 +2,13 @@
 
 from recmodels.errors import ModelError
 from recmodels.tasks.labels import LabelsTask
+from recmodels.tasks.lists import NextItemTask, RankingTask
 from recmodels.tasks.ratings import RatingsTask
 from recmodels.tasks.task import Task
 
 __all__ = ["TASKS", "Task", "find_task"]
 
-TASKS: dict[str, Task] = {task.name: task for task in (LabelsTask(), RatingsTask())}
+TASKS: dict[str, Task] = {task.name: task for task in (LabelsTask(), RatingsTask(), RankingTask(), NextItemTask())}
 
 
 def find_task(name: str) -> Task:

@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from recmodels.evaluation.metrics import Array, Metric
+from recmodels.nn.device import to_device
+from recmodels.serving.ranking import predict_pairs
 from recmodels.tasks.losses import Loss
 
 if TYPE_CHECKING:
     from recmodels.data.dataset import Features, Interactions
+    from recmodels.models.neural import NeuralRecommender
+    from recmodels.recommender import Recommender
 
 
 class Task(ABC):
@@ -37,6 +41,24 @@ class Task(ABC):
         """Return one epoch's batches, each a tensor of positions among the training rows."""
         positions = torch.repeat_interleave(train.repeat)
         return torch.split(positions[torch.randperm(len(positions))], batch_size)
+
+    def training_loss(
+        self, model: NeuralRecommender, rows: Interactions, batch: Tensor
+    ) -> tuple[Tensor, Tensor | float]:
+        """Return the mean loss of the rows in the (batch,) positions, and the model's penalty to add to it."""
+        scores, penalty = model.training_scores(rows, batch)
+        with torch.autocast(scores.device.type, enabled=False):
+            targets = to_device(scores, rows.target[batch] / model.scale)
+            return self.loss.function(scores.float() / model.scale, targets), penalty
+
+    def validate(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
+        """Measure a model on the validation rows, for early stopping and tuning."""
+        predictions = predict_pairs(recommender, valid.user, valid.item)
+        return self.measure(valid.user.numpy(), valid.target.numpy(), predictions)
+
+    def event_weights(self, targets: Tensor) -> Tensor | None:
+        """Return the weights that histories give to interactions with these targets, or None if all count alike."""
+        return None
 
     def measure(self, users: Array, targets: Array, predictions: Array) -> dict[str, float]:
         """Compute the task's metrics from three (rows,) arrays."""

@@ -16,7 +16,7 @@ from recmodels.data.histories import Histories
 from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TRAINING_LOG, write_json
 from recmodels.data.serialization import save_recommender
 from recmodels.errors import ModelError
-from recmodels.evaluation.held_out import describe_candidates, measure_rows
+from recmodels.evaluation.held_out import describe_candidates
 from recmodels.nn.device import choose_device
 from recmodels.progress import log
 from recmodels.recommender import FitContext, Recommender
@@ -45,11 +45,12 @@ def train_model(
         checkpoint_dir: A folder that keeps finished epochs for a later call with the same arguments.
     """
     dataset = load_dataset(dataset_folder, settings)
-    build, chosen_device = partial(find_class(model), settings=settings), choose_device(device)
+    build = partial(find_class(model, dataset.features.task.name), settings=settings)
+    chosen_device = choose_device(device)
     recommender, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
     logs, first = {"training": first_log}, recommender
     if settings.refit:
-        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_fit=first_log)
+        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_log, first)
         recommender, logs["refit"] = fit_recommender(build, dataset.with_all_rows_in_training(), context)
     save_for_serving(out, recommender, model, seed, dataset_folder, logs)
     if recommender.uses_histories:
@@ -65,8 +66,9 @@ def validate_model(
     """Fit the model that `train_model` would, and return its validation metrics and the objective to minimise."""
     dataset = load_dataset(dataset_folder, settings)
     context = FitContext(seed, choose_device(device), checkpoint_dir)
-    recommender, _ = fit_recommender(partial(find_class(model), settings=settings), dataset, context)
-    metrics = measure_rows(recommender, dataset.splits["valid"])
+    task = dataset.features.task
+    recommender, _ = fit_recommender(partial(find_class(model, task.name), settings=settings), dataset, context)
+    metrics = task.validate(recommender, dataset.splits["train"], dataset.splits["valid"])
     return metrics, recommender.task.objective(metrics)
 
 

@@ -16,8 +16,6 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from recmodels.data.dataset import Interactions
 from recmodels.errors import DivergenceError
-from recmodels.evaluation.held_out import measure_rows
-from recmodels.nn.device import to_device
 from recmodels.progress import log, track
 from recmodels.settings import Bounds, Choice, LogUniform, Settings
 from recmodels.training.checkpoint import load_checkpoint, save_checkpoint
@@ -128,9 +126,7 @@ class Trainer:
     def step(self, rows: Interactions, batch: Tensor) -> Tensor:
         """Take one gradient step on the rows in the (batch,) positions, and return their standardised loss."""
         with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._uses_bfloat16):
-            scores, penalty = self.model.training_scores(rows, batch)
-        scale = self.model.scale
-        loss = self.model.task.loss.function(scores.float() / scale, to_device(scores, rows.target[batch] / scale))
+            loss, penalty = self.model.training_loss(rows, batch)
         self._optimizer.zero_grad()
         (loss + penalty).backward()
         self._optimizer.step()
@@ -143,7 +139,7 @@ class Trainer:
     def _run_epoch(self, number: int, train: Interactions, valid: Interactions | None) -> Epoch:
         started, task = time.monotonic(), self.model.task
         self.model.train()
-        batches = task.training_batches(train, self._settings.batch_size)
+        batches = self.model.training_batches(train)
         total_loss = self._weights[0].new_zeros(())
         for batch in track(batches, f"epoch {number}"):
             total_loss += self.step(train, batch) * len(batch)
@@ -153,7 +149,7 @@ class Trainer:
             raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 
         _copy_into(self._averaged.running_buffers(), self.model.running_buffers())
-        metrics = measure_rows(self._averaged, valid) if valid else {}
+        metrics = task.validate(self._averaged, train, valid) if valid else {}
         listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
         validation = f"; validation {listed}" if valid else ""
         log.info("epoch %d: loss %.4f%s (%.1f s)", number, train_loss, validation, time.monotonic() - started)

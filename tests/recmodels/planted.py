@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import torch
 
 from recmodels.data.dataset import load_dataset
+from recmodels.data.dataset_folder import read_manifest
 from recmodels.data.serialization import load_recommender
 from recmodels.evaluation.evaluate import evaluate_folder
 from recmodels.recommender import FitContext
@@ -21,25 +22,25 @@ QUICK = {"dimension": 16, "hidden": 32, "batch_size": 64, "learning_rate": 0.01,
 QUICK |= {"shrinkage": 0.1}
 
 
-def quick_settings(name, **changes):
+def quick_settings(name, task=None, **changes):
     # The planted dataset has BERT's tables only, and its tags are one each.
     own = {"embedding": "bert", "history": 2} if name == "trsdl" else {}
-    return settings_for(name, QUICK | own | changes)
+    return settings_for(name, QUICK | own | changes, task=task)
 
 
 def fitted(folder, name, seed=0, **changes):
-    settings = quick_settings(name, **changes)
+    settings = quick_settings(name, read_manifest(folder)["task"], **changes)
     dataset = load_dataset(folder, settings)
     return dataset, *fit(dataset, name, settings, seed)
 
 
 def fit(dataset, name, settings, seed=0, checkpoint_dir=None):
     context = FitContext(seed, torch.device("cpu"), checkpoint_dir)
-    return fit_recommender(partial(find_class(name), settings=settings), dataset, context)
+    return fit_recommender(partial(find_class(name, dataset.features.task.name), settings=settings), dataset, context)
 
 
 def build_model(name, features, settings):
-    return find_class(name)(features, settings)
+    return find_class(name, features.task.name)(features, settings)
 
 
 def load_model(folder):
@@ -49,6 +50,28 @@ def load_model(folder):
 def train_and_evaluate(dataset, out, name, settings, device="cpu"):
     train_model(dataset, out, name, settings, 0, device)
     return evaluate_folder(out, dataset, settings.catalogue_users, device)
+
+
+def write_planted_lists(folder, task, change=lambda tables: None):
+    """Write a dataset for a list task: each user walks through the items of their group in order, from any start."""
+
+    def to_lists(tables):
+        rng, rows = np.random.default_rng(0), []
+        for user in range(N_USERS):
+            liked = np.roll(np.arange(user % N_GROUPS, N_ITEMS, N_GROUPS), rng.integers(N_ITEMS))[:8]
+            splits = ["train"] * 6 + ["valid", "test"]
+            splits = splits if task == "next-item" else rng.permutation(splits)
+            rows += zip([user] * 8, liked, splits, 1_700_000_000 + 86_400 * np.arange(8), strict=True)
+        columns = dict(zip(("user_idx", "item_idx", "split", "timestamp"), zip(*rows, strict=True), strict=True))
+        ones = np.ones(len(rows), np.int32)
+        tables["interactions.parquet"] = columns | {
+            "row_id": ones.cumsum() - 1,
+            "repeat": ones,
+            "weight": np.float32(ones),
+        }
+        change(tables)
+
+    return write_planted(folder, task, to_lists)
 
 
 def write_planted(folder, task, change=lambda tables: None):
