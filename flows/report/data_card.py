@@ -17,6 +17,7 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
     overview = {
         "source": recipe["source"]["name"],
         "target": manifest["task"],
+        **_positives(manifest),
         "split": manifest["split"]["kind"],
         "users": manifest["rows"]["users.parquet"],
         "items": manifest["rows"]["items.parquet"],
@@ -37,6 +38,21 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         "Audit": _pairs("check", checks),
         "The audit's figures": _pairs("figure", audit["figures"]),
     }
+
+
+def _positives(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Say which of the source's rows a list dataset keeps."""
+    if "positives" not in manifest:
+        return {}
+    positives, dropped = manifest["positives"], manifest["dropped"]["filter"]
+    text = positives["rule"]
+    if "threshold" in positives:
+        text += (
+            f" (labels.threshold), of ratings from {positives['lowest_rating']:g} to {positives['highest_rating']:g}"
+        )
+    if left_out := dropped.get("rating_not_above_threshold") or dropped.get("label_is_0"):
+        text += f"; the {left_out:,} other rows count only as seen"
+    return {"positives": text}
 
 
 def _profile_sizes(figures: Mapping[str, Any]) -> dict[str, Rows]:

@@ -10,12 +10,17 @@ SPLIT, TRAIN, VALID, TEST = "split", "train", "valid", "test"
 LABEL, SAMPLED, RATING, TIMESTAMP, REPEAT = "label", "sampled", "rating", "timestamp", "repeat"
 # The nanoseconds past a row's timestamp. The column exists only if some time of the source has a fraction of a second.
 NANOSECOND = "nanosecond"
+# A row's place in the source's files. Only the list tasks keep it, and only until the rows are sorted by it.
+POSITION = "position"
 TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
 WORD = "word"
 # Every user and item has this field, whose value is its id.
 ID_FIELD = "id"
+
+# A list dataset's interactions.parquet has its task and its kind of split under these keys of its metadata.
+TASK_KEY, SPLIT_KIND_KEY = "task", "split.kind"
 
 # This stands for a fixed-size list of float32, whose length is the encoder's dimension.
 VECTOR_TYPE = "vector"
@@ -32,6 +37,7 @@ COLUMN_TYPES = {
     RATING: "float32",
     TIMESTAMP: "int64",
     NANOSECOND: "int32",
+    POSITION: "int64",
     REPEAT: "int32",
     TITLE: "string",
     YEAR: "int32",
@@ -80,7 +86,7 @@ class Side:
 
 # The read stage writes these tables for every source.
 RAW_INTERACTIONS = Table(
-    "raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT)
+    "raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT, POSITION)
 )
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
 RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
@@ -88,13 +94,17 @@ RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 # These files pass between stages, and are not published.
 MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
 CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
-OBSERVED = Table("observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, NANOSECOND, LABEL, SAMPLED, RATING, SPLIT))
+OBSERVED = Table(
+    "observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, NANOSECOND, LABEL, SAMPLED, RATING, SPLIT, POSITION)
+)
 WORDS = Table("words.parquet", (WORD,))
 WORD_VECTORS_FILE = "word_vectors.npy"
 
 # These files are published in the dataset folder.
 INTERACTIONS = Table(
-    "interactions.parquet", (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT), (LABEL, SAMPLED, RATING, TIMESTAMP, NANOSECOND)
+    "interactions.parquet",
+    (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT),
+    (LABEL, SAMPLED, RATING, WEIGHT, TIMESTAMP, NANOSECOND),
 )
 SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
 PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))

@@ -4,7 +4,17 @@ from typing import Literal
 
 from pipeline.errors import RecmillError
 
-Task = Literal["auto", "ratings", "labels"]
+Task = Literal["auto", "ratings", "labels", "ranking", "next-item"]
+
+
+def predicts_lists(task: str) -> bool:
+    """Return whether the dataset holds positives only, in each user's order, for models that rank the catalogue."""
+    return task in ("ranking", "next-item")
+
+
+def is_sequential(task: str) -> bool:
+    """Return whether models predict what comes next, so that a user's held-out rows should be the last ones."""
+    return task == "next-item"
 
 
 def binarizes_ratings(task: Task, labels_enabled: bool) -> bool:
@@ -15,7 +25,7 @@ def binarizes_ratings(task: Task, labels_enabled: bool) -> bool:
     """
     if task == "auto":
         return labels_enabled
-    return task == "labels"
+    return task != "ratings"
 
 
 def stores_negatives(task: Task, labels_enabled: bool, source_has_ratings: bool) -> bool:

@@ -51,6 +51,8 @@ def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
 def _interactions_by_id(dataset: Artifact) -> pl.DataFrame:
     rows = read_table(dataset, INTERACTIONS.file)
     ids = [read_table(dataset, side.table.file)[side.id].cast(pl.Categorical).gather(rows[side.idx]) for side in SIDES]
-    rows = rows.select(*ids, SPLIT, target=pl.col(LABEL if LABEL in rows.columns else RATING).cast(pl.Float32))
+    # The rows of a list dataset are all positives.
+    target = next((pl.col(name) for name in (LABEL, RATING) if name in rows.columns), pl.lit(1))
+    rows = rows.select(*ids, SPLIT, target=target.cast(pl.Float32))
     # A click log may repeat a pair.
     return rows.with_columns(occurrence=pl.int_range(pl.len(), dtype=pl.Int32).over(USER_ID, ITEM_ID))

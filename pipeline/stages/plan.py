@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline.config.recipe import Recipe
-from pipeline.config.task import check_task, stores_negatives
+from pipeline.config.task import check_task, predicts_lists, stores_negatives
 from pipeline.progress import log
 from pipeline.sources.catalog import CUSTOM, IMDB_AKAS
 from pipeline.stages.assemble.stage import DATASET, EMBEDDINGS, dataset_stage, embeddings_folder_stage
@@ -49,16 +49,18 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
         check_task(recipe.task, raw.release.has_ratings)
 
     stages = [generate_stage()] if raw.is_generated else []
-    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split))
+    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task))
     if recipe.filter.min_tagged:
         raw.require_tags(remedy="filter.min_tagged=0")
     filtered = filter_stage(recipe.task, recipe.filter, recipe.labels)
-    stages += [filtered, split_stage(recipe.split, recipe.seed)]
+    stages += [filtered, split_stage(recipe.split, recipe.seed, recipe.task)]
     if stores_negatives(recipe.task, recipe.labels.enabled, raw.release.has_ratings):
         stages.append(negatives_stage(recipe.negatives, recipe.split, recipe.seed))
     # The profiles read the interactions from before oversampling, so that turning it on embeds nothing again.
     interactions = stages[-1]
-    if recipe.oversample.enabled:
+    if recipe.oversample.enabled and predicts_lists(recipe.task):
+        log.warning("oversample.enabled is not used, because task=%s has no ratings or labels to balance.", recipe.task)
+    elif recipe.oversample.enabled:
         stages.append(oversample_stage(interactions, recipe.seed))
 
     imdb_stages = _imdb_stages(recipe, raw)

@@ -1,6 +1,6 @@
 """Read and write the Parquet tables of a stage."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 
 import polars as pl
@@ -26,17 +26,26 @@ def read(context: BuildContext, table: Table, *columns: str) -> pl.DataFrame:
         return rows.select(typed).collect(engine="streaming")
 
 
-def write(context: BuildContext, table: Table, rows: pl.DataFrame) -> None:
+def read_metadata(context: BuildContext, table: Table, key: str) -> str | None:
+    """Return one value of an input table's key-value metadata, or None if it has no such key."""
+    with context.inputs[table.file].open("rb") as stream:
+        value = (pq.read_schema(stream).metadata or {}).get(key.encode())
+    return None if value is None else str(value.decode())
+
+
+def write(context: BuildContext, table: Table, rows: pl.DataFrame, metadata: Mapping[str, str] | None = None) -> None:
     """Write an output table with the schema's columns and types, and record its row count."""
-    write_groups(context, table, rows.iter_slices(_ROWS_PER_GROUP) if rows.height else [rows])
+    write_groups(context, table, rows.iter_slices(_ROWS_PER_GROUP) if rows.height else [rows], metadata)
 
 
-def write_groups(context: BuildContext, table: Table, groups: Iterable[pl.DataFrame]) -> None:
+def write_groups(
+    context: BuildContext, table: Table, groups: Iterable[pl.DataFrame], metadata: Mapping[str, str] | None = None
+) -> None:
     """Write an output table one row group at a time. Equal rows give equal bytes, which later stages' keys rely on."""
     groups = iter(groups)
     first = next(groups)
     columns = [*table.columns, *(name for name in table.optional if name in first.columns)]
-    schema = pa.schema([(name, _arrow_type(first[name])) for name in columns])
+    schema = pa.schema([(name, _arrow_type(first[name])) for name in columns], metadata)
     # On numbers, a dictionary costs more time than it saves space.
     text_columns = [name for name in columns if COLUMN_TYPES[name] == "string"]
     path = context.out / table.file

@@ -5,19 +5,33 @@ import shutil
 from typing import Any
 
 from pipeline.config.schema import INTERACTIONS, LABEL, SPLIT, TEST, TRAIN, VALID
+from pipeline.config.task import predicts_lists
 from pipeline.sources.catalog import SYNTHETIC
 from pipeline.stages import tables
 from pipeline.store.stage import BuildContext, StageReport
 
 # The dataset's manifest copies these parts of the earlier stages' manifests.
-_SECTIONS = ("read", "imdb", "attributes", "split", "negatives", "oversample", "profiles", "word2vec", "bert", "audit")
+_SECTIONS = (
+    "read",
+    "positives",
+    "imdb",
+    "attributes",
+    "split",
+    "negatives",
+    "oversample",
+    "profiles",
+    "word2vec",
+    "bert",
+    "audit",
+)
 
 
 def build(context: BuildContext, recipe: dict[str, Any], sources: dict[str, list[str]]) -> StageReport:
     """Assemble the dataset folder, and add its task and split sizes to the manifest."""
     interactions = tables.read(context, INTERACTIONS, SPLIT, LABEL)
+    pair_task = "labels" if LABEL in interactions.columns else "ratings"
     return {
-        "task": "labels" if LABEL in interactions.columns else "ratings",
+        "task": recipe["task"] if predicts_lists(recipe["task"]) else pair_task,
         "splits": {name: int((interactions[SPLIT] == name).sum()) for name in (TRAIN, VALID, TEST)},
         **collect_files(context, recipe, sources),
     }

@@ -29,7 +29,7 @@ def dataset_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
     """Return the stage that assembles the dataset folder. `recipe` is `Recipe.portable()`."""
     return Stage(
         DATASET,
-        version=2,
+        version=3,
         builder="pipeline.stages.assemble.builder:build",
         inputs=published_files(earlier),
         settings={"recipe": recipe, "sources": _raw_input_names(earlier)},

@@ -15,6 +15,7 @@ from pipeline.stages.assemble.builder import merge_reports
 from pipeline.stages.audit.checks import CHECKS
 from pipeline.stages.audit.data_warnings import WARNINGS
 from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.list_warnings import LIST_WARNINGS
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics
 from pipeline.store.artifact import read_manifest
@@ -99,7 +100,7 @@ def run_checks(
                 f"the dataset could not be checked ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
             )
     warnings: list[str] = []
-    for find_warnings in WARNINGS:
+    for find_warnings in (*WARNINGS, *LIST_WARNINGS) if data.has_lists else WARNINGS:
         # The checks have reported any table that cannot be read.
         with suppress(*_READ_ERRORS):
             warnings.extend(find_warnings(data))

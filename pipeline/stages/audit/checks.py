@@ -32,12 +32,11 @@ from pipeline.config.schema import (
     WEIGHT,
 )
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
-from pipeline.stages.audit.dataset import IS_HELD_OUT, PAIR, AuditedDataset
+from pipeline.stages.audit.dataset import IS_HELD_OUT, PAIR, PAIR_KEY, SPLIT_ORDER, AuditedDataset, is_duplicated
 from pipeline.stages.audit.stage import negatives_avoid_held_out
 from pipeline.stages.split.stage import TIME_KINDS
 
 Failures = Iterator[str]
-_PAIR_KEY = pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX)
 
 
 def sampled_negatives(data: AuditedDataset) -> Failures:
@@ -47,11 +46,9 @@ def sampled_negatives(data: AuditedDataset) -> Failures:
     """
     if SAMPLED not in data.rows.columns:
         return
-    order = pl.col(SPLIT).replace_strict({TRAIN: 0, VALID: 1, TEST: 2}, default=0, return_dtype=pl.Int8)
-    if negatives_avoid_held_out(data.manifest):
-        order = pl.lit(0)
+    order = pl.lit(0) if negatives_avoid_held_out(data.manifest) else SPLIT_ORDER
     # Only these rows can conflict, and leaving out the others saves most of the joins' time.
-    suspects = _is_duplicated(data.rows, _PAIR_KEY) | (data.rows[SAMPLED] & (data.rows[LABEL] == 1))
+    suspects = is_duplicated(data.rows, PAIR_KEY) | (data.rows[SAMPLED] & (data.rows[LABEL] == 1))
     rows = data.rows.filter(suspects).select(*PAIR, LABEL, SAMPLED, order=order)
     is_known = pl.col("order_right") <= pl.col("order")
     for what, others in (
@@ -73,8 +70,8 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
     yield from _fail_if_any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
-    yield from _fail_if_any(data, "a row_id occurs twice", rows.filter(_is_duplicated(rows, pl.col(ROW_ID))))
-    repeated = rows.filter(_is_duplicated(rows, _PAIR_KEY))
+    yield from _fail_if_any(data, "a row_id occurs twice", rows.filter(is_duplicated(rows, pl.col(ROW_ID))))
+    repeated = rows.filter(is_duplicated(rows, PAIR_KEY))
     is_given = data.split_kind.startswith("given")
     if SAMPLED in rows.columns:
         # The splits draw independently unless they avoid held-out rows. sampled_negatives compares with observed rows.
@@ -83,8 +80,12 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
         yield from _fail_if_any(data, "a negative was sampled twice", drawn_twice.unique(PAIR))
         repeated = repeated.filter(~pl.col(SAMPLED)).filter(pl.len().over(PAIR) > 1)
     if data.manifest["read"]["repeats"] == "keep":
+        if data.has_lists:
+            # A split by time, or the source's own, may hold out a repeat, which only gets a warning.
+            if not is_given and data.split_kind not in TIME_KINDS:
+                yield from _fail_if_any(data, "a pair is in two splits", data.repeated_held_out.unique(PAIR))
         # In a source's own split they may be separate events, so there they only get a warning.
-        if not is_given:
+        elif not is_given:
             yield from _fail_if_any(data, "identical rows are in two splits", identical_rows_in_two_splits(data))
         return
     in_two_splits = pl.col(SPLIT).n_unique().over(PAIR) > 1
@@ -97,7 +98,7 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
 
 def identical_rows_in_two_splits(data: AuditedDataset) -> pl.DataFrame:
     """Return each observed row that has a copy in another split. A model that trains on it has seen the answer."""
-    repeated = data.observed.filter(_is_duplicated(data.observed, _PAIR_KEY))
+    repeated = data.observed.filter(is_duplicated(data.observed, PAIR_KEY))
     same_row = [*PAIR, *data.time_columns, LABEL if LABEL in repeated.columns else RATING]
     return repeated.filter(pl.col(SPLIT).n_unique().over(same_row) > 1).unique(same_row)
 
@@ -107,13 +108,44 @@ def split_protocol(data: AuditedDataset) -> Failures:
     if data.split_kind == "cold-items":
         shared = data.rows.filter(~IS_HELD_OUT).join(data.rows.filter(IS_HELD_OUT), on=ITEM_IDX, how="semi")
         yield from _fail_if_any(data, "a cold item is trained on", shared)
-    if data.split_kind in TIME_KINDS:
+    if data.is_split_by_timestamps:
         training = _with_first_held_out_time(data, data.rows.filter(~IS_HELD_OUT))
         is_late = pl.col(TIMESTAMP) > pl.col("first_held_out")
         if NANOSECOND in data.time_columns:
             in_same_second = pl.col(TIMESTAMP) == pl.col("first_held_out")
             is_late |= in_same_second & (pl.col(NANOSECOND) > pl.col("first_held_out_nanosecond"))
         yield from _fail_if_any(data, "a training row is later than a held-out one", training.filter(is_late))
+    if data.has_lists and data.split_kind in TIME_KINDS:
+        yield from _fail_if_any(data, "a row follows one of a later split", rows_after_a_later_split(data.rows))
+    if data.is_sequential and data.split_kind == "given-test":
+        late = rows_after_a_later_split(data.rows.filter(pl.col(SPLIT) != TEST))
+        yield from _fail_if_any(data, "a training row follows the validation row", late)
+
+
+def rows_after_a_later_split(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of a list dataset that follow a row of the same user in a later split."""
+    is_same_user = pl.col(USER_IDX) == pl.col(USER_IDX).shift()
+    return rows.filter(is_same_user, SPLIT_ORDER.diff() < 0)
+
+
+def histories(data: AuditedDataset) -> Failures:
+    """Check that a list dataset has only positives, in the order of user and time, and that they count as seen."""
+    if not data.has_lists:
+        return
+    rows = data.rows
+    for name in (LABEL, RATING, SAMPLED):
+        if name in rows.columns:
+            yield f"{INTERACTIONS.file} has a column {name}, but the task has only positives"
+    # The comparison is built from the finest column outwards. A missing time counts as the earliest.
+    is_before_previous = pl.lit(False)
+    for name in reversed([USER_IDX, *data.time_columns]):
+        value = pl.col(name).cast(pl.Int64).fill_null(-(2**63))
+        is_before_previous = (value < value.shift()) | ((value == value.shift()) & is_before_previous)
+    is_misplaced = is_before_previous | (pl.col(ROW_ID) <= pl.col(ROW_ID).shift())
+    yield from _fail_if_any(data, "a row is out of the order of user, time and row_id", rows.filter(is_misplaced))
+    yield from _fail_if_any(data, "a row is oversampled", rows.filter(pl.col(REPEAT) > 1))
+    seen = data.read(SEEN).select(PAIR_KEY).to_series()
+    yield from _fail_if_any(data, f"a pair is not in {SEEN.file}", rows.filter(~PAIR_KEY.is_in(seen.implode())))
 
 
 def profile_tags(data: AuditedDataset) -> Failures:
@@ -123,7 +155,7 @@ def profile_tags(data: AuditedDataset) -> Failures:
     tags = data.with_indexes(data.read(PROFILE_TAGS))
     leaked = tags.join(data.rows.filter(IS_HELD_OUT), on=PAIR, how="semi")
     yield from _fail_if_any(data, "a held-out pair's tag is in a profile", leaked)
-    if data.split_kind in TIME_KINDS:
+    if data.is_split_by_timestamps:
         is_late = pl.col(TIMESTAMP).is_null() | (pl.col(TIMESTAMP) >= pl.col("first_held_out"))
         yield from _fail_if_any(
             data, "a tag from the held-out time is in a profile", _with_first_held_out_time(data, tags).filter(is_late)
@@ -176,6 +208,12 @@ def finite_values(data: AuditedDataset) -> Failures:
     for side in SIDES:
         weights = data.read(side.attributes).filter(~pl.col(WEIGHT).is_finite().fill_null(False))
         yield from _fail_if_any(data, "an attribute's weight is not finite", weights)
+    if data.has_lists:
+        is_positive = pl.col(WEIGHT).is_finite() & (pl.col(WEIGHT) > 0)
+        yield from _fail_if_any(
+            data, "a row's weight is not a finite, positive number", data.rows.filter(~is_positive.fill_null(False))
+        )
+        return
     is_valid = pl.col(RATING).is_finite() if RATING in data.rows.columns else pl.col(LABEL).is_in([0, 1])
     yield from _fail_if_any(
         data, "a rating is not finite, or a label is not 0 or 1", data.rows.filter(~is_valid.fill_null(False))
@@ -207,19 +245,13 @@ CHECKS: tuple[Callable[[AuditedDataset], Failures], ...] = (
     sampled_negatives,
     disjoint_splits,
     split_protocol,
+    histories,
     profile_tags,
     oversampling,
     indexes,
     finite_values,
     row_counts,
 )
-
-
-def _is_duplicated(rows: pl.DataFrame, key: pl.Expr) -> pl.Series:
-    # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
-    keys = rows.select(key).to_series()
-    ordered = keys.sort()
-    return keys.is_in(ordered.filter(ordered == ordered.shift()).implode())
 
 
 def _with_first_held_out_time(data: AuditedDataset, rows: pl.DataFrame) -> pl.DataFrame:

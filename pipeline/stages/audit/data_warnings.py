@@ -10,7 +10,8 @@ from pipeline.config.schema import ITEM_ID, RATING, SPLIT, TEST, USER_ID, USER_I
 from pipeline.stages.audit.checks import identical_rows_in_two_splits
 from pipeline.stages.audit.dataset import PAIR, AuditedDataset
 from pipeline.stages.audit.stage import NEGATIVES_LEAK, negatives_avoid_held_out
-from pipeline.stages.split.stage import PER_USER_KINDS
+from pipeline.stages.filter.stage import threshold_below
+from pipeline.stages.split.stage import PER_USER_KINDS, TIME_KINDS
 
 Warnings = Iterator[str]
 
@@ -29,7 +30,7 @@ def leaking_negatives(data: AuditedDataset) -> Warnings:
 def identical_rows_across_given_splits(data: AuditedDataset) -> Warnings:
     """Warn if a source's own split puts copies of a row into two splits."""
     is_log_with_own_split = data.split_kind.startswith("given") and data.manifest["read"]["repeats"] == "keep"
-    if is_log_with_own_split and (count := identical_rows_in_two_splits(data).height):
+    if is_log_with_own_split and not data.has_lists and (count := identical_rows_in_two_splits(data).height):
         yield (
             f"The source's split column puts identical rows into two splits ({count:,} distinct ones). If they are "
             "copies of one event, every held-out metric is inflated.\n"
@@ -47,7 +48,7 @@ def constant_ratings(data: AuditedDataset) -> Warnings:
         yield (
             f"Every rating is the same, {rating:g}, so there is nothing to predict and any model looks perfect.\n"
             "If each row means that the user liked the item, make them positives with --set task=labels "
-            f"--set labels.threshold={rating - max(1, abs(rating)):g}."
+            f"--set labels.threshold={threshold_below(rating):g}."
         )
 
 
@@ -110,15 +111,15 @@ def empty_splits(data: AuditedDataset) -> Warnings:
             )
         return
     wanted = [VALID] if shares[VALID] else []
-    if kind != "given-test" and (shares[TEST] or kind in ("k-fold", "leave-last-out")):
+    if kind != "given-test" and shares[TEST]:
         wanted.append(TEST)
     if not (empty := [name for name in wanted if name not in present]):
         return
     problem = f"The dataset has no {' or '.join(empty)} rows"
     split_rows = data.observed.filter(pl.col(SPLIT) != TEST) if kind == "given-test" else data.observed
-    most_rows = (
-        split_rows.unique([*PAIR, *data.time_columns]).group_by(USER_IDX).len().select(pl.max("len")).item() or 0
-    )
+    # Under the list tasks, a random split keeps all rows of a pair together.
+    event = PAIR if data.has_lists and kind not in TIME_KINDS else [*PAIR, *data.time_columns]
+    most_rows = split_rows.unique(event).group_by(USER_IDX).len().select(pl.max("len")).item() or 0
     if kind in PER_USER_KINDS and most_rows <= len(wanted):
         yield (
             f"{problem}, because no user has more than {'one row' if most_rows <= 1 else 'two rows'} to split, and "

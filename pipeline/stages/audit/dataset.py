@@ -16,16 +16,30 @@ from pipeline.config.schema import (
     SIDES,
     SPLIT,
     TAG_VECTORS,
+    TEST,
     TIMESTAMP,
     TRAIN,
     USER_IDX,
+    VALID,
     VECTOR,
     Table,
 )
+from pipeline.config.task import is_sequential, predicts_lists
+from pipeline.stages.split.stage import TIME_KINDS
 
 PAIR = [USER_IDX, ITEM_IDX]
+PAIR_KEY = pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX)
 IS_HELD_OUT = pl.col(SPLIT) != TRAIN
+SPLIT_ORDER = pl.col(SPLIT).replace_strict({TRAIN: 0, VALID: 1, TEST: 2}, default=0, return_dtype=pl.Int8)
 _VECTORS_PER_BATCH = 1 << 13
+
+
+def is_duplicated(rows: pl.DataFrame, key: pl.Expr) -> pl.Series:
+    """Flag the rows whose `key` another row has too."""
+    # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
+    keys = rows.select(key).to_series()
+    ordered = keys.sort()
+    return keys.is_in(ordered.filter(ordered == ordered.shift()).implode())
 
 
 class AuditedDataset:
@@ -67,6 +81,27 @@ class AuditedDataset:
     def split_kind(self) -> str:
         """Return the kind of split that was used, which is `given` for the source's own."""
         return str(self.manifest["split"]["kind"])
+
+    @property
+    def has_lists(self) -> bool:
+        """Return whether the dataset is for a list task. The recipes of release 0.1.0 have no task."""
+        return predicts_lists(self.recipe.get("task", "auto"))
+
+    @property
+    def is_sequential(self) -> bool:
+        """Return whether the dataset's models predict the next item."""
+        return is_sequential(self.recipe.get("task", "auto"))
+
+    @property
+    def is_split_by_timestamps(self) -> bool:
+        """Return whether the split goes by timestamps. Under the list tasks, it may go by the order of the file."""
+        return self.split_kind in TIME_KINDS and (TIMESTAMP in self.rows.columns or not self.has_lists)
+
+    @cached_property
+    def repeated_held_out(self) -> pl.DataFrame:
+        """Return the held-out rows whose pair is in an earlier split too."""
+        rows = self.rows.filter(is_duplicated(self.rows, PAIR_KEY))
+        return rows.filter(SPLIT_ORDER.min().over(PAIR) < SPLIT_ORDER)
 
     @property
     def time_columns(self) -> list[str]:

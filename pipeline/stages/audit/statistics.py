@@ -24,6 +24,16 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
         cold[side] = held_out.join(observed.filter(~IS_HELD_OUT), on=side.idx, how="anti")
         statistics[f"cold_{side.name}s"] = _share(cold[side].height, held_out.height)
         statistics[f"cold_{side.name}_count"] = cold[side].height
+    if data.has_lists:
+        n_items = data.read(ITEMS.table).height
+        without_events = n_items - observed[ITEM_IDX].n_unique()
+        repeats = data.repeated_held_out.height
+        statistics |= {
+            "items_without_events": _share(without_events, n_items),
+            "item_without_event_count": without_events,
+            "held_out_repeats": _share(repeats, observed.select(IS_HELD_OUT.sum()).item()),
+            "held_out_repeat_count": repeats,
+        }
     if data.encoders:
         # Every encoder has the same tag counts.
         profiles = data.read(ITEMS.vectors(data.encoders[0]))

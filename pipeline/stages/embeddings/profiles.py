@@ -12,6 +12,7 @@ from pipeline.config.schema import (
     SEEN,
     SIDES,
     SPLIT,
+    SPLIT_KIND_KEY,
     TAG,
     TIMESTAMP,
     TRAIN,
@@ -21,14 +22,16 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.embeddings.stage import ProfileSettings
-from pipeline.stages.split.stage import SplitKind
+from pipeline.stages.split.stage import TIME_KINDS, SplitKind
 from pipeline.store.stage import BuildContext, StageReport
 
 
 def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, SplitKind | None]) -> StageReport:
-    """Write the usable tags and the profiles. `split["kind"]` is None unless the split goes by time."""
+    """Write the usable tags and the profiles. `split["kind"]` is None unless the recipe splits by time."""
+    # Under the list tasks, `auto` may have become a split by time, and such a split may go by the order of the file.
+    kind = tables.read_metadata(context, INTERACTIONS, SPLIT_KIND_KEY) or split["kind"]
     columns = [USER_IDX, ITEM_IDX, SPLIT]
-    if split["kind"]:
+    if kind in TIME_KINDS:
         columns.append(TIMESTAMP)
     rows = tables.read(context, INTERACTIONS, *columns)
     tags = tables.read(context, RAW_TAGS)
@@ -44,9 +47,9 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     for reason, pairs in excluded_pairs.items():
         allowed = kept.join(pairs, on=[USER_IDX, ITEM_IDX], how="anti", maintain_order="left")
         dropped[reason], kept = kept.height - allowed.height, allowed
-    if split["kind"]:
+    if TIMESTAMP in rows.columns:
         timed = kept.filter(pl.col(TIMESTAMP) > 0)
-        earlier = tags_in_training_time(timed, rows, per_user=split["kind"] != "time")
+        earlier = tags_in_training_time(timed, rows, per_user=kind != "time")
         dropped |= {"tag_without_time": kept.height - timed.height, "tag_too_late": timed.height - earlier.height}
         if timed.height < kept.height:
             log.warning(

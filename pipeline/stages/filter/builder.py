@@ -24,21 +24,25 @@ from pipeline.config.schema import (
     USER_IDX,
     USERS,
 )
-from pipeline.config.task import Task, check_task
+from pipeline.config.task import Task, check_task, predicts_lists
 from pipeline.errors import RecmillError
-from pipeline.sorting import is_last_in_run, map_codes
+from pipeline.sorting import is_last_in_run, map_codes, sort_by_id
 from pipeline.stages import tables
-from pipeline.stages.filter.stage import FilterSettings
+from pipeline.stages.filter.stage import FilterSettings, threshold_below
 from pipeline.store.stage import BuildContext, StageReport
 
 
 @dataclass(frozen=True)
 class Step:
-    """A step drops rows because of one setting. The manifest counts them under its `reason`."""
+    """A step drops rows because of one setting. The manifest counts them under its `reason`.
+
+    Under the list tasks, an item that has lost its rows stays in the catalogue unless the step `drops_items`.
+    """
 
     setting: str
     reason: str
     apply: Callable[[pl.DataFrame], pl.DataFrame]
+    drops_items: bool = False
 
 
 def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Mapping[str, Any]) -> StageReport:
@@ -55,14 +59,23 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
     has_ratings = RATING in rows.columns
     check_task(task, has_ratings)
 
-    kept, dropped = rows, {}
-    for step in _steps(context, filter, labels, has_ratings):
+    for_lists = predicts_lists(task)
+    raw_indexes = {side: tables.read(context, side.raw_index) for side in SIDES}
+
+    kept, dropped, allowed_items = rows, {}, None
+    for step in _steps(context, filter, labels, has_ratings, for_lists):
         remaining = step.apply(kept)
         if remaining.is_empty():
-            raise RecmillError(f"None of the {rows.height:,} rows is left after {step.setting}.\nRelax it with --set.")
+            raise _nothing_left_error(step, rows)
         dropped[step.reason] = kept.height - remaining.height
         kept = remaining
-    if has_ratings and labels["enabled"]:
+        if step.drops_items:
+            allowed_items = kept[ITEM_IDX]
+    report: StageReport = {"dropped": dropped}
+    if for_lists:
+        kept = kept.drop(RATING, LABEL, strict=False)
+        report["positives"] = _describe_positives(rows, labels["threshold"])
+    elif has_ratings and labels["enabled"]:
         kept = kept.drop(RATING).with_columns(pl.lit(1).alias(LABEL))
     if LABEL in kept.columns:
         kept = kept.with_columns(pl.lit(False).alias(SAMPLED))
@@ -70,18 +83,64 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
     # Renumbering preserves the order of the indexes, so the rows stay sorted.
     seen = rows.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
     for side in SIDES:
-        old = kept[side.idx].unique().sort()
-        new = pl.int_range(len(old), dtype=pl.Int32, eager=True)
-        tables.write(context, side.index, tables.read(context, side.raw_index)[old].with_columns(new.alias(side.idx)))
+        if for_lists and side is ITEMS:
+            index = _catalogue(raw_indexes[side], tables.read(context, RAW_ITEMS, ITEM_ID), filter, allowed_items)
+        else:
+            index = raw_indexes[side][kept[side.idx].unique().sort()]
+        new = pl.int_range(index.height, dtype=pl.Int32, eager=True)
+        tables.write(context, side.index, index.with_columns(new.alias(side.idx)))
+        old, new = index[side.idx].drop_nulls(), new.filter(index[side.idx].is_not_null())
         kept = kept.with_columns(map_codes(kept[side.idx], old, new))
         seen = seen.with_columns(map_codes(seen[side.idx], old, new))
     tables.write(context, OBSERVED, kept)
     tables.write(context, SEEN, seen.drop_nulls())
-    return {"dropped": dropped}
+    return report
+
+
+def _catalogue(
+    raw_index: pl.DataFrame, listed: pl.DataFrame, filter: FilterSettings, allowed: pl.Series | None
+) -> pl.DataFrame:
+    """Return the items of a list dataset in order, with their raw indexes, which are null for items without a row.
+
+    Args:
+        raw_index: The items of the source's interactions.
+        listed: The ids in the source's table of items.
+        filter: The recipe's section.
+        allowed: The raw indexes of the items that have as many rows as the filter asks for, if it asks for any.
+    """
+    if allowed is not None:
+        return raw_index[allowed.unique().sort()]
+    items = listed.join(raw_index, on=ITEM_ID, how="left" if filter.listed_items else "full", coalesce=True)
+    return sort_by_id(items, ITEM_ID)
+
+
+def _describe_positives(rows: pl.DataFrame, threshold: float | None) -> StageReport:
+    """Say which of the source's rows count as positives, for the manifest."""
+    if RATING not in rows.columns:
+        return {"rule": "every row" if rows[LABEL].min() == 1 else "label 1"}
+    return {
+        "rule": f"rating above {threshold:g}",
+        "threshold": threshold,
+        "lowest_rating": rows[RATING].min(),
+        "highest_rating": rows[RATING].max(),
+    }
+
+
+def _nothing_left_error(step: Step, rows: pl.DataFrame) -> RecmillError:
+    remedy = "Relax it with --set."
+    if step.setting == "labels.threshold":
+        lowest, highest = rows.select(lowest=pl.min(RATING), highest=pl.max(RATING)).row(0)
+        remedy = (
+            f"The ratings run from {lowest:g} to {highest:g}. Set it to the highest rating that is no positive, or "
+            f"make every row a positive with --set labels.threshold={threshold_below(lowest):g}."
+        )
+    elif step.reason == "label_is_0":
+        remedy = "Check the label column, or name it in columns.ignore to make every row a positive."
+    return RecmillError(f"None of the {rows.height:,} rows is left after {step.setting}.\n{remedy}")
 
 
 def _steps(
-    context: BuildContext, filter: FilterSettings, labels: Mapping[str, Any], has_ratings: bool
+    context: BuildContext, filter: FilterSettings, labels: Mapping[str, Any], has_ratings: bool, for_lists: bool
 ) -> Iterator[Step]:
     """Yield the steps that the settings turn on, in the order in which they run."""
     is_positive = pl.col(RATING) > (labels["threshold"] or 0) if has_ratings else pl.col(LABEL) == 1
@@ -90,7 +149,7 @@ def _steps(
         yield Step("filter.listed_items", "item_not_listed", partial(keep_listed_items, items=items))
     if filter.min_item_rows:
         keep = partial(keep_popular_items, min_item_rows=filter.min_item_rows)
-        yield Step("filter.min_item_rows", "item_below_min_item_rows", keep)
+        yield Step("filter.min_item_rows", "item_below_min_item_rows", keep, drops_items=True)
     if filter.min_rated:
         yield Step("filter.min_rated", "user_below_min_rated", partial(keep_active_users, min_rated=filter.min_rated))
     if filter.min_tagged:
@@ -100,12 +159,15 @@ def _steps(
     if has_ratings and labels["enabled"]:
         keep = partial(keep_high_ratings, threshold=labels["threshold"])
         yield Step("labels.threshold", "rating_not_above_threshold", keep)
+    if for_lists and not has_ratings:
+        yield Step("the rows with label 0 are dropped", "label_is_0", lambda rows: rows.filter(is_positive))
     if filter.min_positives:
         keep = partial(keep_users_with_positives, is_positive=is_positive, min_positives=filter.min_positives)
         yield Step("filter.min_positives", "user_below_min_positives", keep)
     if filter.k_core:
         is_edge = pl.lit(True) if has_ratings else is_positive
-        yield Step("filter.k_core", "outside_k_core", partial(keep_k_core, is_edge=is_edge, k_core=filter.k_core))
+        keep = partial(keep_k_core, is_edge=is_edge, k_core=filter.k_core)
+        yield Step("filter.k_core", "outside_k_core", keep, drops_items=True)
 
 
 def keep_listed_items(rows: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:

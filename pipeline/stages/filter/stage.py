@@ -3,7 +3,7 @@
 from pipeline.config import schema
 from pipeline.config.schema import ITEMS, USERS
 from pipeline.config.section import Count, Section
-from pipeline.config.task import Task, binarizes_ratings
+from pipeline.config.task import Task, binarizes_ratings, predicts_lists
 from pipeline.stages.inputs import from_stage
 from pipeline.store.stage import Stage
 
@@ -26,12 +26,17 @@ class FilterSettings(Section):
     k_core: Count = 0
 
 
+def threshold_below(rating: float) -> float:
+    """Return a `labels.threshold` to suggest in a message, which stays below `rating` when it is rounded for print."""
+    return rating - max(1, abs(rating))
+
+
 def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings) -> Stage:
     """Return the stage that filters the raw interactions and indexes the users and items that remain."""
     inputs = from_stage("read", schema.RAW_INTERACTIONS, USERS.raw_index, ITEMS.raw_index)
     if filter.min_tagged:
         inputs |= from_stage("read", schema.RAW_TAGS)
-    if filter.listed_items:
+    if filter.listed_items or predicts_lists(task):
         inputs |= from_stage("read", schema.RAW_ITEMS)
     enabled = binarizes_ratings(task, labels.enabled)
     # An unused threshold stays out of the key, so that changing it rebuilds nothing.

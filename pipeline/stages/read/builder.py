@@ -1,4 +1,4 @@
-"""Read any source into the same tables, sorted so that the order of the source's own rows does not matter."""
+"""Read any source into the same sorted tables. The order of the source's rows matters only to the list tasks."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from pipeline.config.schema import (
     ITEMS,
     LABEL,
     NANOSECOND,
+    POSITION,
     RATING,
     RAW_INTERACTIONS,
     RAW_ITEMS,
@@ -44,6 +45,7 @@ def build(
     source: SourceSettings,
     columns: Columns | None = None,
     split: Mapping[str, Any] | None = None,
+    keep_order: bool = False,
 ) -> StageReport:
     """Run the source's reader, and write its interactions, items, tags and fields.
 
@@ -52,13 +54,15 @@ def build(
         source: The recipe's section.
         columns: The recipe's section. It is given only for a user's own tables.
         split: It is given along with `columns`. Its `kind` is None if the recipe ignores a split column.
+        keep_order: Whether each row is an event in a history, as under the list tasks. Its position in the files is
+            then recorded, and by default repeated pairs are kept.
     """
     reader = TableReader(find_files(context.inputs["source"], source.name), source.reading)
     read = pkgutil.resolve_name(reader.files.layout.reader)
     arguments = {} if split is None else {"columns": columns, "use_split": split["kind"] is not None}
     raw: RawTables = read(reader, **arguments)
 
-    repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading)
+    repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
     tables.write(context, RAW_TAGS, _sort_by_ids(tags, [USERS, ITEMS], TAG, TIMESTAMP))
@@ -87,7 +91,9 @@ def build(
     }
 
 
-def _write_interactions(context: BuildContext, rows: pl.DataFrame, reading: Reading) -> tuple[str, int, int]:
+def _write_interactions(
+    context: BuildContext, rows: pl.DataFrame, reading: Reading, keep_order: bool
+) -> tuple[str, int, int]:
     """Write the interactions and indexes. Return the rule for repeated pairs, the rows kept and the repeats kept."""
     if TIMESTAMP in rows.columns and rows[TIMESTAMP].is_null().all():
         rows = rows.drop(TIMESTAMP)
@@ -96,6 +102,8 @@ def _write_interactions(context: BuildContext, rows: pl.DataFrame, reading: Read
         rows = rows.drop(NANOSECOND)
     if NANOSECOND in rows.columns:
         rows = rows.with_columns(pl.when(pl.col(TIMESTAMP).is_not_null()).then(pl.col(NANOSECOND).fill_null(0)))
+    if keep_order:
+        rows = rows.with_row_index(POSITION)
     if SPLIT in rows.columns:
         rows = rows.cast({SPLIT: tables.SPLITS})
     for side in SIDES:
@@ -106,13 +114,23 @@ def _write_interactions(context: BuildContext, rows: pl.DataFrame, reading: Read
     rows = sort_by_index(rows, *order)
 
     is_click_log = LABEL in rows.columns and rows[LABEL].min() == 0
-    repeats = reading.repeats or ("keep" if is_click_log else "latest")
+    repeats = reading.repeats or ("keep" if is_click_log or keep_order else "latest")
+    # A pair in two of the source's own splits stays in both, so that the audit finds it.
+    pair = [name for name in (USER_IDX, ITEM_IDX, SPLIT) if name in order]
+    if repeats == "first":
+        rows = _earliest_last(rows, pair)
     if repeats != "keep":
-        # Among a pair's rows with equal timestamps, the highest rating or label sorts last and is kept. A pair in
-        # two of the source's own splits stays in both, so that the audit finds it.
-        rows = rows.filter(is_last_in_run(*(name for name in (USER_IDX, ITEM_IDX, SPLIT) if name in order)))
+        # Among a pair's rows with equal timestamps, the highest rating or label sorts last and is kept.
+        rows = rows.filter(is_last_in_run(*pair))
     tables.write(context, RAW_INTERACTIONS, rows)
     return repeats, rows.height, rows.select((~is_last_in_run(USER_IDX, ITEM_IDX)).sum()).item()
+
+
+def _earliest_last(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:
+    """Sort each pair's rows so that the earliest comes last. A click counts before a non-click, whatever its time."""
+    times = (TIMESTAMP, NANOSECOND, POSITION)
+    keys = [name for name in (*pair, LABEL, *times, RATING) if name in rows.columns]
+    return rows.sort(keys, descending=[name in times for name in keys])
 
 
 def _sort_by_ids(rows: pl.DataFrame, sides: list[Side], *then_by: str) -> pl.DataFrame:

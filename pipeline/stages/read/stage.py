@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from pipeline.config.section import Address, Section
+from pipeline.config.task import Task, predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import CUSTOM, RELEASES, Quoting
 from pipeline.stages.split.stage import GIVEN_KINDS, SplitSettings
@@ -51,7 +52,7 @@ class Reading(Section):
     decimal: Literal[".", ","] | None = None
     date_format: Annotated[str, AfterValidator(_check_date_format)] | None = None
     bad_rows: Literal["error", "skip"] = "error"
-    repeats: Literal["latest", "keep"] | None = None
+    repeats: Literal["latest", "first", "keep"] | None = None
 
 
 class SourceSettings(Reading):
@@ -106,9 +107,13 @@ class Columns(Section):
         return self
 
 
-def read_stage(files: StageOutput | RawInput, source: SourceSettings, columns: Columns, split: SplitSettings) -> Stage:
+def read_stage(
+    files: StageOutput | RawInput, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task
+) -> Stage:
     """Return the stage that reads the source's raw `files`."""
     settings: dict[str, Any] = {"source": source.without_path()}
+    if predicts_lists(task):
+        settings["keep_order"] = True
     if source.name == CUSTOM:
         # Only whether the split column is used matters here, so the kinds that agree on that share a key.
         kind = " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None

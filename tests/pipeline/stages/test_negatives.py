@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.stages.negatives.builder import sample_by_split, sample_jointly
 from pipeline.stages.negatives.sampler import ItemSampler
-from pipeline.stages.split.builder import assign_splits
+from pipeline.stages.split.assignment import assign_splits
 from pipeline.stages.split.stage import SplitSettings
 from tests.made_up import CSV, csv_text, manifest, prepare, prepare_own, ratings_csv, table, with_ids
 from tests.pipeline.stages.interactions import positives, rng

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.stages.split.builder import assign_splits
+from pipeline.stages.split.assignment import assign_splits
 from pipeline.stages.split.pair_hash import PairHash
 from pipeline.stages.split.stage import SplitSettings
 from recmill import RecmillError

@@ -1,0 +1,122 @@
+"""Find what makes the results of a list dataset doubtful without failing its audit."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from pipeline.config.schema import ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX
+from pipeline.stages.audit.checks import rows_after_a_later_split
+from pipeline.stages.audit.data_warnings import Warnings
+from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
+from pipeline.stages.filter.stage import LabelSettings, threshold_below
+from pipeline.stages.split.stage import TIME_KINDS
+
+# A few new users are normal under a split by time, so only a larger share gets a warning.
+_MAX_USERS_WITHOUT_HISTORY = 0.2
+# So many rises in a row happen by chance less than once in a million times.
+_MIN_RISES = 20
+
+
+def doubtful_threshold(data: AuditedDataset) -> Warnings:
+    """Warn if the default threshold, which suits five stars, has met other ratings or has dropped most rows."""
+    positives = data.manifest["positives"]
+    if positives.get("threshold") != LabelSettings().threshold:
+        return
+    lowest, highest = positives["lowest_rating"], positives["highest_rating"]
+    dropped, total = (
+        data.manifest["dropped"]["filter"]["rating_not_above_threshold"],
+        data.manifest["read"]["interactions"],
+    )
+    if lowest < highest and (highest > 5 or dropped > total * 2 / 3):
+        yield (
+            f"Only a {positives['rule']} counts as a positive, which suits ratings of up to five stars. These run from "
+            f"{lowest:g} to {highest:g}, and {dropped:,} of the {total:,} rows were left out.\n"
+            "Set labels.threshold to the highest rating that is no positive, or make every row a positive with "
+            f"--set labels.threshold={threshold_below(lowest):g}."
+        )
+
+
+def held_out_repeats(data: AuditedDataset) -> Warnings:
+    """Warn if a held-out pair is in an earlier split too, since evaluation does not rank such an item."""
+    if repeats := data.repeated_held_out.height:
+        remedy = (
+            "remove the repeats from the source's held-out rows"
+            if data.split_kind.startswith("given")
+            else "keep only each pair's first row with --set source.repeats=first"
+        )
+        yield (
+            f"{repeats:,} of the {data.rows.select(IS_HELD_OUT.sum()).item():,} held-out rows repeat a pair of an "
+            f"earlier split, such as {_example(data, data.repeated_held_out)}. Evaluation leaves a user's earlier "
+            f"items out of the ranking, so no model can find these.\nTo measure only new items, {remedy}."
+        )
+
+
+def users_without_history(data: AuditedDataset) -> Warnings:
+    """Warn if many of the users who are evaluated have no training row."""
+    held_out = data.rows.filter(IS_HELD_OUT).select(USER_IDX).unique()
+    new = held_out.join(data.rows.filter(~IS_HELD_OUT), on=USER_IDX, how="anti").height
+    if new > held_out.height * _MAX_USERS_WITHOUT_HISTORY:
+        yield (
+            f"{new:,} of the {held_out.height:,} users with a held-out row have no training row, so the metrics "
+            "largely show what a model does without a history.\n"
+            "Read the metrics of warm users, or give every user a history with --set split.kind=user-time."
+        )
+
+
+def items_without_events(data: AuditedDataset) -> Warnings:
+    """Warn if most of the catalogue has no row, which happens when two tables spell their ids differently."""
+    items = data.read(ITEMS.table)
+    unseen = items.join(data.read(SEEN), on=ITEM_IDX, how="anti", maintain_order="left")
+    if 2 * unseen.height >= items.height:
+        seen = data.with_ids(data.rows.head(1))[ITEM_ID].item()
+        yield (
+            f"{unseen.height:,} of the {items.height:,} items have no interaction, such as {unseen[ITEM_ID][0]!r}. "
+            "They are ranked with the others, but only a model that reads attributes can tell them apart.\n"
+            f"Check that the items table spells its ids as the interactions do, such as {seen!r}. To leave such items "
+            "out, use --set filter.min_item_rows=1."
+        )
+
+
+def order_of_item_ids(data: AuditedDataset) -> Warnings:
+    """Warn if the order of the file decides what comes last, and the file is sorted by item."""
+    if not (data.is_sequential or data.split_kind in TIME_KINDS):
+        return
+    is_tied = pl.all_horizontal(
+        pl.col(name).eq_missing(pl.col(name).shift()) for name in (USER_IDX, *data.time_columns)
+    )
+    steps = data.rows.select(pl.col(ITEM_IDX).diff().filter(is_tied).sign()).to_series()
+    if 2 * len(steps) > data.rows.height and steps.sum() >= _MIN_RISES and not (steps < 0).any():
+        cause = "Most rows share their time with the row before" if data.time_columns else "The source has no times"
+        yield (
+            f"{cause}, so the order of the file counts, and it lists each user's items by their ids. A model will "
+            "learn that order, and not what users do next.\n"
+            "Give the rows times that tell them apart, or use --set task=ranking with a random split."
+        )
+
+
+def held_out_rows_before_training(data: AuditedDataset) -> Warnings:
+    """Warn if a split that does not go by time makes a next-item model train on what comes after a held-out row."""
+    if not data.is_sequential or data.split_kind in TIME_KINDS:
+        return
+    late = rows_after_a_later_split(data.rows)
+    if late.height:
+        yield (
+            f"For {late[USER_IDX].n_unique():,} users a held-out row comes before a row of an earlier split, such as "
+            f"{_example(data, late)}. The metrics then do not measure the next item.\n"
+            "Hold out each user's last rows with --set split.kind=leave-last-out, or use --set task=ranking."
+        )
+
+
+def _example(data: AuditedDataset, rows: pl.DataFrame) -> str:
+    first = data.with_ids(rows.head(1)).row(0, named=True)
+    return f"item {first[ITEM_ID]!r} of user {first[USER_ID]!r}"
+
+
+LIST_WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
+    doubtful_threshold,
+    held_out_repeats,
+    users_without_history,
+    items_without_events,
+    order_of_item_ids,
+    held_out_rows_before_training,
+)

@@ -1,0 +1,69 @@
+"""Order and split the rows of the list tasks, where each row is an event in a user's history."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.config.schema import ITEM_IDX, NANOSECOND, POSITION, SPLIT, TEST, TIMESTAMP, USER_IDX
+from pipeline.errors import RecmillError
+from pipeline.sorting import sort_by_index
+from pipeline.stages.split.assignment import assign_splits, hold_out_latest
+from pipeline.stages.split.stage import SplitSettings
+
+
+def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
+    """Sort by user, then by time, and then by the position in the source's files. A missing time comes first."""
+    return sort_by_index(rows, USER_IDX, *(name for name in (TIMESTAMP, NANOSECOND, POSITION) if name in rows.columns))
+
+
+def split_histories(
+    rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator, is_sequential: bool
+) -> pl.DataFrame:
+    """Return the rows with a `split` column, in any order.
+
+    A split by time treats each row as an event of its own, so that a later repeat leaves the earlier one in training.
+    A random split keeps the rows of a pair together, because evaluation never ranks an item of an earlier split.
+
+    Args:
+        rows: The positives with their positions, sorted by user and item.
+        split: The shares, and any kind but `auto` and `hash`.
+        rng: The source of the random order.
+        is_sequential: Whether `given-test` validates on each user's last training row, and not on a random share.
+    """
+    match split.kind:
+        case "given-test":
+            # The test rows are set aside first, so that they have no effect on which rows train.
+            is_test, kind = pl.col(SPLIT) == TEST, "leave-last-out" if is_sequential else "user-ratio"
+            others = split_histories(
+                rows.filter(~is_test), split.model_copy(update={"kind": kind, "test": 0}), rng, is_sequential
+            )
+            return pl.concat([others, rows.filter(is_test)])
+        case "user-time" | "leave-last-out":
+            _require_all_times_or_none(rows)
+            recency = (pl.len() - 1 - pl.int_range(pl.len())).over(USER_IDX)
+            return sort_histories(rows).with_columns(hold_out_latest(recency, split).alias(SPLIT))
+        case "time" if TIMESTAMP in rows.columns:
+            return assign_splits(rows, split, rng)
+        case "time":
+            _require_interleaved_users(rows)
+            events = rows.select(USER_IDX, ITEM_IDX, (pl.col(POSITION) + 1).alias(TIMESTAMP))
+        case _:
+            events = rows.select(USER_IDX, ITEM_IDX)
+    return rows.with_columns(assign_splits(events, split, rng)[SPLIT])
+
+
+def _require_all_times_or_none(rows: pl.DataFrame) -> None:
+    if TIMESTAMP in rows.columns and (unknown := rows[TIMESTAMP].null_count()):
+        raise RecmillError(
+            f"A user's last rows cannot be found, because {unknown:,} of the {rows.height:,} rows have no timestamp.\n"
+            "Fill them in, or name the column of times in columns.ignore to use the order of the file."
+        )
+
+
+def _require_interleaved_users(rows: pl.DataFrame) -> None:
+    """Refuse a file that lists one user after another, since its last rows are not the latest."""
+    users = rows.select(USER_IDX, POSITION).sort(POSITION)[USER_IDX]
+    if 1 < users.n_unique() == len(users.rle()):
+        raise RecmillError(
+            "split.kind=time needs timestamps, but the source has none, and it lists one user after another.\n"
+            "Add timestamps, or hold out each user's last rows with --set split.kind=user-time."
+        )
