@@ -46,12 +46,12 @@ def test_the_models_defaults_are_as_documented():
 
 
 def test_every_model_and_benchmark_is_documented():
-    text = (DOCS / "models.md").read_text() + (DOCS / "evaluation.md").read_text()
+    text = (DOCS / "models.md").read_text() + (DOCS / "benchmarks.md").read_text()
     assert [name for name in (*MODELS, *built_in_benchmarks()) if f"`{name}`" not in text] == []
 
 
 def test_the_example_benchmark_runs(cli, tmp_path):
-    (tmp_path / "mine.toml").write_text(example("evaluation.md", "toml"))
+    (tmp_path / "mine.toml").write_text(example("benchmarks.md", "toml"))
     status, out, err = cli("benchmark", tmp_path / "mine.toml", "--no-prefect", "--seed", 0)
     assert status == 0, err
     assert re.search(r"^\| small hybrid \| \+\S+% on mf, p ", out, re.MULTILINE)
