@@ -1,4 +1,4 @@
-"""Rows of text as Markdown, LaTeX, CSV and for a terminal, in each of which a user's text stays text."""
+"""Rows of text as Markdown, CSV and for a terminal, in each of which a user's text stays text."""
 
 import csv
 import io
@@ -8,12 +8,6 @@ from collections.abc import Iterable, Sequence
 Rows = Sequence[Sequence[str]]
 # A spreadsheet runs a cell that begins like this.
 FORMULA_START = r"\s*[-=+@]"
-
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"},
-}
 
 
 def escape_control_characters(text: str) -> str:
@@ -39,17 +33,6 @@ def markdown_block(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
-def latex_table(rows: Rows, caption: str) -> str:
-    """Write a LaTeX table that needs no package."""
-    header, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in rows)
-    begin = [
-        r"\begin{table}",
-        rf"\caption{{{_latex_text(caption)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
-    ]
-    return "\n".join([*begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}"])
-
-
 def csv_table(rows: Iterable[Sequence[str | float | None]]) -> str:
     """Write CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     stream = io.StringIO()
@@ -57,7 +40,3 @@ def csv_table(rows: Iterable[Sequence[str | float | None]]) -> str:
         cells = (re.sub(f"^(?={FORMULA_START})", "'", cell) if isinstance(cell, str) else cell for cell in row)
         csv.writer(stream, lineterminator="\n").writerow(cells)
     return stream.getvalue()
-
-
-def _latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(_LATEX))

@@ -9,8 +9,10 @@ import polars as pl
 import torch
 from matplotlib.axes import Axes
 
+from flows.report.colours import Style, assign_styles
 from flows.report.explanation import Explainer
-from flows.report.sections import Section, Table, add_legend, axis_label
+from flows.report.glossary import glossary_section
+from flows.report.sections import Section, Table, axis_label
 from flows.report.summary import metric_tables
 from pipeline.config.schema import ITEMS, LABEL, USERS
 from pipeline.sources.readers.fields import AGE_GROUPS
@@ -32,7 +34,9 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     may_leak = has_leaking_negatives(dataset.manifest) if dataset else _task_of(folder).target_column == LABEL
     results = with_notes(read_json(folder / METRICS), may_leak)
     name, settings = description["model"], description["settings"]
+    style = assign_styles({name: name})[name]
     tables = [Table(note, rows) for rows, note in metric_tables(results, name)]
+    glossary = glossary_section(tables[0].rows[0], [name for table in tables[1:] for name in table.rows[0]])
     if results["warnings"]:
         tables.insert(0, Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
     section = Section("Metrics, before the refit on all rows" if settings["refit"] else "Metrics", tables)
@@ -42,11 +46,12 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
             curves = {"training loss": [epoch["train_loss"] for epoch in epochs]}
             curves |= {f"validation {metric}": [e["valid"][metric] for e in epochs] for metric in epochs[0]["valid"]}
             for axes, (title, values) in zip(panels, curves.items(), strict=False):
-                _plot_over_epochs(axes, values, title)
+                _plot_over_epochs(axes, values, title, style)
                 axes.axvline(best, color="grey", linestyle=":")
     with section.plot("The distribution of the errors on the test rows.", height=2.6) as [axes]:
-        _plot_errors(axes, folder)
+        _plot_errors(axes, folder, style)
     yield section
+    yield glossary
     if name == "gmcf" and settings["cross"] == "bi" and dataset:
         yield from _heat_maps(folder, dataset)
     chosen = {"seed": description["seed"], **settings, "trained on": results["training"]["device"]}
@@ -55,34 +60,34 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     )
 
 
-def _plot_errors(axes: Axes, folder: Path) -> None:
+def _plot_errors(axes: Axes, folder: Path, style: Style) -> None:
     rows = pl.read_parquet(folder / PREDICTIONS, glob=False)
     target = _task_of(folder).target_column
     errors = (rows["score"] - rows[target]).to_numpy()
     limit = max(1, np.ceil(np.abs(errors).max()))
     counts, edges = np.histogram(errors, bins=41, range=(-limit, limit))
-    axes.plot((edges[1:] + edges[:-1]) / 2, counts, drawstyle="steps-mid")
+    axes.plot((edges[1:] + edges[:-1]) / 2, counts, drawstyle="steps-mid", markevery=5, markersize=4, **style)
     axes.set(xlabel=f"score less {target}", ylabel="test rows")
 
 
-def compare_models(section: Section, folders: Mapping[str, Path], caption: str) -> None:
+def compare_models(section: Section, folders: Mapping[str, Path], styles: Mapping[str, Style]) -> None:
     """Plot the errors and learning curves of models, by their labels, as the tag paper's Figure 2 does."""
-    with section.plot(caption, 2, 3.4) as (errors, learning):
-        for folder in folders.values():
-            _plot_errors(errors, folder)
+    caption = "The first run of each: its errors on the test rows, and its learning curve."
+    with section.plot(caption, 2, 3.4, {label: styles[label] for label in folders}) as (errors, learning):
+        for label, folder in folders.items():
+            _plot_errors(errors, folder, styles[label])
             results = read_json(folder / METRICS)
             loss = _task_of(folder).stopping_metric
             values = [epoch["valid"][loss] for epoch in results["training"].get("epochs", [])]
-            _plot_over_epochs(learning, values, f"validation {loss}")
-        add_legend(errors, list(folders))
+            _plot_over_epochs(learning, values, f"validation {loss}", styles[label])
 
 
 def _task_of(folder: Path) -> Task:
     return find_task(read_description(folder)["features"]["task"])
 
 
-def _plot_over_epochs(axes: Axes, values: list[float], title: str) -> None:
-    axes.plot(range(1, len(values) + 1), values, marker=".")
+def _plot_over_epochs(axes: Axes, values: list[float], title: str, style: Style) -> None:
+    axes.plot(range(1, len(values) + 1), values, markersize=4, **style)
     axes.set(xlabel="epoch", ylabel=title)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
+from flows.report.colours import Style
 from flows.report.markup import Rows, escape_control_characters
 
 MAX_LABEL_LENGTH = 30
@@ -36,6 +38,8 @@ class Table:
 
     caption: str
     rows: Rows
+    # The row and column of each cell that is in bold.
+    bold: frozenset[tuple[int, int]] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,16 @@ class Section:
     plots: list[Plot] = field(default_factory=list)
 
     @contextmanager
-    def plot(self, caption: str, panels: int = 1, height: float = 3.0) -> Iterator[list[Axes]]:
-        """Yield a row of axes to draw on, and then add the drawing to the section."""
+    def plot(
+        self, caption: str, panels: int = 1, height: float = 3.0, legend: Mapping[str, Style] | None = None
+    ) -> Iterator[list[Axes]]:
+        """Yield a row of axes to draw on, and then add the drawing to the section, with a legend of these labels."""
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             figure = Figure(figsize=(11, height), layout="constrained")
             yield list(figure.subplots(1, panels, squeeze=False)[0])
+            if legend:
+                _add_legend(figure, legend)
             image = io.BytesIO()
             figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
         self.plots.append(Plot(caption, base64.b64encode(image.getvalue()).decode()))
@@ -73,6 +81,6 @@ def axis_label(text: str) -> str:
     return shown if len(shown) <= MAX_LABEL_LENGTH else f"{shown[: MAX_LABEL_LENGTH - 1]}…"
 
 
-def add_legend(axes: Axes, names: Sequence[str]) -> None:
-    """Name the lines in their order. Left to itself, matplotlib would skip a name that begins with an underscore."""
-    axes.legend(axes.containers or axes.get_lines(), [*map(axis_label, names)], ncols=1 + len(names) // 8, fontsize=8)
+def _add_legend(figure: Figure, styles: Mapping[str, Style]) -> None:
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    figure.legend(handles, [*map(axis_label, styles)], loc="outside upper center", ncols=min(len(styles), 6))

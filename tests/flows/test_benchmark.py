@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import statistics
 from pathlib import Path
 
@@ -63,7 +64,9 @@ def test_every_format_has_the_mean_and_spread_of_the_cells(benchmark):
     markdown = (folder / "results.md").read_text()
     assert f"| popularity | {mean:.4f} ± {spread:.4f} (0.75) |" in markdown
     assert f"| biases | {improvement:+.2%} on popularity, p = " in markdown
-    assert rf"popularity & {mean:.4f} $\pm$ {spread:.4f} (0.75) &" in (folder / "results.tex").read_text()
+    latex = (folder / "results.tex").read_text()
+    assert re.search(rf"popularity & \S+{mean:.4f}}}+ {{\\tiny\$\\pm\${spread:.4f}}} &", latex)
+    assert "popularity & 0.75 &" in latex
     table = pl.read_csv(folder / "results.csv").filter(part="test", metric="rmse")
     assert table["mean"].to_list() == pytest.approx([mean, statistics.mean(ours)])
     assert table["improvement"][1] == pytest.approx(improvement)
@@ -121,6 +124,14 @@ def test_a_label_stays_text(benchmark):
         assert {record["row"] for record in csv.DictReader(file)} == {"'=A1|<b>&\\x_%"}
 
 
+def test_the_audits_warnings_are_repeated_once_even_when_cached(benchmark):
+    leaking = "settings.task = 'labels'\nsettings.negatives.avoid_held_out = true\nseeds = [0, 1]\n"
+    for _ in range(2):
+        status, out, err = benchmark(HEAD + leaking + "[[rows]]\nmodel = 'popularity'")
+        assert (status, err.count("Warning: The training negatives were drawn to avoid")) == (0, 1), err
+        assert out.count("| The training negatives were drawn to avoid") == 1
+
+
 @pytest.mark.parametrize("name", built_in_benchmarks())
 def test_every_cell_of_a_ready_made_benchmark_can_be_planned(name, tmp_path, caplog):
     by_hand = ["taobao/raw_sample.csv", "taobao/ad_feature.csv", "taobao/user_profile.csv"]
@@ -144,6 +155,7 @@ def test_every_cell_of_a_ready_made_benchmark_can_be_planned(name, tmp_path, cap
         (f"{HEAD}{ROWS}settings.train.epoch = 1", "", "Did you mean train.epochs?"),
         (f"{HEAD}{ROWS}settings.split.kind = 'cold-items'", "", "would be tested on other rows"),
         (f"{HEAD}{ROWS}published.small.rsme = 1", "", "'rmse'"),
+        (f"{HEAD}{ROWS}[[rows]]\nlabel = 'mine'", "", "rows, number 3: a row needs a model"),
         ("recipes = [", "", "TOML"),
         (HEAD + ROWS, "--row biasses", 'Did you mean "biases"?'),
         (HEAD + ROWS, "--folds 1", "at least 2"),

@@ -43,6 +43,18 @@ def test_a_model_is_held_to_the_best_baseline_of_each_metric(compared):
     assert metrics["ndcg@10"].p == 1
 
 
+def test_the_best_value_and_significance_follow_each_metrics_direction(compared):
+    def rmse(ours):
+        rows = compared(("baseline", dict.fromkeys(range(20), 0.5)), ("ours", ours))
+        return rows["baseline"]["rmse"].best, rows["ours"]["rmse"].best, rows["ours"]["rmse"].significantly
+
+    lower = {user: 0.4 - user / 100 for user in range(20)}
+    assert rmse(lower) == (False, True, "better")
+    assert rmse({user: 1 - error for user, error in lower.items()}) == (True, False, "worse")
+    # Nearly all users are better served, but one large error makes the RMSE worse.
+    assert rmse(lower | {0: 2.0}) == (True, False, None)
+
+
 def test_a_user_is_one_pair_however_many_runs_there_are(compared):
     metrics = compared(
         ("baseline", {0: 1.0, 1: 1.0, 5: 1.0}),

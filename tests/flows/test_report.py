@@ -1,9 +1,12 @@
 import base64
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 
+from flows.report.colours import GREEN, GREY, assign_styles
+from recmodels.registry import MODELS
 from tests import made_up
 
 ODD = "</td><script>$x^$&amp;\x1b日本"
@@ -13,7 +16,7 @@ AS_TEXT = ODD.replace("\x1b", "\\x1b")
 class Page(HTMLParser):
     def __init__(self, file):
         super().__init__()
-        self.tags, self.texts, self.addresses, self.plots = set(), [], [], {}
+        self.tags, self.texts, self.addresses, self.plots, self.colours = set(), [], [], {}, {}
         self.feed(file.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -22,6 +25,8 @@ class Page(HTMLParser):
         self.addresses += [attributes[name] for name in ("src", "href") if name in attributes]
         if tag == "img":
             drawing = ElementTree.fromstring(base64.b64decode(attributes["src"].partition(",")[2]))
+            styles = " ".join(element.get("style", "") for element in drawing.iter())
+            self.colours[attributes["alt"]] = set(re.findall(r"#\w{6}", styles.upper())) - {"#FFFFFF", "#000000"}
             self.plots[attributes["alt"]] = [text.text for text in drawing.iterfind(".//{*}text")]
 
     def handle_data(self, text):
@@ -81,6 +86,16 @@ def test_a_benchmarks_page_has_its_tables_and_its_study(ok, report, shop):
         page.plot("Test rows: the mean of the runs, and their standard deviation.")
     )
     assert {"popularity", "_<b>$mine$", "validation rmse"} <= set(page.plot("The first run"))
+    grid = "#B0B0B0"
+    assert [colours - {grid} for colours in page.colours.values()] == [{GREY, GREEN}] * len(page.plots)
+    assert {"rmse", "mae", "ndcg@10", "recall@10, recall@20"} <= set(page.texts[page.texts.index("On held-out rows") :])
+
+
+def test_no_two_labels_look_alike_and_a_model_keeps_its_colour_between_pages():
+    styles = assign_styles({"mine": "my:Model", **{model: model for model in MODELS}, "larger mf": "mf"})
+    assert len({tuple(style.values()) for style in styles.values()}) == len(MODELS) + 2
+    for model in ("hybrid", "popularity", "gmcf", "mf"):
+        assert styles[model] == assign_styles({model: model})[model]
 
 
 def test_only_a_report_is_overwritten(cli, demo, shop):

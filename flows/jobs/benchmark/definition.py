@@ -24,18 +24,23 @@ class _Table(BaseModel):
 
 
 class Row(_Table):
-    """One model with its settings."""
+    """One model with its settings, or without a model only the figures that others have published."""
 
-    model: str
+    model: str = ""
     label: str = ""
     # Every other row is compared with the best of the baselines.
     baseline: bool = False
     settings: DottedSettings = {}
     # By the name of the recipe.
     published: dict[str, dict[MetricName, float]] = {}
+    # Where the published figures come from, and whether they were read in another work than that.
+    source: str = ""
+    second_hand: bool = False
 
     @model_validator(mode="after")
     def _default_label(self) -> Self:
+        if not self.model and (self.baseline or self.settings or not (self.label and self.published)):
+            raise ValueError("a row needs a model, unless it has only a label and published figures")
         self.label = self.label or self.model
         return self
 
@@ -70,6 +75,8 @@ class Benchmark(_Table):
             if count > 1:
                 remedy = "; give each a label" if kind == "row" else ""
                 raise ValueError(f'the {kind} "{name}" stands twice{remedy}')
+        if not any(row.model for row in self.rows):
+            raise ValueError("no row has a model to run")
         if self.folds == 1:
             raise ValueError("folds must be 0, or at least 2")
         return self
@@ -111,7 +118,7 @@ def load_benchmark(
     benchmark.recipes = [
         name if name in built_in_recipes() else str(file.parent / Path(name).expanduser()) for name in benchmark.recipes
     ]
-    known = [name for row in benchmark.rows for name in (row.label, row.model)]
+    known = [name for row in benchmark.rows for name in (row.label, row.model) if name]
     for label in set(labels) - set(known):
         [nearest] = difflib.get_close_matches(label, known, n=1, cutoff=0)
         raise RecmillError(f'{name_or_file} has no row "{label}".\nDid you mean "{nearest}"?')

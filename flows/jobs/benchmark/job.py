@@ -1,9 +1,9 @@
 """The steps of `benchmark`: one cached run for each cell, and then a stage that writes the tables."""
 
 import itertools
-import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,11 +18,14 @@ from flows.runtime.results import Benchmarked, Trained, Tuned
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.store.artifact import MANIFEST
+from pipeline.stages.audit.stage import recorded_warnings
+from pipeline.stages.plan import DATASET
 from pipeline.store.integrity import ArtifactInput
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
+from recmodels.data.dataset_folder import read_manifest
 from recmodels.data.model_folder import PREDICTIONS
+from recmodels.errors import ModelError, explaining_out_of_memory
 
 MARKDOWN, CSV, LATEX, JSON = "results.md", "results.csv", "results.tex", "results.json"
 # A row that set one of these would be tested on other rows than the rest.
@@ -40,10 +43,26 @@ class Cell:
     request: Request
 
     @property
+    def table(self) -> tuple[str, str]:
+        """The recipe and the case of the cell's table."""
+        return recipe_name(self.request.recipe), self.case.label
+
+    @property
     def labels(self) -> dict[str, Any]:
         """What tells the cell from all others."""
-        recipe = recipe_name(self.request.recipe)
-        return {"recipe": recipe, "case": self.case.label, "row": self.row.label, "seed": self.seed, "fold": self.fold}
+        recipe, case = self.table
+        return {"recipe": recipe, "case": case, "row": self.row.label, "seed": self.seed, "fold": self.fold}
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """A cell's trained model, or else the error that kept it from being trained."""
+
+    cell: Cell
+    # The manifest of its dataset.
+    dataset: Mapping[str, Any]
+    trained: Trained | None = None
+    error: str = ""
 
 
 class BenchmarkJob(Job[Benchmarked]):
@@ -77,41 +96,36 @@ class BenchmarkJob(Job[Benchmarked]):
                 f"One --source cannot serve {len(self._benchmark.recipes)} recipes.\n"
                 "Choose one with --recipe, or put the archives in the data directory's raw folder."
             )
+        self._rows = [row for row in self._benchmark.rows if row.model]
         self._cells = list(self._list_cells())
         self.plans = [make_plan(cell.request) for cell in self._cells]
-        for cell, plan in zip(self._cells[: len(self._benchmark.rows)], self.plans, strict=False):
+        for cell, plan in zip(self._cells[: len(self._rows)], self.plans, strict=False):
             _check_row(cell.row, plan)
+        self._logged_warnings: set[str] = set()
 
     def run(self, runner: Runner) -> Benchmarked:
         return self.write_tables(runner, self.train_cells(runner))
 
-    def train_cells(self, runner: Runner) -> list[Trained]:
+    def train_cells(self, runner: Runner) -> list[CellResult]:
         """Train and evaluate each cell, after tuning it if the benchmark has trials."""
+        results = runner.map(lambda number: self._train_cell(number, runner), range(len(self._cells)))
+        if not _complete_runs(results):
+            raise RecmillError(next(result.error for result in results if result.error))
+        return results
 
-        def train_cell(number: int) -> Trained:
-            cell = self._cells[number]
-            labels = ", ".join(f"{name} {value}" for name, value in cell.labels.items() if value not in ("", None))
-            heading = f"cell {number + 1} of {len(self._cells)}: {labels}"
-            if self._benchmark.trials:
-                # Each run is tuned on its own validation rows, which may be another run's test rows.
-                return Search(cell.request, self._benchmark.trials, heading).run(runner)
-            return train_and_evaluate(replace(self.plans[number], heading=heading), runner)
-
-        return runner.map(train_cell, range(len(self._cells)))
-
-    def write_tables(self, runner: Runner, results: Sequence[Trained]) -> Benchmarked:
+    def write_tables(self, runner: Runner, results: Sequence[CellResult]) -> Benchmarked:
         """Compare the cells' results, and write the benchmark folder."""
-        runs, cells = [], []
-        for cell, trained in zip(self._cells, results, strict=True):
-            status = next(stage.status for stage in trained.stages if stage.name == TRAIN)
-            cells.append({**cell.labels, "path": trained.path, "status": status})
-            runs.append(_describe_run(cell, trained))
-        models = [find_artifact(str(trained.path), self.request.data_dir, check="sizes") for trained in results]
-        predictions = {str(n): ArtifactInput(model, PREDICTIONS, reads=[PREDICTIONS]) for n, model in enumerate(models)}
-        settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs}
-        stage = Stage(BENCHMARK, 2, "flows.jobs.benchmark.tables:build", predictions, settings)
+        runs, inputs = [], {}
+        for number, (result, trained) in enumerate(_complete_runs(results)):
+            runs.append(_describe_run(result, trained))
+            model = find_artifact(str(trained.path), self.request.data_dir, check="sizes")
+            inputs[str(number)] = ArtifactInput(model, PREDICTIONS, reads=[PREDICTIONS])
+        by_table = itertools.groupby(results, lambda result: result.cell.table)
+        tables = [self._describe_table(list(group)) for _, group in by_table]
+        settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs, "tables": tables}
+        stage = Stage(BENCHMARK, 3, "flows.jobs.benchmark.builder:build", inputs, settings)
         outcomes = runner.run(Plan(Store(self.request.store_root), [stage]))
-        return Benchmarked(path=outcomes[BENCHMARK].artifact.path, cells=cells)
+        return Benchmarked(path=outcomes[BENCHMARK].artifact.path, cells=[*map(_describe_cell, results)])
 
     def summary(self, result: Benchmarked) -> str:
         return (result.path / MARKDOWN).read_text(encoding="utf-8")
@@ -124,11 +138,58 @@ class BenchmarkJob(Job[Benchmarked]):
             "refresh": False,
         }
 
+    def _train_cell(self, number: int, runner: Runner) -> CellResult:
+        cell = self._cells[number]
+        labels = ", ".join(f"{name} {value}" for name, value in cell.labels.items() if value not in ("", None))
+        plan = replace(self.plans[number], heading=f"cell {number + 1} of {len(self._cells)}: {labels}")
+        # The dataset comes first, so that its warnings come before the training and its errors end the benchmark.
+        dataset = read_manifest(plan.dataset or runner.run(plan.up_to(DATASET))[DATASET].artifact.path)
+        for warning in recorded_warnings(dataset):
+            self._warn_once(cell, warning)
+        try:
+            with explaining_out_of_memory():
+                if self._benchmark.trials:
+                    # Each run is tuned on its own validation rows, which may be another run's test rows.
+                    search = Search(cell.request, self._benchmark.trials, plan.heading)
+                    return CellResult(cell, dataset, search.run(runner))
+                return CellResult(cell, dataset, train_and_evaluate(plan, runner))
+        except ModelError as error:
+            self._warn_once(cell, f'The row "{cell.row.label}" could not be run. {error}')
+            return CellResult(cell, dataset, error=str(error))
+
+    def _warn_once(self, cell: Cell, warning: str) -> None:
+        """Log a warning once for each table, which it names if there are several."""
+        has_several_tables = len(self._benchmark.recipes) * len(self._benchmark.cases) > 1
+        prefix = f"{', '.join(filter(None, cell.table))}: " if has_several_tables else ""
+        if (key := prefix + _without_numbers(warning)) not in self._logged_warnings:
+            self._logged_warnings.add(key)
+            log.warning("%s%s", prefix, warning)
+
+    def _describe_table(self, results: Sequence[CellResult]) -> dict[str, Any]:
+        """Return what a table has apart from its runs, from the results of all its cells."""
+        recipe, case = results[0].cell.table
+        warnings: dict[str, str] = {}
+        for warning in (warning for result in results for warning in recorded_warnings(result.dataset)):
+            warnings.setdefault(_without_numbers(warning), warning)
+        return {
+            "recipe": recipe,
+            "case": case,
+            "synthetic": results[0].dataset["synthetic"],
+            "runs": len(results) // len(self._rows),
+            "published": [
+                {"label": row.label, "metrics": metrics, "source": row.source, "second_hand": row.second_hand}
+                for row in self._benchmark.rows
+                if (metrics := row.published.get(recipe))
+            ],
+            "failures": {result.cell.row.label: _one_line(result.error) for result in results if result.error},
+            "warnings": [*map(_one_line, warnings.values())],
+        }
+
     def _list_cells(self) -> Iterator[Cell]:
         benchmark = self._benchmark
         folds = range(benchmark.folds) or [None]
         for recipe, case, seed, fold, row in itertools.product(
-            benchmark.recipes, benchmark.cases, benchmark.seeds, folds, benchmark.rows
+            benchmark.recipes, benchmark.cases, benchmark.seeds, folds, self._rows
         ):
             run_settings: dict[str, Any] = {"seed": seed}
             if fold is not None:
@@ -155,9 +216,32 @@ def _check_row(row: Row, plan: Plan) -> None:
         log.warning("%s does not use %s.", row.model, ", ".join(unused))
 
 
-def _describe_run(cell: Cell, trained: Trained) -> dict[str, Any]:
+def _complete_runs(results: Sequence[CellResult]) -> list[tuple[CellResult, Trained]]:
+    """Return the runs of the rows that never failed in their table. A mean of only some runs could not be compared."""
+    failed = {(result.cell.table, result.cell.row.label) for result in results if result.error}
+    return [(r, r.trained) for r in results if r.trained and (r.cell.table, r.cell.row.label) not in failed]
+
+
+def _without_numbers(warning: str) -> str:
+    """Return what is left of a warning when only its counts differ, as they do between seeds."""
+    return re.sub(r"(?<=\s)[\d,.]+|^[\d,.]+", "", warning)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _describe_cell(result: CellResult) -> dict[str, Any]:
+    """Return a cell's entry in the job's result."""
+    if not result.trained:
+        return {**result.cell.labels, "path": None, "status": "failed", "error": result.error}
+    status = next(stage.status for stage in result.trained.stages if stage.name == TRAIN)
+    return {**result.cell.labels, "path": result.trained.path, "status": status}
+
+
+def _describe_run(result: CellResult, trained: Trained) -> dict[str, Any]:
     """Return a cell's entry among the runs of results.json."""
-    dataset = json.loads((trained.dataset / MANIFEST).read_bytes())
+    cell, dataset = result.cell, result.dataset
     return {
         **cell.labels,
         "model": cell.row.model,

@@ -1,52 +1,122 @@
-"""The benchmark stage: the runs' metrics as Markdown, LaTeX, CSV and JSON."""
+"""A benchmark's tables as data, and as the captions and cells that Markdown and the HTML report print."""
 
-import itertools
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from flows.jobs.benchmark.comparison import MetricSummary, RowSummary, Run, compare_rows
-from flows.jobs.benchmark.job import CSV, JSON, LATEX, MARKDOWN
-from flows.report.markup import Rows, csv_table, latex_table, markdown_table, markdown_text
-from pipeline.store.stage import BuildContext, StageReport
-from recmodels.evaluation.notes import INFLATED, UNCOUNTED_CANDIDATES
+from flows.jobs.benchmark.comparison import MetricSummary, RowSummary
+from flows.report.markup import Rows
+from recmodels.evaluation.notes import UNCOUNTED_CANDIDATES
 
-BENCHMARK_FORMAT_VERSION = 1
 COUNTS = ("rows", "users", "all_users")
+SECOND_HAND = "†"
+SPLIT_NAMES = {"valid": "Validation rows", "test": "Test rows"}
 
-PUBLISHED_NOTE = "In brackets are the published figures, which are on the authors' own data, split and negatives."
-TEST_NOTE = (
-    "Each cell has the improvement of the mean over the baseline that is best in that metric, which is named, and the "
-    "p-value of a two-sided Wilcoxon signed-rank test. Its pairs are users: each one's metric on their own test "
-    "rows, averaged over the runs. Holm's correction is over all cells here."
-)
+_PART_CAPTIONS = {
+    "valid_catalogue": "The validation items among the whole catalogue, for all users who have any or for a sample.",
+    "catalogue": "The test items among the whole catalogue, for all users who have any or for a sample.",
+    "warm": "Test rows whose user and item have training rows.",
+    "cold": "The other, cold test rows.",
+}
+
+
+@dataclass(frozen=True)
+class Published:
+    """The figures that others report for one row. The row need not be one that was run."""
+
+    label: str
+    metrics: dict[str, float]
+    source: str
+    second_hand: bool
+
+    def format(self, metric: str) -> str:
+        """Write one figure with its mark, or nothing if there is none."""
+        if metric not in self.metrics:
+            return ""
+        return f"{self.metrics[metric]:g}{SECOND_HAND if self.second_hand else ''}"
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows of one recipe and case."""
+    """The rows of one recipe and case. The defaults are for the folders of earlier releases."""
 
     recipe: str
     case: str
     synthetic: bool
     runs: int
     rows: list[RowSummary]
-    # The defaults are for the tables of release 0.1.0, which recorded no notes.
     held_out_note: str = UNCOUNTED_CANDIDATES
     catalogue_note: str = (
         "If the dataset has drawn negatives, they avoided the held-out positives, which inflates these."
     )
+    # The split that the rows are compared on. It is "valid" if the dataset has no test rows.
+    split: str = "test"
+    published: list[Published] = field(default_factory=list)
+    # The error of each row that could not be run, by its label.
+    failures: dict[str, str] = field(default_factory=dict)
+    # The warnings of the dataset's audit.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def heading(self) -> str:
+        return ", ".join(filter(None, [self.recipe, self.case, "synthetic data" if self.synthetic else ""]))
+
+    @property
+    def breakdown_parts(self) -> list[str]:
+        """The parts that get a printed table of their own, after that of the whole split."""
+        present = {part for row in self.rows for part in row.parts}
+        catalogue = "catalogue" if self.split == "test" else "valid_catalogue"
+        # Warm and cold rows say nothing new unless there are both.
+        return [*({catalogue} & present), *(["warm", "cold"] if {"warm", "cold"} <= present else [])]
+
+    @property
+    def compared_rows(self) -> list[RowSummary]:
+        """The rows that were tested against a baseline."""
+        return [row for row in self.rows if any(summary.against for summary in row.parts[self.split].values())]
+
+    def metrics_of(self, part: str) -> list[str]:
+        """Return the columns of a part."""
+        return list(dict.fromkeys(metric for row in self.rows for metric in row.parts.get(part, {})))
 
     def note_on(self, part: str) -> str:
         """Return what must be said wherever the metrics of this part are shown."""
         return self.catalogue_note if part.endswith("catalogue") else self.held_out_note
 
-    @property
-    def heading(self) -> str:
-        return ", ".join(filter(None, [self.recipe, self.case, "synthetic data" if self.synthetic else ""]))
+    def caption(self, part: str, trials: int) -> str:
+        """Say which rows a part's figures are measured on, and how."""
+        if part != self.split:
+            return f"{_PART_CAPTIONS[part]} {self.note_on(part)}".strip()
+        runs = "one run" if self.runs == 1 else f"mean ± standard deviation of {self.runs} runs"
+        tuning = f"each tuned with {trials} trials on its validation rows" if trials else "without tuning"
+        sentences = [f"{SPLIT_NAMES[part]}, {runs}, {tuning}.", self.held_out_note]
+        if part == "valid":
+            sentences.append("The dataset has no test rows. Models stop and are tuned on these, which flatters them.")
+        return " ".join(filter(None, sentences))
+
+    def sources(self) -> str:
+        """Say where the published figures come from."""
+        labels_by_source: dict[str, list[str]] = {}
+        for published in self.published:
+            labels_by_source.setdefault(published.source, []).append(published.label)
+        labels_by_source.pop("", None)
+        sentences = [f"{', '.join(labels)}: {source.rstrip('.')}." for source, labels in labels_by_source.items()]
+        if not sentences:
+            sentences.append("They are on the authors' own data, split and negatives.")
+        if any(published.second_hand for published in self.published):
+            sentences.append(f"{SECOND_HAND} marks a figure that was read second-hand.")
+        return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class PrintedTable:
+    """A caption, and cells of text whose first row is the header."""
+
+    caption: str
+    rows: Rows
+    # The row and column of the best value of each metric.
+    best_cells: frozenset[tuple[int, int]] = frozenset()
 
 
 def read_tables(results: Mapping[str, Any]) -> list[Table]:
@@ -54,86 +124,66 @@ def read_tables(results: Mapping[str, Any]) -> list[Table]:
     return TypeAdapter(list[Table]).validate_python(results["tables"])
 
 
-def build(context: BuildContext, title: str, trials: int, runs: list[Run]) -> StageReport:
-    """Write the tables in every format."""
-    tables = []
-    for (recipe, case), group in itertools.groupby(enumerate(runs), lambda run: (run[1]["recipe"], run[1]["case"])):
-        numbers = [number for number, _ in group]
-        rows = compare_rows([runs[number] for number in numbers], [context.inputs[str(number)] for number in numbers])
-        first = runs[numbers[0]]
-        is_inflated = any(part.get("inflated") for number in numbers for part in runs[number]["breakdown"].values())
-        notes = (first["notes"]["held_out"], INFLATED if is_inflated else "")
-        tables.append(Table(recipe, case, first["synthetic"], len(numbers) // len(rows), rows, *notes))
-
-    markdown, latex = [f"# {markdown_text(title)}"], []
-    for table in tables:
-        markdown.append(f"## {markdown_text(table.heading)}")
-        for caption, cells in captioned_tables(table, trials):
-            markdown += [markdown_text(caption), markdown_table(cells)]
-            latex.append(latex_table(cells, f"{title}: {table.heading}. {caption}"))
-    content = {"format_version": BENCHMARK_FORMAT_VERSION, "title": title, "trials": trials}
-    texts = {
-        MARKDOWN: "\n\n".join(markdown) + "\n",
-        LATEX: "\n\n".join(latex) + "\n",
-        CSV: csv_table(_csv_rows(tables)),
-        JSON: json.dumps({**content, "tables": [*map(asdict, tables)], "runs": runs}, indent=2) + "\n",
-    }
-    for name, text in texts.items():
-        (context.out / name).write_text(text, encoding="utf-8")
-    # results.json holds them.
-    return {"settings": {}}
+def printed_tables(table: Table, trials: int) -> Iterator[PrintedTable]:
+    """Yield all that is printed of one recipe and case."""
+    if table.warnings:
+        yield PrintedTable("The dataset's audit warns of these.", [["warning"], *([text] for text in table.warnings)])
+    if table.rows:
+        yield _part_table(table, table.split, trials)
+    if table.failures:
+        yield PrintedTable("These rows could not be run.", [["model", "error"], *table.failures.items()])
+    if table.compared_rows:
+        yield _comparison_table(table)
+    for part in table.breakdown_parts:
+        yield _part_table(table, part, trials)
 
 
-def captioned_tables(table: Table, trials: int) -> Iterator[tuple[str, Rows]]:
-    """Yield the caption and the cells of each printed table of one recipe and case."""
-    rows = table.rows
-    runs = "one run" if table.runs == 1 else f"mean ± standard deviation of {table.runs} runs"
-    tuning = f"each tuned with {trials} trials on its validation rows" if trials else "without tuning"
-    has_published = any(summary.published is not None for row in rows for summary in row.parts["test"].values())
-    caption = f"Test rows, {runs}, {tuning}. {table.held_out_note} {PUBLISHED_NOTE if has_published else ''}"
-    yield caption.strip(), _part_table(rows, "test")
-    if compared := [row for row in rows if any(summary.against for summary in row.parts["test"].values())]:
-        header = ["model", *compared[0].parts["test"]]
-        yield (
-            TEST_NOTE,
-            [header, *([row.label, *map(_format_comparison, row.parts["test"].values())] for row in compared)],
-        )
-    captions = {"catalogue": "The test items among the whole catalogue, for all users who have any or for a sample."}
-    # Warm and cold rows say nothing new unless there are both.
-    if all(any(part in row.parts for row in rows) for part in ("warm", "cold")):
-        captions |= {"warm": "Test rows whose user and item have training rows.", "cold": "The other, cold test rows."}
-    for part, caption in captions.items():
-        if having := [row for row in rows if part in row.parts]:
-            yield f"{caption} {table.note_on(part)}".strip(), _part_table(having, part)
+def _part_table(table: Table, part: str, trials: int) -> PrintedTable:
+    metrics, rows = table.metrics_of(part), [row for row in table.rows if part in row.parts]
+    published = {entry.label: entry for entry in table.published} if part == table.split else {}
+    cells, best_cells = [["model", *metrics]], set()
+    for row in rows:
+        summaries = row.parts[part]
+        best_cells |= {(len(cells), 1 + metrics.index(name)) for name in summaries if summaries[name].best}
+        is_second_hand = row.label in published and published.pop(row.label).second_hand
+        cells.append([row.label, *(_format_summary(name, summaries.get(name), is_second_hand) for name in metrics)])
+    for entry in published.values():
+        cells.append([entry.label, *(f"({entry.format(name)})" if name in entry.metrics else "" for name in metrics)])
+
+    caption = table.caption(part, trials)
+    if published or any(summary.published is not None for row in rows for summary in row.parts[part].values()):
+        caption += f" In parentheses are the published figures. {table.sources()}"
+    return PrintedTable(caption, cells, frozenset(best_cells))
 
 
-def _part_table(rows: Sequence[RowSummary], part: str) -> Rows:
-    metrics = list(dict.fromkeys(metric for row in rows for metric in row.parts[part]))
-    body = ([row.label, *(_format_summary(metric, row.parts[part].get(metric)) for metric in metrics)] for row in rows)
-    return [["model", *metrics], *body]
+def _comparison_table(table: Table) -> PrintedTable:
+    metrics = table.metrics_of(table.split)
+    caption = (
+        "Each cell has the improvement of the mean over the baseline that is best in that metric, which is named, and "
+        "the p-value of a two-sided Wilcoxon signed-rank test. Its pairs are users: each one's metric on their own "
+        "test rows, averaged over the runs. Holm's correction is over all cells here."
+    )
+    body = (
+        [row.label, *(_format_comparison(row.parts[table.split][name]) for name in metrics)]
+        for row in table.compared_rows
+    )
+    return PrintedTable(caption, [["model", *metrics], *body])
 
 
-def _format_summary(metric: str, summary: MetricSummary | None) -> str:
+def _format_summary(metric: str, summary: MetricSummary | None, is_second_hand: bool) -> str:
     if summary is None:
         return ""
     if metric in COUNTS:
         return f"{summary.mean:,.0f}"
-    spread = "" if summary.spread is None else f" ± {summary.spread:.4f}"
-    return f"{summary.mean:.4f}{spread}" + ("" if summary.published is None else f" ({summary.published:g})")
+    text = f"{summary.mean:.4f}"
+    if summary.spread is not None:
+        text += f" ± {summary.spread:.4f}"
+    if summary.published is not None:
+        text += f" ({summary.published:g}{SECOND_HAND if is_second_hand else ''})"
+    return text
 
 
 def _format_comparison(summary: MetricSummary) -> str:
     improvement = "" if summary.improvement is None else f"{summary.improvement:+.2%} "
     p = "p < 1e-10" if (summary.p_holm or 0) < 1e-10 else f"p = {summary.p_holm:.2g}"
     return f"{improvement}on {summary.against}, {p}"
-
-
-def _csv_rows(tables: Sequence[Table]) -> Iterator[Sequence[str | float | None]]:
-    names = ["recipe", "case", "synthetic", "row", "model", "baseline", "part", "metric"]
-    yield [*names, *(column.name for column in fields(MetricSummary)), "note"]
-    for table in tables:
-        for row in table.rows:
-            for part, metrics in row.parts.items():
-                place = (table.recipe, table.case, table.synthetic, row.label, row.model, row.baseline, part)
-                for metric, summary in metrics.items():
-                    yield [*place, metric, *astuple(summary), table.note_on(part)]
