@@ -10,8 +10,10 @@ import recmill
 from flows.jobs.benchmark.definition import built_in_benchmarks
 from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
 from pipeline.sources.tables import limits
-from recmodels.registry import MODELS, built_in_settings, parse_values, settings_for
+from recmodels.registry import MODELS, built_in_settings, find_class, parse_values, settings_for
+from recmodels.settings import declared_settings
 from tests.made_up import shop_csv, write_folder, write_zip
+from tests.recmodels.planted import first_list_tasks, models_for
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -27,22 +29,33 @@ def test_every_recipe_and_setting_is_documented():
     assert [name for name in (*built_in_recipes(), *setting_names()) if f"`{name}`" not in text] == []
 
 
+def first_table(text, heading):
+    """Return the cells of the first table below a heading, without the rule below its header."""
+    table = re.search(r"(?:^\|.*\n)+", text.partition(f"## {heading}\n")[2], re.MULTILINE)
+    header, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table[0].splitlines())
+    return [header, *rows]
+
+
+def defaults_by_model(text, heading):
+    header, *rows = first_table(text, heading)
+    documented = {}
+    for models, *cells, others in rows:
+        own = {name: cell for name, cell in zip(header[1:-1], cells, strict=True) if cell}
+        documented |= dict.fromkeys(models.split("`, `"), own | dict(re.findall(r"(\w+)=([^`]+)", others)))
+    return documented
+
+
 def test_the_models_defaults_are_as_documented():
     text = (DOCS / "training.md").read_text()
     assert set(re.findall(r"`train\.(\w+)`", text)) == set(built_in_settings())
-    tables = re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
-    shared, (header, _, *by_model), _ = (
-        [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()] for table in tables
-    )
-    common = {name.removeprefix("train."): default for name, default, _ in shared[2:] if name != "train.preset"}
-    documented = {"popularity": {name: common[name] for name in ("catalogue_users", "refit")}}
-    for models, *cells, others in by_model:
-        own = {name: cell for name, cell in zip(header[1:-1], cells, strict=True) if cell}
-        own |= dict(re.findall(r"(\w+)=([^`]+)", others))
-        documented |= dict.fromkeys(models.split("`, `"), common | own)
-    assert {model: parse_values(values) for model, values in documented.items()} == {
-        model: asdict(settings_for(model, {})) for model in MODELS
-    }
+    common = {name.removeprefix("train."): default for name, default, _ in first_table(text, "For all models")[1:]}
+    for_pairs, for_lists = (defaults_by_model(text, heading) for heading in ("By model", "By model, for lists"))
+    for name, task in [*((name, "labels") for name in models_for("labels")), *first_list_tasks().items()]:
+        actual = asdict(settings_for(name, {}, task=task))
+        documented = {key: common[key] for key in common.keys() & actual.keys()}
+        documented |= (for_pairs if task == "labels" else for_lists).get(name, {})
+        own = declared_settings(find_class(name, task).settings_class)
+        assert parse_values(documented, own) == actual, name
 
 
 def test_every_model_and_benchmark_is_documented():

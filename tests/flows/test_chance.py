@@ -10,10 +10,10 @@ import pytest
 
 from pipeline.stages.split.stage import SplitKind
 from recmodels.data.dataset import load_dataset
-from recmodels.registry import MODELS, settings_for
+from recmodels.registry import settings_for
 from recmodels.serving.ranking import predict_pairs
 from tests.made_up import prepare_own
-from tests.recmodels.planted import fit
+from tests.recmodels.planted import fit, models_for
 
 # With so few rows for each user and item, one leaked row shows in its user's and its item's mean.
 N_USERS, N_ITEMS, ROWS_PER_USER = 300, 600, 4
@@ -82,7 +82,7 @@ def models_off_chance(folder, models):
 @pytest.mark.parametrize("target", ["label", "rating"])
 def test_every_model_scores_at_chance_on_random_targets(tmp_path, target, kind):
     log = random_log(target)
-    assert models_off_chance(prepare(tmp_path, log, verdicts(log, target), kind), MODELS) == {}
+    assert models_off_chance(prepare(tmp_path, log, verdicts(log, target), kind), models_for(f"{target}s")) == {}
 
 
 def test_the_check_catches_events_that_were_logged_twice(tmp_path):

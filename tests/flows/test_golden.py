@@ -12,14 +12,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 from flows.jobs.embed import EmbedJob
 from flows.jobs.recommend import RecommendJob
 from flows.runtime.plan import make_plan
 from flows.runtime.request import make_request
 from pipeline.store.store import map_stages
-from recmodels.registry import MODELS
+from recmodels.data.dataset import load_dataset
 from tests.made_up import write_folder
+from tests.recmodels.planted import first_list_tasks, load_model, models_for
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 
@@ -55,6 +57,17 @@ def summarise(folder):
     return digest.hexdigest()[:16], figures
 
 
+def catalogue_scores(plan, out):
+    """Train a list model, write its scores for some users into `out`, and return its version with that folder."""
+    names = [stage.name for stage in plan.stages]
+    outcomes = map_stages(plan.stages[: max(names.index("train"), names.index("dataset")) + 1], plan.store.ensure)
+    model = load_model(outcomes["train"].artifact.path)
+    histories = load_dataset(outcomes["dataset"].artifact.path, model.settings).histories(["train"])
+    scores = np.asarray(model.score_items(histories.select(torch.arange(20))))
+    np.save(out / "scores.npy", scores - scores.mean())
+    return model.version, out
+
+
 @pytest.fixture(scope="module")
 def outputs(demo, demo_settings, tmp_path_factory):
     corrections = write_folder(tmp_path_factory.mktemp("golden"), {"a.csv": "item_id,imdb_id\n1,none\n"}) / "a.csv"
@@ -65,13 +78,16 @@ def outputs(demo, demo_settings, tmp_path_factory):
     # At their own rates, the deeper models grow a processor's rounding past the tolerance within one epoch.
     settings["train.learning_rate"] = 3e-4
     found = {}
-    for model in MODELS:
+    for model in sorted(models_for("labels"), key=lambda name: name == "popularity"):
         plan = make_plan(make_request("demo", model, None, None, settings, demo.path.parents[2], "cpu"))
         outcomes = map_stages(plan.stages, plan.store.ensure)
         for stage in plan.stages:
             found[stage.name] = (stage.version, outcomes[stage.name].artifact.path)
         # A model's weights show in its predictions.
         found[model] = (found.pop("train")[0], outcomes["model"].artifact.path)
+    for model, task in first_list_tasks().items():
+        request = make_request("demo", model, None, None, settings | {"task": task}, demo.path.parents[2], "cpu")
+        found[f"{model} for lists"] = catalogue_scores(make_plan(request), tmp_path_factory.mktemp("scores"))
     tags = outcomes["dataset"].artifact.path / "profile_tags.parquet"
     settings = demo_settings | {"word2vec.vectors": "train"}
     options = {"data_dir": demo.path.parents[2], "device": "cpu"}
@@ -85,14 +101,20 @@ def outputs(demo, demo_settings, tmp_path_factory):
     return found
 
 
+def entry(version, folder):
+    digest, figures = summarise(folder)
+    return {"version": version, "digest": digest, "figures": figures}
+
+
 def test_every_stage_and_model_has_an_entry(outputs):
-    assert set(GOLDEN) == set(outputs)
+    missing = {name: entry(*outputs[name]) for name in outputs.keys() - GOLDEN.keys()}
+    assert not missing, f"add {json.dumps(missing)}"
+    assert GOLDEN.keys() <= outputs.keys()
 
 
 @pytest.mark.parametrize("name", GOLDEN)
 def test_a_stages_output_belongs_to_its_version(outputs, name):
-    version, folder = outputs[name]
-    digest, figures = summarise(folder)
-    now = f'now "{name}": {json.dumps({"version": version, "digest": digest, "figures": figures})}'
-    assert (version, digest) == (GOLDEN[name]["version"], GOLDEN[name]["digest"]), now
-    assert figures == pytest.approx(GOLDEN[name]["figures"], abs=0.02), now
+    found = entry(*outputs[name])
+    now = f'now "{name}": {json.dumps(found)}'
+    assert (found["version"], found["digest"]) == (GOLDEN[name]["version"], GOLDEN[name]["digest"]), now
+    assert found["figures"] == pytest.approx(GOLDEN[name]["figures"], abs=0.02), now

@@ -12,14 +12,37 @@ from recmodels.data.dataset import load_dataset
 from recmodels.data.dataset_folder import read_manifest
 from recmodels.data.serialization import load_recommender
 from recmodels.evaluation.evaluate import evaluate_folder
-from recmodels.recommender import FitContext
-from recmodels.registry import find_class, settings_for
+from recmodels.models.neural import NeuralRecommender
+from recmodels.recommender import LIST_TASKS, FitContext
+from recmodels.registry import MODELS, find_class, settings_for
 from recmodels.training.fit import fit_recommender, train_model
 
 N_USERS, N_ITEMS, N_GROUPS = 40, 30, 3
 # Small and quick, for a dataset of 1,200 rows.
 QUICK = {"dimension": 16, "hidden": 32, "batch_size": 64, "learning_rate": 0.01, "epochs": 25, "precision": "float32"}
 QUICK |= {"shrinkage": 0.1}
+
+
+def models_for(task):
+    """Return the built-in models that declare a task."""
+    return [name for name in MODELS if task in find_class(name, task).tasks]
+
+
+def networks_for(task):
+    """Return those of them that learn by gradient descent."""
+    return [name for name in models_for(task) if issubclass(find_class(name, task), NeuralRecommender)]
+
+
+def list_models():
+    """Return each (name, task) of a class that was written for lists, unlike those that predict labels too."""
+    return [
+        (name, task) for task in LIST_TASKS for name in models_for(task) if "labels" not in find_class(name, task).tasks
+    ]
+
+
+def first_list_tasks():
+    """Return the first task of each of those classes, by the model's name."""
+    return dict(reversed(list_models()))
 
 
 def quick_settings(name, task=None, **changes):

@@ -1,4 +1,4 @@
-"""The contract that every model keeps. These tests need only torch, numpy and pyarrow."""
+"""The contract that every registered model keeps under each task that it declares. It needs no line for a new model."""
 
 import copy
 import json
@@ -10,10 +10,12 @@ import torch
 
 from recmodels.data.dataset import Features, Interactions, load_dataset
 from recmodels.data.histories import Histories
+from recmodels.data.serialization import save_recommender
 from recmodels.errors import ModelError
 from recmodels.evaluation.held_out import measure_rows
+from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import choose_precision
-from recmodels.registry import MODELS, settings_for
+from recmodels.registry import MODELS, find_class, settings_for
 from recmodels.serving.ranking import predict_pairs
 from recmodels.tasks import TASKS
 from recmodels.training.fit import train_model
@@ -21,17 +23,30 @@ from recmodels.training.trainer import Trainer
 from tests.recmodels.planted import (
     QUICK,
     build_model,
+    first_list_tasks,
     fitted,
+    list_models,
     load_model,
+    models_for,
+    networks_for,
     quick_settings,
     train_and_evaluate,
     write_planted,
+    write_planted_lists,
 )
 
 CPU = torch.device("cpu")
-LEARNERS = [name for name in MODELS if name != "popularity"]
+PAIR_MODELS, LEARNERS = models_for("labels"), networks_for("labels")
 # Every user and item of the planted dataset has the same mean, so biases have a test of their own.
 PERSONALISED = [name for name in LEARNERS if name != "biases"]
+# A model that predicts labels too reads no order, so one list task is enough for it.
+UNDER_LIST_TASKS = sorted({*list_models(), *((name, "ranking") for name in models_for("ranking"))})
+# Those that are networks share their list losses, for which two of them stand.
+IN_DEPTH = [
+    (name, task)
+    for name, task in UNDER_LIST_TASKS
+    if (name, task) in list_models() or name in ("mf", "fm", "popularity")
+]
 
 
 def training_budget(name):
@@ -41,6 +56,11 @@ def training_budget(name):
     if name in ("gmcf", "ncf-mlp", "wide-deep", "tag-gnn", "tag-gcn", "trsdl", "autoint", "fignn"):
         return {"epochs": 30, "patience": 30, "neighbours": 1, "dropout": 0}
     return {"epochs": 10}
+
+
+def list_budget(name):
+    """The networks on pairs would take a second each for the default number of epochs."""
+    return {"epochs": 6, "negatives": 4, "dropout": 0} if name in LEARNERS and name not in first_list_tasks() else {}
 
 
 def scores_of(folder, name, **changes):
@@ -78,7 +98,7 @@ def test_it_learns_planted_ratings(planted, tmp_path, name, changes):
     assert measure_rows(model, test)["rmse"] < 0.43 * test.target.std()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PAIR_MODELS)
 @pytest.mark.parametrize(("task", "target"), [("labels", "label"), ("ratings", "rating")])
 def test_a_saved_model_gives_its_predictions_again_in_any_batch(planted, tmp_path, name, task, target):
     predictions = train_and_evaluate(planted[task], tmp_path, name, quick_settings(name, epochs=1)).predictions
@@ -103,7 +123,7 @@ def test_a_seed_repeats_and_leaves_the_callers_generator_alone(planted, name):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PAIR_MODELS)
 def test_it_scores_users_and_items_without_any_training_row(tmp_path, name):
     def hold_out_whole(tables):
         rows = tables["interactions.parquet"]
@@ -111,6 +131,66 @@ def test_it_scores_users_and_items_without_any_training_row(tmp_path, name):
 
     scores = scores_of(write_planted(tmp_path, "ratings", hold_out_whole), name)
     assert ((scores >= 2) & (scores <= 4.5)).all()
+
+
+def catalogue_scores(dataset, model):
+    return torch.as_tensor(model.score_items(dataset.histories(["train"]))).cpu()
+
+
+def share_ranked_above_other_groups(dataset, model):
+    """Return how often a validation item outscores an item of another group than its user's. Chance is a half."""
+    scores, valid = catalogue_scores(dataset, model), dataset.splits["valid"]
+    is_above = scores[valid.user, valid.item, None] > scores[valid.user]
+    return is_above[valid.user[:, None] % 3 != torch.arange(30) % 3].float().mean()
+
+
+@pytest.mark.parametrize(("name", "task"), UNDER_LIST_TASKS)
+def test_it_learns_planted_lists_and_scores_alike_by_pair_and_after_loading(planted, tmp_path, name, task):
+    dataset, model, _ = fitted(planted[task], name, **list_budget(name))
+    if name not in ("popularity", "biases"):
+        assert share_ranked_above_other_groups(dataset, model) > 0.85
+    scores, users, items = catalogue_scores(dataset, model), torch.tensor([7, 0, 7, 39]), torch.tensor([3, 0, 29, 3])
+    assert scores.isfinite().all()
+    torch.testing.assert_close(model.score_pairs(users, items), scores[users, items], atol=1e-4, rtol=1e-4)
+    in_a_block = model.score_items(dataset.histories(["train"]).select(torch.tensor([7, 0])))
+    torch.testing.assert_close(in_a_block, scores[[7, 0]], atol=1e-4, rtol=1e-4)
+    if vectors := model.user_item_vectors():
+        torch.testing.assert_close(vectors[0] @ vectors[1].T, scores, atol=1e-4, rtol=1e-4)
+    save_recommender(tmp_path, model, name, 0)
+    loaded = load_model(tmp_path)
+    assert torch.equal(catalogue_scores(dataset, loaded), scores)
+    assert torch.equal(loaded.score_pairs(users, items), model.score_pairs(users, items))
+
+
+@pytest.mark.parametrize(("name", "task"), IN_DEPTH)
+def test_lists_depend_on_the_seed_alone_and_never_on_the_test_rows(planted, tmp_path, name, task):
+    def change_test_items(tables):
+        rows = tables["interactions.parquet"]
+        rows["item_idx"] = (np.array(rows["item_idx"]) + (np.array(rows["split"]) == "test")) % 30
+
+    state, changed = torch.get_rng_state(), write_planted_lists(tmp_path, task, change_test_items)
+    first, again = (catalogue_scores(*fitted(folder, name, epochs=1)[:2]) for folder in (planted[task], changed))
+    assert torch.equal(first, again)
+    assert torch.equal(state, torch.get_rng_state())
+    if issubclass(find_class(name, task), NeuralRecommender):
+        assert not torch.equal(first, catalogue_scores(*fitted(planted[task], name, seed=1, epochs=1)[:2]))
+
+
+@pytest.mark.parametrize(("name", "task"), IN_DEPTH)
+def test_it_lists_for_users_and_among_items_without_any_training_row(tmp_path, name, task):
+    def hold_out_whole(tables):
+        rows = tables["interactions.parquet"]
+        is_cold = np.isin(rows["user_idx"], [0, 39]) | np.isin(rows["item_idx"], [0, 29])
+        rows["split"] = np.where(is_cold, "test", rows["split"])
+
+    dataset, model, _ = fitted(write_planted_lists(tmp_path, task, hold_out_whole), name, epochs=1)
+    assert catalogue_scores(dataset, model).isfinite().all()
+
+
+def test_a_task_that_a_model_does_not_declare_is_refused(planted):
+    for name, task in ((name, task) for task in TASKS for name in MODELS if name not in models_for(task)):
+        with pytest.raises(ModelError, match=f"the task {task}"):
+            fitted(planted[task], name)
 
 
 def write_stars(folder, factor=1, shift=0):
@@ -128,7 +208,7 @@ def rating_scales(tmp_path_factory):
     return {scale: write_stars(tmp_path_factory.mktemp("scale"), *scale) for scale in ((1, 0), (1000, 7000))}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PAIR_MODELS)
 def test_scaled_and_shifted_ratings_give_the_same_model(rating_scales, tmp_path, name):
     scores = []
     for (factor, shift), folder in rating_scales.items():
@@ -199,7 +279,7 @@ def test_shrinkage_pulls_a_weight_to_zero_like_so_many_rows():
     assert model.by_item.tolist() == pytest.approx([30 / 40, -30 / 40], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PAIR_MODELS)
 def test_test_labels_never_reach_the_model(planted, tmp_path, name):
     def flip_test_labels(tables):
         rows = tables["interactions.parquet"]
@@ -288,7 +368,7 @@ def test_cuda_gives_the_cpus_scores_and_gradients(planted, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PAIR_MODELS)
 def test_training_on_cuda_matches_the_cpu_and_loads_there(planted, tmp_path, name):
     dataset, on_cpu, _ = fitted(planted["labels"], name)
     results = train_and_evaluate(
@@ -298,3 +378,12 @@ def test_training_on_cuda_matches_the_cpu_and_loads_there(planted, tmp_path, nam
     assert json.loads((tmp_path / "training.json").read_text())["training"]["device"] == "cuda"
     assert results["metrics"]["test"]["auc"] == pytest.approx(measure_rows(on_cpu, test)["auc"], abs=0.03)
     assert measure_rows(load_model(tmp_path), test) == pytest.approx(results["metrics"]["test"], abs=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "task"), UNDER_LIST_TASKS)
+def test_lists_are_learned_on_cuda_and_load_on_the_cpu(planted, tmp_path, name, task):
+    settings = quick_settings(name, task, precision="auto")
+    train_model(planted[task], tmp_path, name, settings, 0, "cuda")
+    share = share_ranked_above_other_groups(load_dataset(planted[task], settings), load_model(tmp_path))
+    assert share > 0.85 or name in ("popularity", "biases")

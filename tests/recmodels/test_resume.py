@@ -9,10 +9,17 @@ import torch
 
 from recmodels.__main__ import main
 from recmodels.data.dataset import load_dataset
-from recmodels.registry import MODELS
 from recmodels.serving.ranking import predict_pairs
 from recmodels.training.trainer import Trainer
-from tests.recmodels.planted import fit, load_model, quick_settings, train_and_evaluate, write_planted
+from tests.recmodels.planted import (
+    first_list_tasks,
+    fit,
+    load_model,
+    networks_for,
+    quick_settings,
+    train_and_evaluate,
+    write_planted,
+)
 
 
 @pytest.fixture
@@ -31,10 +38,14 @@ def epochs(monkeypatch):
     return recorded
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "popularity"])
-def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(planted, tmp_path, epochs, name):
-    settings = quick_settings(name, epochs=2, batch_size=400)
-    arguments = (load_dataset(planted["ratings"], settings), name, settings, 0)
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [(name, "ratings") for name in networks_for("ratings")]
+    + [(name, task) for name, task in first_list_tasks().items() if name in networks_for(task)],
+)
+def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(planted, tmp_path, epochs, name, task):
+    settings = quick_settings(name, task, epochs=2, batch_size=400)
+    arguments = (load_dataset(planted[task], settings), name, settings, 0)
     epochs.until = 1
     with pytest.raises(KeyboardInterrupt):
         fit(*arguments, tmp_path)

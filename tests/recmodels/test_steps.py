@@ -11,18 +11,20 @@ from torch.utils._pytree import tree_leaves
 from recmodels.data.dataset import load_dataset
 from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.ragged import pad_to_bucket
-from recmodels.registry import MODELS
 from recmodels.training.trainer import Trainer
-from tests.recmodels.planted import build_model, quick_settings
+from tests.recmodels.planted import build_model, first_list_tasks, networks_for, quick_settings
 from tests.recmodels.test_gmcf import STUDIES
 
-LEARNERS = [name for name in MODELS if name != "popularity"]
-VARIANTS = [*((name, {}) for name in LEARNERS), *(("gmcf", study) for study in STUDIES)]
+LEARNERS = networks_for("labels")
+LIST_TASK_OF = dict.fromkeys(networks_for("ranking"), "ranking") | first_list_tasks()
+NETWORKS = [(name, "labels") for name in LEARNERS]
+NETWORKS += [(name, task) for name, task in LIST_TASK_OF.items() if name in networks_for(task)]
+VARIANTS = [*((*network, {}) for network in NETWORKS), *(("gmcf", "labels", study) for study in STUDIES)]
 
 
-def untrained(planted, name, **changes):
-    settings = quick_settings(name, **changes)
-    dataset = load_dataset(planted["labels"], settings)
+def untrained(planted, name, task="labels", **changes):
+    settings = quick_settings(name, task, **changes)
+    dataset = load_dataset(planted[task], settings)
     torch.manual_seed(0)
     model = build_model(name, dataset.features, settings)
     model.precompute(dataset.splits["train"])
@@ -42,22 +44,24 @@ class ForbidBlockingCopies(TorchDispatchMode):
         return operator(*arguments, **options)
 
 
-@pytest.mark.parametrize(("name", "changes"), VARIANTS, ids=str)
-def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeypatch, name, changes):
-    model, rows = untrained(planted, name, **changes)
+@pytest.mark.parametrize(("name", "task", "changes"), VARIANTS, ids=str)
+def test_a_step_never_reads_from_its_device_or_waits_for_a_copy(planted, monkeypatch, name, task, changes):
+    model, rows = untrained(planted, name, task, **changes)
+    batch = model.training_batches(rows)[0]
     # The meta device has neither autocast nor a fused Adam.
     monkeypatch.setattr("torch.autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr("torch.optim.Adam", lambda weights, *_, **__: torch.optim.SGD(weights))
     trainer = Trainer(model.to("meta"), "float32", len(rows))
     with ForbidBlockingCopies():
-        assert trainer.step(rows, torch.arange(100)).is_meta
+        assert trainer.step(rows, batch).is_meta
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", LEARNERS)
-def test_a_step_on_cuda_never_synchronises(planted, name):
-    model, rows = untrained(planted, name)
-    step = functools.partial(Trainer(model.to("cuda"), "bfloat16", len(rows)).step, rows, torch.arange(100))
+@pytest.mark.parametrize(("name", "task"), NETWORKS)
+def test_a_step_on_cuda_never_synchronises(planted, name, task):
+    model, rows = untrained(planted, name, task)
+    batch = model.training_batches(rows)[0]
+    step = functools.partial(Trainer(model.to("cuda"), "bfloat16", len(rows)).step, rows, batch)
     step()
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import recmill
 from flows.cli.app import app
-from recmodels.registry import MODELS
 from tests.file_server import serve
 from tests.made_up import write_folder, write_zip
+from tests.recmodels.planted import models_for
 from tests.released.outputs import outputs
 from tests.released.surface import surface
 from tests.tiny_bert import WORDS, save_tiny_bert
@@ -71,7 +71,7 @@ def fill(folder, encoder):
         settings = {"bert.model": str(encoder), "source.path": f"{host.url}/shop.zip", "train.precision": "float32"}
         settings |= {f"train.{name}": value for name, value in SMALL.items()}
         for recipe in ("ratings", "labels"):
-            for name in MODELS:
+            for name in models_for(recipe):
                 trained = recmill.train(folder / f"{recipe}.toml", model=name, settings=settings, data_dir=data_dir)
                 model = recmill.load_model(trained)
                 answers["models"][f"{recipe}:{name}"] = {
