@@ -74,7 +74,9 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     from recmodels.training.fit import train_model
 
     # The same command finds the epochs that a killed one left, and no other command does.
-    identity = json.dumps([manifest["files"], model, spec.version, spec.source_hashes, spec.settings, seed])
+    identity = json.dumps(
+        [manifest["files"], manifest["task"], model, spec.version, spec.source_hashes, spec.settings, seed]
+    )
     scratch = out.with_name(f".{out.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}")
     trained, evaluated, assembled = folders = [scratch / name for name in ("train", "evaluate", "model")]
     for folder in folders:
@@ -83,14 +85,14 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     settings = settings_for(model, spec.settings, task=manifest["task"])
     try:
         train_model(dataset, trained, model, settings, seed, device, scratch)
-        evaluation = evaluate_folder(trained, dataset, settings.catalogue_users, device, trust_code=True)
+        evaluation = evaluate_folder(trained, dataset, settings, device, trust_code=True)
     except ModelError:
         shutil.rmtree(scratch)
         raise
     for warning in (*manifest.get("audit", {}).get("warnings", ()), *evaluation.results["warnings"]):
         log.warning("%s", warning)
     evaluation.save(evaluated)
-    assemble_model_folder(trained, evaluated, assembled, manifest["key"], settings.catalogue_users)
+    assemble_model_folder(trained, evaluated, assembled, manifest["key"], spec.settings)
     if out.exists():
         # Windows renames nothing onto a folder, even an empty one.
         out.rmdir()

@@ -1,6 +1,7 @@
 """How a model declares its settings and search space, and how typed values are checked against them."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_origin, get_type_hints
@@ -36,6 +37,11 @@ class Choice:
 
 SearchRange = LogUniform | Choice
 
+# These settings shape only the evaluation, so a change to one does not train the model again.
+EVALUATION_SETTINGS = ("catalogue_users", "cutoffs")
+# Lists are always measured at these lengths, beside any others.
+STANDARD_CUTOFFS, MAX_CUTOFF = (10, 20), 1000
+
 # Most upper bounds only turn a typing mistake into a quick refusal.
 Dimension = Annotated[int, Bounds(1, 8192), Choice([16, 32, 64, 100, 128, 200, 256])]
 Dropout = Annotated[float, Bounds(0, 0.99), Choice([0.0, 0.1, 0.2, 0.3, 0.5])]
@@ -59,9 +65,13 @@ class Settings:
         {'neighbours': Choice(values=[10, 50])}
     """
 
-    # For how many users evaluation ranks the whole catalogue. With -1, it chooses by the cost.
+    # Under `labels` and `ratings`, for how many users evaluation ranks the catalogue. With -1, it chooses by the cost.
     catalogue_users: Annotated[int, Bounds(-1, 100_000_000)] = -1
-    # Whether the model is fitted a second time, on all rows.
+    # The lengths at which lists are measured.
+    cutoffs: str = "10,20"
+    # Whether the model is fitted again, on the training and validation rows, before the test rows are measured.
+    refit_before_test: Literal["auto", True, False] = "auto"
+    # Whether the model is fitted again, on all rows, after it has been measured.
     refit: bool = False
 
     def __init_subclass__(cls) -> None:
@@ -112,10 +122,12 @@ class DeclaredSetting:
     def parse(self, value: object) -> Value:
         """Convert a value, which may be text from the command line, to the setting's type."""
         if self.choices:
-            by_text = {str(choice): choice for choice in self.choices}
-            if str(value) not in by_text:
+            by_text = {_as_text(choice): choice for choice in self.choices}
+            if _as_text(value) not in by_text:
                 raise self._invalid(value, f"Choose one of {', '.join(by_text)}.")
-            return by_text[str(value)]
+            return by_text[_as_text(value)]
+        if self.name == "cutoffs":
+            return ",".join(map(str, cutoffs_in(value)))
         if self.type is bool:
             if str(value).lower() not in ("true", "false"):
                 raise self._invalid(value, "Give true or false.")
@@ -136,6 +148,26 @@ class DeclaredSetting:
 
     def _invalid(self, value: object, remedy: str) -> ModelError:
         return ModelError(f"train.{self.name} cannot be {value!r}.\n{remedy}")
+
+
+def cutoffs_in(value: object) -> tuple[int, ...]:
+    """Return the cut-offs in a number, a list or text with commas, together with the standard ones.
+
+    Example:
+        >>> cutoffs_in("50, 5")
+        (5, 10, 20, 50)
+    """
+    parts = [part.strip(" '\"") for part in str(value).strip("[](), ").split(",")]
+    if not all(re.fullmatch("[0-9]{1,9}", part) and 1 <= int(part) <= MAX_CUTOFF for part in parts):
+        raise ModelError(
+            f"train.cutoffs cannot be {value!r}.\nGive whole numbers from 1 to {MAX_CUTOFF}, as in 5,10,50."
+        )
+    return tuple(sorted({*STANDARD_CUTOFFS, *map(int, parts)}))
+
+
+def _as_text(value: object) -> str:
+    """Write a value as it is typed, which for Python's True and False is in lower case."""
+    return str(value).lower() if str(value).lower() in ("true", "false") else str(value)
 
 
 def declared_settings(settings_class: type[Settings]) -> Mapping[str, DeclaredSetting]:

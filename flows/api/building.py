@@ -122,7 +122,7 @@ def evaluate(
         model: What `train` returned, a folder, a key, or "RECIPE:MODEL" for the latest.
         dataset: The dataset whose validation and test rows are used. The default is the model's own. Of another
             dataset, the rows that the model has learned and those with an unknown user or item are left out.
-        settings: Only "train.catalogue_users" applies.
+        settings: Only "train.cutoffs" and "train.catalogue_users" apply.
         trust_code: Whether to import a class that the model folder names.
 
     Example:

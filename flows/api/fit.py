@@ -21,7 +21,7 @@ from recmodels.recommender import FitContext, Recommender
 if TYPE_CHECKING:
     from torch import nn
 
-    from recmodels.evaluation.evaluate import Evaluation
+    from recmodels.evaluation.evaluator import Evaluation
 
 
 class FittedModule(Fitted, Recommending):
@@ -59,7 +59,7 @@ class FittedModule(Fitted, Recommending):
             save_for_serving(trained, recommender, CUSTOM_MODULE, self._seed, self._dataset.path, logs)
             self._evaluation.save(parts)
             dataset_key = self._dataset.manifest["key"]
-            assemble_model_folder(trained, parts, temporary, dataset_key, recommender.settings.catalogue_users)
+            assemble_model_folder(trained, parts, temporary, dataset_key, vars(recommender.settings))
         return folder
 
 
@@ -97,7 +97,7 @@ def fit(
     context = FitContext(seed, choose_device(check_device(device)))
     splits = load_dataset(dataset.path, trainer_settings)
     recommender, log = fit_recommender(partial(CustomModule, settings=trainer_settings, module=module), splits, context)
-    evaluation = evaluate_recommender(recommender, splits, trainer_settings.catalogue_users, seed, log)
+    evaluation = evaluate_recommender(recommender, splits, trainer_settings, seed, log)
     fitted = FittedModule(**{name: evaluation.results[name] for name in REPORTED})
     log_warnings(fitted.warnings)
     fitted._attach(recommender, dataset, seed, log, evaluation)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flows.report.summary import model_markdown
-from flows.runtime.model_stages import CATALOGUE_USERS, EVALUATE, evaluate_stage
+from flows.runtime.model_stages import EVALUATE, evaluate_stage, evaluation_settings
 from flows.runtime.plan import Plan
 from flows.runtime.progress import log_warnings
 from flows.runtime.references import find_artifact, find_dataset_of, find_model
@@ -20,7 +20,7 @@ from pipeline.store.integrity import ArtifactInput
 from pipeline.store.store import Store
 from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, USERS
 from recmodels.data.model_folder import REPORTED, has_learned_every_split
-from recmodels.settings import Settings, declared_settings
+from recmodels.settings import EVALUATION_SETTINGS, Settings, declared_settings
 
 
 class EvaluateJob(Job[Evaluated]):
@@ -32,7 +32,7 @@ class EvaluateJob(Job[Evaluated]):
         self.request = request
         self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
-        self._catalogue_users = _catalogue_users(request.overrides, model.description["settings"][CATALOGUE_USERS])
+        self._settings = _evaluation_settings(request.overrides, model.description["settings"])
         own, self._dataset = self._find_datasets(dataset)
         other = None
         if any(own.hash_of(table) != self._dataset.hash_of(table) for table in (INTERACTIONS, USERS, ITEMS)):
@@ -46,7 +46,7 @@ class EvaluateJob(Job[Evaluated]):
         stage = evaluate_stage(
             model.as_input(),
             interactions,
-            self._catalogue_users,
+            self._settings,
             source_hashes,
             request.device,
             model.is_trusted,
@@ -81,7 +81,7 @@ class EvaluateJob(Job[Evaluated]):
         return {
             "model": str(self._model.path),
             "dataset": str(self._dataset.path),
-            "settings": {f"train.{CATALOGUE_USERS}": self._catalogue_users},
+            "settings": {f"train.{name}": value for name, value in self._settings.items()},
             "trust_code": self._model.is_trusted,
         }
 
@@ -103,9 +103,10 @@ class EvaluateJob(Job[Evaluated]):
             ) from None
 
 
-def _catalogue_users(overrides: Mapping[str, Any], recorded: int) -> int:
-    """Return train.catalogue_users, which is the only setting that evaluation has."""
-    key = f"train.{CATALOGUE_USERS}"
-    for other in overrides.keys() - {key}:
-        raise RecmillError(f"{other} does not change an evaluation.\nOnly {key} can be set here.")
-    return int(declared_settings(Settings)[CATALOGUE_USERS].parse(overrides.get(key, recorded)))
+def _evaluation_settings(overrides: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that the model was evaluated with, as far as they are not overridden."""
+    keys = [f"train.{name}" for name in EVALUATION_SETTINGS]
+    for other in overrides.keys() - set(keys):
+        raise RecmillError(f"{other} does not change an evaluation.\nOnly {' and '.join(keys)} can be set here.")
+    declared, values = declared_settings(Settings), evaluation_settings(recorded)
+    return {name: declared[name].parse(overrides.get(f"train.{name}", value)) for name, value in values.items()}

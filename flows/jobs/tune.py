@@ -51,7 +51,8 @@ class Search:
 
         def run_trial(values: Values) -> float:
             plan = self._plan_with(values).up_to(TRAIN)
-            outcome = runner.run(replace(plan, stages=[*plan.stages[:-1], trial_stage(plan.stages[-1])]))[TRIAL]
+            stage = trial_stage(plan.stages[-1], str(self.spec.settings["cutoffs"]))
+            outcome = runner.run(replace(plan, stages=[*plan.stages[:-1], stage]))[TRIAL]
             valid, objective = (outcome.artifact.manifest[name] for name in ("valid", "objective"))
             trials.append(Trial(settings=values, valid=valid))
             objectives.append(math.inf if objective is None else objective)

@@ -29,14 +29,14 @@ def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, st
         return rows
 
     # Warm and cold rows say nothing new unless there are both.
-    parts = ["valid", "test", *(["warm", "cold"] if {"warm", "cold"} <= breakdown.keys() else [])]
-    held_out = table("held-out rows", {part: part for part in parts}, list(results["metrics"]["test"]))
+    parts = [*results["metrics"], *(["warm", "cold"] if {"warm", "cold"} <= breakdown.keys() else [])]
+    held_out = table("held-out rows", {part: part for part in parts}, list(results["metrics"]["valid"]))
     tables = [(held_out, results["notes"]["held_out"])]
-    if "catalogue" in breakdown:
+    if "catalogue" in results["notes"]:
         labels = {
             part: split for part, split in (("valid_catalogue", "valid"), ("catalogue", "test")) if part in breakdown
         }
-        names = [name for name in breakdown["catalogue"] if "@" in name]
+        names = [name for name in breakdown[[*labels][-1]] if "@" in name]
         tables.append((table("catalogue", labels, names), results["notes"]["catalogue"]))
     return tables
 

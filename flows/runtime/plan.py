@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from flows.runtime.model_stages import (
-    CATALOGUE_USERS,
     TRAIN,
     Input,
     evaluate_stage,
@@ -77,7 +76,8 @@ def make_plan(request: Request) -> Plan:
     spec = request.catalog.describe(request.model, recipe.train, files, None if recipe.task == "auto" else recipe.task)
     require_tables(spec.tables, files, f"The dataset of {request.recipe}")
     tables = {table: StageOutput(DATASET, table) for table in spec.tables}
-    model_stages = _model_stages(spec, recipe.seed, tables, StageOutput(DATASET), request.device)
+    train = train_stage(spec, recipe.seed, tables, request.device, recipe.task, recipe.split.kind)
+    model_stages = _model_stages(train, spec, StageOutput(DATASET), request.device)
     return replace(plan, stages=[*stages, *model_stages], model=spec)
 
 
@@ -92,7 +92,9 @@ def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
         mark_used(folder)
     seed = parse_seed(request.overrides.get("seed", manifest["recipe"]["seed"]))
     tables = {table: ArtifactInput(artifact, table, reads=spec.tables) for table in spec.tables}
-    stages = _model_stages(spec, seed, tables, ArtifactInput(artifact, reads=()), request.device)
+    split_kind = manifest["recipe"].get("split", {}).get("kind")
+    train = train_stage(spec, seed, tables, request.device, manifest["task"], split_kind)
+    stages = _model_stages(train, spec, ArtifactInput(artifact, reads=()), request.device)
     given_floors = {key: value for key, value in request.overrides.items() if key.startswith("latest.")}
     floors = manifest["recipe"].get("latest", {}) | load_recipe(CUSTOM, given_floors).latest.floors()
     return Plan(request.open_store(), stages, folder, spec, values, floors=floors)
@@ -110,13 +112,8 @@ def _train_values(overrides: Mapping[str, Any], train_keys: Collection[str], fol
     return values
 
 
-def _model_stages(spec: ModelSpec, seed: int, tables: Mapping[str, Input], dataset: Input, device: str) -> list[Stage]:
-    catalogue_users = int(spec.settings[CATALOGUE_USERS])
-    return [
-        train_stage(spec, seed, tables, device),
-        # The caller has named the model's class, and so trusts it.
-        evaluate_stage(
-            StageOutput(TRAIN), tables[INTERACTIONS], catalogue_users, spec.source_hashes, device, trust_code=True
-        ),
-        model_stage(dataset),
-    ]
+def _model_stages(train: Stage, spec: ModelSpec, dataset: Input, device: str) -> list[Stage]:
+    weights, interactions = StageOutput(TRAIN), train.inputs[INTERACTIONS]
+    # The caller has named the model's class, and so trusts it.
+    evaluate = evaluate_stage(weights, interactions, spec.settings, spec.source_hashes, device, trust_code=True)
+    return [train, evaluate, model_stage(dataset)]

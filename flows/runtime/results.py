@@ -37,13 +37,16 @@ class Fitted:
 
     `breakdown` has the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any.
     `notes` says over which candidates and users the "held_out" and the "catalogue" metrics are computed, and
-    `warnings` whether the model fails to beat the baseline.
+    `warnings` whether the model fails to beat the baseline. Under the list tasks, `intervals` has the 95% confidence
+    interval of each metric, and `against_popularity` its paired test, both by split and then by metric.
     """
 
     metrics: Metrics
     popularity: Metrics
     breakdown: Metrics
     popularity_breakdown: Metrics
+    intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    against_popularity: dict[str, Metrics] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 

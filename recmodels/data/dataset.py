@@ -117,22 +117,40 @@ class Dataset:
     """The splits of a dataset, and the features that models are built from."""
 
     features: Features
+    # They are in the order in which they become known.
     splits: Mapping[str, Interactions]
     # Whether the training negatives were drawn to avoid the held-out positives, which gives those positives away.
     has_leaking_negatives: bool = False
 
+    @property
+    def held_out_splits(self) -> list[str]:
+        """The names of the splits that models are measured on. A dataset for serving has no test split."""
+        return [name for name in SPLITS[1:] if name in self.splits]
+
+    def splits_before(self, name: str) -> list[str]:
+        """Return the names of the splits whose rows are known when this one is predicted."""
+        names = list(self.splits)
+        return names[: names.index(name)]
+
     def with_all_rows_in_training(self) -> Self:
-        """Return the dataset for a refit, which has only a training split."""
-        rows = Interactions.concat(self.splits.values())
+        """Return the dataset for the last refit, which has only a training split."""
+        return self._trained_on(self.splits)
+
+    def with_validation_rows_in_training(self) -> Self:
+        """Return the dataset for a refit before the test, which has only a training split."""
+        return self._trained_on(["train", "valid"])
+
+    def histories(self, splits: Iterable[str]) -> Histories:
+        """Return the items that each user interacted with in these splits, oldest first."""
+        return Interactions.concat(self.splits[name] for name in splits).histories(self.features)
+
+    def _trained_on(self, splits: Iterable[str]) -> Self:
+        rows = Interactions.concat(self.splits[name] for name in splits)
         # A pair that was drawn as a negative may have turned out to be a positive in a later split.
         pairs = rows.user * self.features.n_items + rows.item
         positives = pairs[self.features.task.is_interaction(rows.target)]
         rows = rows.select(~(rows.sampled & torch.isin(pairs, positives)))
         return replace(self, features=replace(self.features, **_target_statistics(rows)), splits={"train": rows})
-
-    def histories(self, splits: Iterable[str]) -> Histories:
-        """Return the items that each user interacted with in these splits, oldest first."""
-        return Interactions.concat(self.splits[name] for name in splits).histories(self.features)
 
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
@@ -143,7 +161,10 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
     tables = {name: read_table(folder / name) for name in names if name != SEEN}
     interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
     task = find_task(manifest["task"])
-    splits = {name: _read_split(interactions, name, task) for name in SPLITS}
+    is_for_serving = manifest["recipe"].get("split", {}).get("test") == 0
+    # Release 0.1.0 kept a source's own test rows whatever split.test was.
+    has_test = not is_for_serving or pc.any(pc.equal(interactions["split"], "test")).as_py()
+    splits = {name: _read_split(interactions, name, task) for name in SPLITS if has_test or name != "test"}
 
     tensors: dict[str, Tensor] = {}
     if PROFILE_TAGS in tables:
@@ -165,7 +186,7 @@ def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
         raise ModelError(
             f"The dataset has no {split} rows.\nIf each user has only one or two rows, set split.kind=global-ratio. "
             "If the source has only training and test rows, set split.kind=given-test. "
-            "Otherwise use more data, or give that split a larger share."
+            "Otherwise use more data, or give that split a larger share. To do without test rows, set split.test=0."
         )
     target = column_tensor(table, task.target_column, np.float32)
     task.check_targets(target, split)

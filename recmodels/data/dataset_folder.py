@@ -37,6 +37,12 @@ def has_leaking_negatives(manifest: Mapping[str, Any]) -> bool:
     return bool(negatives.get("drawn") and negatives.get("avoid_held_out", True))
 
 
+def split_kind(manifest: Mapping[str, Any]) -> str | None:
+    """Return the kind of a dataset's split, with "auto" resolved. A hand-made manifest may not say."""
+    kind: str | None = (manifest.get("split") or manifest["recipe"].get("split", {})).get("kind")
+    return kind
+
+
 def tables_to_read(required: Iterable[str], optional: Iterable[str], present: Collection[str]) -> list[str]:
     """Return the required files, and those of the optional ones that are present."""
     return [*required, *(name for name in optional if name in present)]

@@ -12,15 +12,27 @@ from typing import Any
 
 from recmodels.errors import ModelError, check_format_version
 from recmodels.registry import IMPORT_PATH
+from recmodels.settings import EVALUATION_SETTINGS
 
 # Version 2 added features.target_unit, which is 1 in a folder of version 1.
 MODEL_FORMAT_VERSION = 2
 DESCRIPTION, FEATURES, HISTORIES = "model.json", "features.npz", "histories.parquet"
 METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "training.json"
-# After a refit, this subfolder holds the first model, which is the one that evaluation measures.
-BEFORE_REFIT = "before_refit"
+USER_METRICS = "user_metrics.parquet"
+# After any refit, the first subfolder holds the model of the training rows. After both refits, the second holds the
+# model of the training and validation rows. Only evaluation reads them.
+BEFORE_REFIT, TESTED = "before_refit", "tested"
 # The parts of metrics.json that a command reports.
-REPORTED = ("metrics", "breakdown", "popularity", "popularity_breakdown", "notes", "warnings")
+REPORTED = (
+    "metrics",
+    "breakdown",
+    "popularity",
+    "popularity_breakdown",
+    "intervals",
+    "against_popularity",
+    "notes",
+    "warnings",
+)
 # What model.json calls a torch module that was trained by recmill.fit.
 CUSTOM_MODULE = "module"
 
@@ -40,6 +52,16 @@ def read_description(folder: Path) -> dict[str, Any]:
 def has_learned_every_split(folder: Path) -> bool:
     """Tell whether a folder holds only a refitted model, as those of release 0.1.0 do."""
     return bool(read_description(folder)["settings"]["refit"]) and not (folder / BEFORE_REFIT).is_dir()
+
+
+def measured_folders(folder: Path) -> tuple[Path, Path]:
+    """Return the folder of the fit that the validation rows measure, and that of the fit that the test rows measure."""
+    first = folder / BEFORE_REFIT
+    if not first.is_dir():
+        return folder, folder
+    if not read_description(folder)["settings"]["refit"]:
+        return first, folder
+    return first, folder / TESTED if (folder / TESTED).is_dir() else first
 
 
 def read_training_log(folder: Path) -> dict[str, Any]:
@@ -62,7 +84,9 @@ def require_trust(folder: Path, model: str, trust_code: bool) -> None:
         )
 
 
-def assemble_model_folder(trained: Path, evaluation: Path, out: Path, dataset_key: str, catalogue_users: int) -> None:
+def assemble_model_folder(
+    trained: Path, evaluation: Path, out: Path, dataset_key: str, settings: Mapping[str, Any]
+) -> None:
     """Join the output of training and of evaluation into a model folder.
 
     Args:
@@ -70,15 +94,17 @@ def assemble_model_folder(trained: Path, evaluation: Path, out: Path, dataset_ke
         evaluation: The folder that evaluation wrote.
         out: An empty folder.
         dataset_key: The dataset that the model belongs to. Training itself depends only on the tables that it reads.
-        catalogue_users: The setting that evaluation ran with.
+        settings: The settings that evaluation ran with.
     """
     rewritten = {trained / name for name in (DESCRIPTION, TRAINING_LOG, "manifest.json")}
     for file in trained.rglob("*"):
         if file.is_file() and file not in rewritten:
             _link_or_copy(file, out / file.relative_to(trained))
-    _link_or_copy(evaluation / PREDICTIONS, out / PREDICTIONS)
+    for name in (PREDICTIONS, USER_METRICS):
+        if (evaluation / name).exists():
+            _link_or_copy(evaluation / name, out / name)
     description = read_description(trained)
-    description["settings"]["catalogue_users"] = catalogue_users
+    description["settings"] |= {name: settings[name] for name in EVALUATION_SETTINGS}
     write_json(out / DESCRIPTION, description | {"dataset_key": dataset_key})
     write_json(out / METRICS, read_json(evaluation / METRICS) | read_json(trained / TRAINING_LOG))
 

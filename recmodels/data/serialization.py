@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
 from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEMS, MANIFEST, SEEN, USERS
+from recmodels.data.histories import Histories
 from recmodels.data.model_folder import (
     BEFORE_REFIT,
     CUSTOM_MODULE,
@@ -21,18 +24,21 @@ from recmodels.data.model_folder import (
     METRICS,
     MODEL_FORMAT_VERSION,
     PREDICTIONS,
+    TESTED,
     TRAINING_LOG,
+    USER_METRICS,
     incomplete_folder,
     read_description,
     require_trust,
     write_json,
 )
+from recmodels.data.tables import column_tensor, read_table
 from recmodels.errors import ModelError
 from recmodels.recommender import Recommender
 from recmodels.registry import find_class, settings_for
 from recmodels.tasks import find_task
 
-_RESERVED = {DESCRIPTION, FEATURES, HISTORIES, METRICS, PREDICTIONS, TRAINING_LOG, BEFORE_REFIT}
+_RESERVED = {DESCRIPTION, FEATURES, HISTORIES, METRICS, PREDICTIONS, USER_METRICS, TRAINING_LOG, BEFORE_REFIT, TESTED}
 _RESERVED |= {MANIFEST, USERS, ITEMS, SEEN}
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
 
@@ -82,6 +88,27 @@ def load_recommender(
     except _UNREADABLE as error:
         raise incomplete_folder(folder, error) from None
     return recommender
+
+
+def write_histories(path: Path, histories: Histories) -> None:
+    """Write every user's events to a Parquet file, with their weights and times if they have any."""
+    columns = {
+        "user_idx": histories.users[histories.rows].int(),
+        "item_idx": histories.items.int(),
+        "weight": histories.weights,
+        "timestamp": histories.timestamps,
+    }
+    table = pa.table({name: column.numpy() for name, column in columns.items() if column is not None})
+    pq.write_table(table, path, compression="zstd")
+
+
+def read_histories(path: Path, n_users: int) -> Histories:
+    """Read what `write_histories` wrote, or any other table of user_idx and item_idx."""
+    table = read_table(path)
+    user, item = (column_tensor(table, column, np.int32) for column in ("user_idx", "item_idx"))
+    weights = column_tensor(table, "weight", np.float32) if "weight" in table.column_names else None
+    timestamps = column_tensor(table, "timestamp") if "timestamp" in table.column_names else None
+    return Histories.from_pairs(user, item, n_users, weights, timestamps)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -1,21 +1,34 @@
 """Warnings of a model that has learned nothing that a baseline does not know. Only validation rows are used."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recmodels.data.dataset import Dataset
 from recmodels.evaluation.metrics import Array, Metric
+from recmodels.evaluation.significance import paired_test
+
+if TYPE_CHECKING:
+    from recmodels.data.dataset import Dataset
 
 # The rows are dealt into this many groups, whose spread gives the standard error of a lead.
 N_GROUPS = 20
 MIN_STANDARD_ERRORS = 2.0
 
 
-def baseline_warnings(
-    dataset: Dataset, predictions: Array, popularity: Array, results: Mapping[str, Any]
-) -> Iterator[str]:
+def list_warnings(metric: str, own: Array, popularity: Array) -> Iterator[str]:
+    """Yield a warning unless a model's (validation users,) values of a metric are significantly above popularity's."""
+    if len(own) < 2 or paired_test(own, popularity)["low"] <= 0:
+        yield (
+            f"The model is no better than popularity, within the noise of {len(own):,} validation users: its {metric} "
+            f"is {own.mean():.4f}, and popularity's is {popularity.mean():.4f}. Check the data, or try recmill tune or "
+            "another model."
+        )
+
+
+def pair_warnings(dataset: Dataset, predictions: Array, popularity: Array, results: Mapping[str, Any]) -> Iterator[str]:
     """Yield a warning for each way in which a model fails to beat popularity.
 
     Args:

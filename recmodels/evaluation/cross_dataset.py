@@ -35,6 +35,8 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
 
     splits = {"train": own.splits["train"]}
     for name, used_splits in (("train", ["train"]), ("valid", ["train"]), ("test", ["train", "valid"])):
+        if name not in other.splits:
+            continue
         rows = other.splits[name]
         translated = replace(rows, user=user_map[rows.user], item=item_map[rows.item])
         known = translated.select((translated.user >= 0) & (translated.item >= 0))

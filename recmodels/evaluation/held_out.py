@@ -1,15 +1,20 @@
 """Metrics of held-out rows: all together, and the warm and the cold ones apart."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from recmodels.data.dataset import Dataset, Interactions
 from recmodels.evaluation.notes import held_out_note
 from recmodels.recommender import Recommender
 from recmodels.serving.ranking import predict_pairs
+
+if TYPE_CHECKING:
+    from recmodels.data.dataset import Dataset, Interactions
 
 
 def measure_rows(recommender: Recommender, rows: Interactions) -> dict[str, float]:
@@ -23,14 +28,15 @@ def describe_candidates(rows: Interactions) -> str:
     return held_out_note(len(rows) / len(rows.user.unique()), float(rows.sampled.float().mean()))
 
 
-def measure_warm_and_cold(dataset: Dataset, predictions: NDArray[np.float64]) -> dict[str, dict[str, float]]:
+def measure_warm_and_cold(
+    dataset: Dataset, predictions: NDArray[np.float64], learned: Interactions
+) -> dict[str, dict[str, float]]:
     """Measure the warm and the cold test rows apart, leaving out any metric that is undefined for them.
 
-    A test row is cold if its user or its item has no observed training row.
+    A test row is cold if its user or its item has no observed row among those that the model has `learned`.
     """
-    train, test = dataset.splits["train"], dataset.splits["test"]
-    observed = ~train.sampled
-    is_warm = (torch.isin(test.user, train.user[observed]) & torch.isin(test.item, train.item[observed])).numpy()
+    test, observed = dataset.splits["test"], learned.select(~learned.sampled)
+    is_warm = (torch.isin(test.user, observed.user) & torch.isin(test.item, observed.item)).numpy()
     parts = {}
     for name, mask in (("warm", is_warm), ("cold", ~is_warm)):
         if mask.any():

@@ -1,24 +1,118 @@
-"""Metrics of the lists that a model makes from the whole catalogue."""
+"""Ranking the whole catalogue for the users of a held-out split, and measuring their lists."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.recommender import Recommender
+from recmodels.evaluation.list_metrics import LIST_METRICS, NO_ITEM, accuracy_by_user, coverage, popularity_by_user
+from recmodels.evaluation.metrics import Array
 from recmodels.serving.ranking import score_blocks, top_k
+from recmodels.settings import STANDARD_CUTOFFS
+
+if TYPE_CHECKING:
+    from recmodels.data.dataset import Features, Interactions
+    from recmodels.recommender import Recommender
+
+# After an epoch, as many users are ranked as take this many scores, within these limits.
+SCORES_PER_EPOCH, MIN_EPOCH_USERS, MAX_EPOCH_USERS = 1 << 28, 1024, 8192
+
+
+class HeldOutLists:
+    """One model's top lists for the users who have held-out items. Among equal scores, those items go last.
+
+    Args:
+        histories: What every user has had before. It is the model's input, and is left out of the lists.
+        held_out: The items that every user should be shown.
+        n_items: The size of the catalogue.
+        cutoffs: The lengths at which the lists are measured.
+        candidates: An (items,) mask of the items that may be listed, if that is not all.
+    """
+
+    def __init__(
+        self,
+        histories: Histories,
+        held_out: Histories,
+        n_items: int,
+        cutoffs: Sequence[int],
+        candidates: Tensor | None = None,
+    ) -> None:
+        self.histories, self.held_out = histories, _without_repeats(held_out, n_items)
+        self._n_items, self._cutoffs, self._candidates = n_items, cutoffs, candidates
+        # The (listed users,) indexes in ascending order, and their (listed users, ranks) items and scores.
+        self.users = self.held_out.lengths.nonzero().flatten()
+        self.items = torch.full((len(self.users), min(max(cutoffs), n_items)), NO_ITEM)
+        self.scores = torch.zeros(self.items.shape)
+
+    def rank(self, recommender: Recommender, *others: HeldOutLists) -> None:
+        """Fill these lists, and from the same scores those of `others`, whose users are among these."""
+        for users, scores in score_blocks(recommender, self.histories, self.users, "ranking the catalogue"):
+            for lists in (self, *others):
+                lists._fill(users, scores)
+
+    def hits(self, held_out: Histories | None = None) -> Array:
+        """Return a boolean (listed users, ranks) array of where the lists have held-out items, or a part of them."""
+        wanted = self.held_out if held_out is None else held_out
+        pairs = (wanted.rows * self._n_items + wanted.items).numpy()
+        listed = (self.users[:, None] * self._n_items + self.items).numpy()
+        # The pairs are in ascending order.
+        is_found = pairs[np.searchsorted(pairs, listed).clip(max=len(pairs) - 1)] == listed
+        return np.asarray(is_found & (self.items != NO_ITEM).numpy())
+
+    def accuracy(self, held_out: Histories | None = None) -> dict[str, Array]:
+        """Return the accuracy of each list. Given a part of `self.held_out`, only its items and users count."""
+        counts = (self.held_out if held_out is None else held_out).lengths[self.users].numpy()
+        return accuracy_by_user(self.hits(held_out)[counts > 0], counts[counts > 0], self._cutoffs)
+
+    def metrics_by_user(self) -> dict[str, Array]:
+        """Return the (listed users,) values of every metric that is a mean over users."""
+        users_of_item = torch.bincount(_without_repeats(self.histories, self._n_items).items, minlength=self._n_items)
+        n_users = int(self.histories.lengths.count_nonzero())
+        return self.accuracy() | popularity_by_user(self.items.numpy(), users_of_item.numpy(), n_users, self._cutoffs)
+
+    def summarise(self, by_user: Mapping[str, Array]) -> dict[str, float]:
+        """Return the means of what `metrics_by_user` gave and the coverage, in the order in which they are reported."""
+        found = means_of(by_user)
+        found |= {f"coverage@{k}": coverage(self.items.numpy(), self._n_items, k) for k in self._cutoffs}
+        return {f"{name}@{k}": found[f"{name}@{k}"] for name in LIST_METRICS for k in self._cutoffs}
+
+    def _fill(self, users: Tensor, scores: Tensor) -> None:
+        is_listed = torch.isin(users, self.users)
+        if not is_listed.any():
+            return
+        if not is_listed.all():
+            users, scores = users[is_listed], scores[is_listed]
+        seen, wanted = self.histories.select(users), self.held_out.select(users)
+        ranking = top_k(scores, self.items.shape[1], seen, candidates=self._candidates, last_among_ties=wanted)
+        rows = torch.searchsorted(self.users, users)[ranking.row]
+        self.items[rows, ranking.rank], self.scores[rows, ranking.rank] = ranking.item, ranking.score.float()
 
 
 def measure_lists(recommender: Recommender, histories: Histories, held_out: Histories) -> dict[str, float]:
-    """Return the mean recall and NDCG over the users who have a held-out item. Both arguments hold every user."""
-    n_items, users = recommender.features.n_items, held_out.lengths.nonzero().flatten()
-    discounts = 1 / torch.arange(2, 22, dtype=torch.float64).log2()
-    totals = {f"{name}@{k}": 0.0 for k in (10, 20) for name in ("recall", "ndcg")}
-    for block, scores in score_blocks(recommender, histories, users, "ranking the catalogue"):
-        ranking, relevant = top_k(scores, 20, histories.select(block).to_dense(n_items)), held_out.select(block)
-        is_hit = relevant.to_dense(n_items)[ranking.row, ranking.item]
-        for k in (10, 20):
-            counted = is_hit & (ranking.rank < k)
-            n_relevant = relevant.lengths[ranking.row[counted]]
-            ideal = discounts.cumsum(0)[n_relevant.clamp(max=k) - 1]
-            totals[f"recall@{k}"] += float((1 / n_relevant).sum())
-            totals[f"ndcg@{k}"] += float((discounts[ranking.rank[counted]] / ideal).sum())
-    return {name: total / len(users) for name, total in totals.items()}
+    """Return the mean NDCG and recall over the users who have a held-out item. Both arguments hold every user."""
+    lists = HeldOutLists(histories, held_out, recommender.features.n_items, STANDARD_CUTOFFS)
+    lists.rank(recommender)
+    return {name: mean for name, mean in means_of(lists.accuracy()).items() if name.startswith(("ndcg", "recall"))}
+
+
+def sample_for_early_stopping(valid: Interactions, features: Features) -> Tensor:
+    """Return a (users,) mask of the users whom every epoch ranks for. It is the same under every seed."""
+    size = min(max(SCORES_PER_EPOCH // features.n_items, MIN_EPOCH_USERS), MAX_EPOCH_USERS)
+    sample = np.random.default_rng(0).permutation(valid.user.unique().numpy())[:size]
+    return torch.zeros(features.n_users, dtype=torch.bool).index_fill(0, torch.from_numpy(sample), True)
+
+
+def means_of(by_user: Mapping[str, Array]) -> dict[str, float]:
+    """Average each metric over the users."""
+    return {name: float(values.mean()) for name, values in by_user.items()}
+
+
+def _without_repeats(histories: Histories, n_items: int) -> Histories:
+    """Return each user's distinct items, in ascending order."""
+    pairs = (histories.rows * n_items + histories.items).unique()
+    return Histories.from_pairs(pairs // n_items, pairs % n_items, len(histories))

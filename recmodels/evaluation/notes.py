@@ -10,6 +10,8 @@ INFLATED = (
 )
 # Release 0.1.0 did not record how many candidates there were.
 UNCOUNTED_CANDIDATES = "NDCG ranks only each user's own held-out rows and any sampled negatives, and not the catalogue."
+REFITTED_BEFORE_TEST = "Before the test, the model and popularity were fitted again with the validation rows."
+_SPLIT_WORDS = {"valid": "validation", "test": "test"}
 
 
 def held_out_note(rows_per_user: float, sampled_share: float) -> str:
@@ -20,19 +22,26 @@ def held_out_note(rows_per_user: float, sampled_share: float) -> str:
     return f"{SAMPLED_CANDIDATES}: {sampled_share:.0%} of the rows are drawn negatives. {ranked}"
 
 
-def catalogue_note(part: Mapping[str, float]) -> str:
-    """Say for which users the catalogue was ranked, and whether a leak inflates the result."""
-    users, all_users = f"{part['users']:,}", f"{part['all_users']:,}"
-    note = f"The whole catalogue is ranked for a sample of {users} of the {all_users} users with a relevant test item."
+def lists_note(n_items: int, users_by_split: Mapping[str, int]) -> str:
+    """Say over which items and users the metrics of a list task are computed."""
+    users = " and ".join(f"{count:,} {_SPLIT_WORDS[split]}" for split, count in users_by_split.items())
+    return f"All {n_items:,} items are ranked for {users} users, less the items of each user's earlier splits."
+
+
+def catalogue_note(part: Mapping[str, float], split: str) -> str:
+    """Say for which users of a split the catalogue was ranked, and whether a leak inflates the result."""
+    users, all_users, item = f"{part['users']:,}", f"{part['all_users']:,}", f"a relevant {_SPLIT_WORDS[split]} item"
+    note = f"The whole catalogue is ranked for a sample of {users} of the {all_users} users with {item}."
     if users == all_users:
-        note = f"The whole catalogue is ranked for all users with a relevant test item ({users})."
+        note = f"The whole catalogue is ranked for all users with {item} ({users})."
     return f"{note} {INFLATED}" if part.get("inflated") else note
 
 
 def with_notes(results: Mapping[str, Any], has_leaking_negatives: bool) -> dict[str, Any]:
     """Return the contents of a metrics.json, with notes and warnings added if release 0.1.0 wrote it."""
+    results = {"intervals": {}, "against_popularity": {}, **results}
     if "notes" in results:
-        return dict(results)
+        return results
     notes = {"held_out": UNCOUNTED_CANDIDATES}
     breakdown = dict(results["breakdown"])
     if "catalogue" in breakdown:

@@ -88,7 +88,8 @@ def unpickle_module(folder: Path) -> nn.Module:
 def module_settings(module: nn.Module, values: Mapping[str, Any]) -> TrainerSettings:
     """Check that a module can be trained, and build the trainer's settings from the given values."""
     # A refit would need a second, untrained module.
-    allowed = {name: setting for name, setting in declared_settings(TrainerSettings).items() if name != "refit"}
+    refits = ("refit", "refit_before_test")
+    allowed = {name: setting for name, setting in declared_settings(TrainerSettings).items() if name not in refits}
     parsed: dict[str, Any] = parse_values(values, allowed)
     for name in parsed.keys() - allowed.keys():
         raise ModelError(f"train.{name} does not apply to your own module.\nThese do: {', '.join(allowed)}.")

@@ -14,7 +14,8 @@ from torch import Tensor
 from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
 from recmodels.data.histories import Histories
 from recmodels.data.model_folder import HISTORIES
-from recmodels.data.tables import column_tensor, index_in, read_table
+from recmodels.data.serialization import read_histories
+from recmodels.data.tables import index_in, read_table
 from recmodels.errors import ModelError
 from recmodels.recommender import Recommender
 from recmodels.serving.ranking import Ranking, predict_pairs, score_blocks, to_predictions, top_k
@@ -101,7 +102,7 @@ class ServingModel:
     def _rank(self, users: Tensor, top: int) -> Iterator[tuple[Tensor, Ranking]]:
         """Yield the users in blocks, each with the top items that its users have not seen."""
         for block, scores in score_blocks(self.recommender, self._histories, users, "recommending"):
-            yield block, top_k(scores, top, self._seen.select(block).to_dense(scores.shape[1]))
+            yield block, top_k(scores, top, self._seen.select(block))
 
     def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
         rows = self._items.take(items.numpy())
@@ -110,14 +111,13 @@ class ServingModel:
 
     @cached_property
     def _seen(self) -> Histories:
-        return self._read_pairs(SEEN)
+        return read_histories(self._tables / SEEN, len(self._users))
 
     @cached_property
     def _histories(self) -> Histories:
         # A model that reads only the users of the histories can be given any lists of items.
-        return self._read_pairs(HISTORIES) if self.recommender.uses_histories else self._seen
-
-    def _read_pairs(self, name: str) -> Histories:
-        pairs = read_table(self._tables / name)
-        user, item = (column_tensor(pairs, column, np.int32) for column in ("user_idx", "item_idx"))
-        return Histories.from_pairs(user, item, len(self._users))
+        return (
+            read_histories(self._tables / HISTORIES, len(self._users))
+            if self.recommender.uses_histories
+            else self._seen
+        )

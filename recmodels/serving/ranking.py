@@ -13,8 +13,10 @@ from recmodels.errors import ModelError
 from recmodels.progress import track
 from recmodels.recommender import Recommender
 
-# A block holds about this many scores, or else one user's, so memory does not grow with the number of users.
-SCORES_PER_BLOCK = 1 << 20
+# `top_k` masks a copy of about this many scores at a time, which is small enough to stay in the processor's cache.
+SCORES_PER_SLICE = 1 << 20
+# A long row is searched in two steps: for its best groups of this many items, and then within those.
+GROUP_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -53,21 +55,30 @@ def score_blocks(
         label: What the progress report calls the work.
     """
     n_items = recommender.features.n_items
-    block_size = max(1, SCORES_PER_BLOCK // n_items)
+    block_size = recommender.task.users_per_block(n_items)
     for start in track(range(0, len(users), block_size), label, "blocks of users"):
         block = users[start : start + block_size]
         scores = recommender.score_items(histories.select(block))
         yield block, _checked(recommender, "score_items", scores, (len(block), n_items))
 
 
-def top_k(scores: Tensor, k: int, excluded: Tensor, with_ties: bool = False) -> Ranking:
+def top_k(
+    scores: Tensor,
+    k: int,
+    excluded: Histories | Tensor | None = None,
+    with_ties: bool = False,
+    candidates: Tensor | None = None,
+    last_among_ties: Histories | None = None,
+) -> Ranking:
     """Rank the best k items of each row. Equal scores are ordered by item index, so every machine agrees.
 
     Args:
-        scores: A (users, items) tensor.
+        scores: A (users, items) tensor, which is left as it is.
         k: The length of each list. A list is shorter if too few items are left.
-        excluded: A boolean (users, items) or (items,) tensor of what must not be listed.
+        excluded: What must not be listed: each user's items, or a boolean (users, items) or (items,) tensor.
         with_ties: Whether to also list the items that tie with the last one.
+        candidates: An (items,) mask of the items that may be listed, if that is not all.
+        last_among_ties: Each user's distinct items that go behind all others of the same score.
 
     Example:
         >>> top_k(torch.tensor([[0.1, 0.9, 0.5, 0.5]]), 2, torch.tensor([False, True, False, False])).item
@@ -75,21 +86,90 @@ def top_k(scores: Tensor, k: int, excluded: Tensor, with_ties: bool = False) -> 
     """
     if k < 1:
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
-    masked = scores.masked_fill(excluded, -torch.inf)
-    threshold = masked.topk(min(k, masked.shape[1]), dim=1).values[:, -1:]
-    is_listed = (masked >= threshold) & ~excluded
-    if not with_ties and is_listed.count_nonzero() > 2 * k * len(scores):
-        # Most of a catalogue can tie, as under popularity, and sorting all of it would take most of the time.
-        is_tied = is_listed & (masked == threshold)
-        is_listed &= ~is_tied | (is_tied.cumsum(dim=1, dtype=torch.int32) <= k)
-    row, item = is_listed.nonzero(as_tuple=True)
+    rows, items = [], []
+    for users, masked in _masked_slices(scores, excluded, candidates):
+        row, item = _contenders(masked, k, with_ties, last_among_ties and last_among_ties.select(users))
+        rows.append(users[row])
+        items.append(item)
+    row, item = torch.cat(rows), torch.cat(items)
     score = scores[row, item]
     by_score = score.argsort(descending=True, stable=True)
     order = by_score[row[by_score].argsort(stable=True)]
-    # The rows were in ascending order before the sort, and are so again.
+    row = row[order]
     rank = torch.arange(len(row)) - torch.searchsorted(row, row)
     kept = torch.ones_like(row, dtype=torch.bool) if with_ties else rank < k
     return Ranking(row[kept], rank[kept], item[order[kept]], score[order[kept]])
+
+
+def _masked_slices(
+    scores: Tensor, excluded: Histories | Tensor | None, candidates: Tensor | None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield some rows at a time, with a copy of their scores that is -inf exactly where nothing may be listed.
+
+    The copy is padded to a whole number of groups, and the next one overwrites it.
+    """
+    n_users, n_items = scores.shape
+    width = n_items + -n_items % GROUP_SIZE
+    buffer = scores.new_full((min(n_users, max(1, SCORES_PER_SLICE // width)), width), -torch.inf)
+    # The floor keeps an item that the model itself scores -inf, and the ceiling removes what is no candidate.
+    floor = torch.finfo(scores.dtype).min
+    ceiling = None if candidates is None else torch.where(candidates, torch.inf, -torch.inf).to(scores.dtype)
+    for start in range(0, n_users, len(buffer)):
+        users = torch.arange(start, min(start + len(buffer), n_users))
+        masked = torch.clamp(scores[start : start + len(users)], min=floor, out=buffer[: len(users), :n_items])
+        if ceiling is not None:
+            masked.clamp_(max=ceiling)
+        if isinstance(excluded, Histories):
+            seen = excluded.select(users)
+            masked[seen.rows, seen.items] = -torch.inf
+        elif excluded is not None:
+            masked.masked_fill_(excluded.expand_as(scores)[start : start + len(users)], -torch.inf)
+        yield users, buffer[: len(users)]
+
+
+def _contenders(masked: Tensor, k: int, with_ties: bool, last: Histories | None) -> tuple[Tensor, Tensor]:
+    """Return the (entries,) rows and items that can be among the best k, in the order that breaks ties."""
+    late_row = late_item = torch.arange(0)
+    if last is not None:
+        # These are taken out, and appended to the best k of the others.
+        is_allowed = masked[last.rows, last.items] > -torch.inf
+        late_row, late_item = last.rows[is_allowed], last.items[is_allowed]
+        masked[late_row, late_item] = -torch.inf
+    best = _best_columns_by_groups(masked, min(k, masked.shape[1]))
+    values = masked.gather(1, best)
+    if with_ties:
+        lowest = values.amin(dim=1, keepdim=True).clamp(min=torch.finfo(masked.dtype).min)
+        row, item = (masked >= lowest).nonzero(as_tuple=True)
+    else:
+        row, position = (values > -torch.inf).nonzero(as_tuple=True)
+        item = best[row, position]
+    return torch.cat([row, late_row]), torch.cat([item, late_item])
+
+
+def _best_columns_by_groups(values: Tensor, k: int) -> Tensor:
+    """Return what `_best_columns` does, with one vectorised pass over a long row in place of a partial sort."""
+    n_rows, n_groups = len(values), values.shape[1] // GROUP_SIZE
+    if n_groups < 2 * k:
+        return _best_columns(values, k)
+    # The best k columns lie in the k groups with the highest maxima.
+    groups = _best_columns(values.view(n_rows, n_groups, GROUP_SIZE).amax(dim=2), k)
+    columns = (groups[:, :, None] * GROUP_SIZE + torch.arange(GROUP_SIZE)).flatten(1)
+    return columns.gather(1, _best_columns(values.gather(1, columns), k))
+
+
+def _best_columns(values: Tensor, k: int) -> Tensor:
+    """Return the (rows, k) columns of each row's highest values in ascending order. The first of a tie is taken."""
+    highest, columns = values.topk(min(k + 1, values.shape[1]), dim=1)
+    columns, threshold = columns[:, :k].sort(dim=1).values, highest[:, k - 1 : k]
+    # torch takes any columns of a tie, which matters only where the tie goes past the k-th.
+    tied_rows = (highest[:, k:] == threshold).any(dim=1).nonzero().flatten()
+    if len(tied_rows):
+        values, threshold = values[tied_rows], threshold[tied_rows]
+        places = (highest[tied_rows, :k] == threshold).sum(dim=1, keepdim=True)
+        is_tied = values == threshold
+        is_taken = (values > threshold) | (is_tied & (is_tied.cumsum(dim=1, dtype=torch.int32) <= places))
+        columns[tied_rows] = is_taken.nonzero()[:, 1].view(-1, k)
+    return columns
 
 
 def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -99,6 +179,9 @@ def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tup
         found = f"shape {tuple(returned.shape)}" if hasattr(returned, "shape") else f"a {type(returned).__name__}"
         raise ModelError(f"{name} returned {found}.\nReturn a tensor or an array of shape {shape}.")
     scores = torch.as_tensor(returned).detach().cpu()
-    if scores.isnan().any():
+    if scores.dtype not in (torch.float32, torch.float64):
+        scores = scores.double()
+    # A NaN carries through the maximum, which needs no mask as large as the scores.
+    if scores.numel() and scores.amax().isnan():
         raise ModelError(f"{name} returned NaN.\nGive every pair a score, including users and items without rows.")
-    return scores if scores.dtype in (torch.float32, torch.float64) else scores.double()
+    return scores

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from recmodels.evaluation.lists import measure_lists
+from recmodels.evaluation.list_evaluator import ListEvaluator
+from recmodels.evaluation.list_metrics import LIST_METRICS
+from recmodels.evaluation.lists import HeldOutLists, measure_lists, sample_for_early_stopping
+from recmodels.settings import cutoffs_in
 from recmodels.tasks.losses import LOG_LOSS
 from recmodels.tasks.task import Task
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from recmodels.data.dataset import Features, Interactions
     from recmodels.recommender import Recommender
 
@@ -27,13 +28,31 @@ class RankingTask(Task):
     loss = LOG_LOSS
     stopping_metric = "ndcg@10"
     headline_metric = "ndcg@10"
+    evaluator = ListEvaluator
+    learns_all_given_rows = True
 
     def validate(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
-        features = recommender.features
-        return measure_lists(recommender, train.histories(features), valid.histories(features))
+        is_sampled = sample_for_early_stopping(valid, recommender.features)
+        known, wanted = (rows.select(is_sampled[rows.user]).histories(recommender.features) for rows in (train, valid))
+        return measure_lists(recommender, known, wanted)
 
-    def objective(self, metrics: Mapping[str, float]) -> float:
-        return -metrics[self.stopping_metric]
+    def describe_validation(self, valid: Interactions, features: Features) -> str:
+        users, all_users = int(sample_for_early_stopping(valid, features).sum()), len(valid.user.unique())
+        return f"After each epoch, all items are ranked for {users:,} of the {all_users:,} users."
+
+    def measure_trial(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
+        features, cutoffs = recommender.features, cutoffs_in(recommender.settings.cutoffs)
+        lists = HeldOutLists(train.histories(features), valid.histories(features), features.n_items, cutoffs)
+        lists.rank(recommender)
+        return lists.summarise(lists.metrics_by_user())
+
+    def users_per_block(self, n_items: int) -> int:
+        # Each call of a model has an overhead, so a block has 128 users if they fit in 16M scores. Otherwise 4M scores
+        # are better, since the allocator reuses memory of that size where it would map a larger block anew.
+        return max(1, min(max((1 << 22) // n_items, 128), (1 << 24) // n_items, 2048))
+
+    def higher_is_better(self, metric: str) -> bool:
+        return LIST_METRICS[metric.partition("@")[0]]
 
     def event_weights(self, targets: Tensor) -> Tensor | None:
         return targets if (targets != 1).any() else None

@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from recmodels.evaluation.evaluator import Evaluator
+from recmodels.evaluation.held_out import describe_candidates, measure_rows
 from recmodels.evaluation.metrics import Array, Metric
+from recmodels.evaluation.pair_evaluator import PairEvaluator
 from recmodels.nn.device import to_device
-from recmodels.serving.ranking import predict_pairs
 from recmodels.tasks.losses import Loss
 
 if TYPE_CHECKING:
     from recmodels.data.dataset import Features, Interactions
     from recmodels.models.neural import NeuralRecommender
     from recmodels.recommender import Recommender
+
+# A block holds about this many scores, or else one user's, so memory does not grow with the number of users.
+SCORES_PER_BLOCK = 1 << 20
 
 
 class Task(ABC):
@@ -36,6 +41,9 @@ class Task(ABC):
     headline_metric: str
     # These are also reported as a mean over users, in metrics.json.
     metrics_by_user: tuple[str, ...] = ()
+    evaluator: type[Evaluator] = PairEvaluator
+    # Whether train.refit_before_test=auto refits where the validation rows were taken from a given training file.
+    learns_all_given_rows = False
 
     def training_batches(self, train: Interactions, batch_size: int) -> Sequence[Tensor]:
         """Return one epoch's batches, each a tensor of positions among the training rows."""
@@ -52,9 +60,20 @@ class Task(ABC):
             return self.loss.function(scores.float() / model.scale, targets), penalty
 
     def validate(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
-        """Measure a model on the validation rows, for early stopping and tuning."""
-        predictions = predict_pairs(recommender, valid.user, valid.item)
-        return self.measure(valid.user.numpy(), valid.target.numpy(), predictions)
+        """Measure a model on the validation rows, quickly enough to do so after every epoch."""
+        return measure_rows(recommender, valid)
+
+    def describe_validation(self, valid: Interactions, features: Features) -> str:
+        """Say what `validate` computes its metrics over."""
+        return describe_candidates(valid)
+
+    def measure_trial(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
+        """Return the metrics that evaluation would report for the validation rows, for tuning."""
+        return self.validate(recommender, train, valid)
+
+    def users_per_block(self, n_items: int) -> int:
+        """Return for how many users a model scores the whole catalogue in one call."""
+        return max(1, SCORES_PER_BLOCK // n_items)
 
     def event_weights(self, targets: Tensor) -> Tensor | None:
         """Return the weights that histories give to interactions with these targets, or None if all count alike."""
@@ -64,10 +83,14 @@ class Task(ABC):
         """Compute the task's metrics from three (rows,) arrays."""
         return {name: metric.overall(users, targets, predictions) for name, metric in self.metrics.items()}
 
+    def higher_is_better(self, metric: str) -> bool:
+        """Tell in which direction one of the reported metrics improves."""
+        return self.metrics[metric].higher_is_better
+
     def objective(self, metrics: Mapping[str, float]) -> float:
         """Return the stopping metric, signed so that lower is better."""
         value = metrics[self.stopping_metric]
-        return -value if self.metrics[self.stopping_metric].higher_is_better else value
+        return -value if self.higher_is_better(self.stopping_metric) else value
 
     @abstractmethod
     def check_targets(self, targets: Tensor, split: str) -> None:

@@ -1,22 +1,19 @@
 """Fitting any recommender on a dataset folder."""
 
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 
 from recmodels.data.dataset import Dataset, Features, load_dataset
-from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
-from recmodels.data.histories import Histories
-from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TRAINING_LOG, write_json
-from recmodels.data.serialization import save_recommender
+from recmodels.data.dataset_folder import ITEMS, SEEN, USERS, read_manifest, split_kind
+from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TESTED, TRAINING_LOG, write_json
+from recmodels.data.serialization import save_recommender, write_histories
 from recmodels.errors import ModelError
-from recmodels.evaluation.held_out import describe_candidates
 from recmodels.nn.device import choose_device
 from recmodels.progress import log
 from recmodels.recommender import FitContext, Recommender
@@ -39,7 +36,7 @@ def train_model(
         dataset_folder: The dataset.
         out: An empty folder.
         model: The model's name.
-        settings: Its settings. With `refit`, the first model is kept too, for evaluation.
+        settings: Its settings. After a refit, the earlier fits are kept too, for evaluation.
         seed: The seed of torch's generators.
         device: "auto", "cpu" or "cuda".
         checkpoint_dir: A folder that keeps finished epochs for a later call with the same arguments.
@@ -47,17 +44,28 @@ def train_model(
     dataset = load_dataset(dataset_folder, settings)
     build = partial(find_class(model, dataset.features.task.name), settings=settings)
     chosen_device = choose_device(device)
-    recommender, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
-    logs, first = {"training": first_log}, recommender
+    refits = {}
+    if _refits_before_test(settings, dataset, dataset_folder):
+        refits["refit_before_test"] = dataset.with_validation_rows_in_training
     if settings.refit:
-        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / "refit", first_log, first)
-        recommender, logs["refit"] = fit_recommender(build, dataset.with_all_rows_in_training(), context)
-    save_for_serving(out, recommender, model, seed, dataset_folder, logs)
-    if recommender.uses_histories:
-        _write_histories(out / HISTORIES, dataset.histories(dataset.splits))
-    if settings.refit:
-        (out / BEFORE_REFIT).mkdir()
-        save_recommender(out / BEFORE_REFIT, first, model, seed)
+        refits["refit"] = dataset.with_all_rows_in_training
+
+    first, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
+    logs, latest, earlier_fits = {"training": first_log}, first, []
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        for (name, rows), subfolder in zip(refits.items(), (BEFORE_REFIT, TESTED), strict=False):
+            # The fit so far goes to the disk, so that at most the first and the newest are in memory.
+            (folder := Path(scratch) / subfolder).mkdir()
+            save_recommender(folder, latest, model, seed)
+            earlier_fits.append(folder)
+            del latest
+            context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / name, first_log, first)
+            latest, logs[name] = fit_recommender(build, rows(), context)
+        save_for_serving(out, latest, model, seed, dataset_folder, logs)
+        for folder in earlier_fits:
+            folder.rename(out / folder.name)
+    if latest.uses_histories:
+        write_histories(out / HISTORIES, dataset.histories(dataset.splits))
 
 
 def validate_model(
@@ -68,8 +76,8 @@ def validate_model(
     context = FitContext(seed, choose_device(device), checkpoint_dir)
     task = dataset.features.task
     recommender, _ = fit_recommender(partial(find_class(model, task.name), settings=settings), dataset, context)
-    metrics = task.validate(recommender, dataset.splits["train"], dataset.splits["valid"])
-    return metrics, recommender.task.objective(metrics)
+    metrics = task.measure_trial(recommender, dataset.splits["train"], dataset.splits["valid"])
+    return metrics, task.objective(metrics)
 
 
 def fit_recommender(
@@ -91,7 +99,7 @@ def fit_recommender(
         valid = dataset.splits.get("valid")
         if valid and isinstance(recommender, torch.nn.Module):
             # Its trainer logs the validation metrics after each epoch.
-            log.info("validation: %s", describe_candidates(valid))
+            log.info("validation: %s", recommender.task.describe_validation(valid, dataset.features))
         returned = recommender.fit(dataset.splits["train"], valid, context)
     # A `fit` in the style of scikit-learn returns the model itself.
     return recommender, {"device": device.type, **(returned if isinstance(returned, Mapping) else {})}
@@ -108,7 +116,10 @@ def save_for_serving(
             shutil.copyfile(dataset_folder / name, out / name)
 
 
-def _write_histories(path: Path, histories: Histories) -> None:
-    users = histories.users.repeat_interleave(histories.lengths)
-    columns = {"user_idx": users.int().numpy(), "item_idx": histories.items.int().numpy()}
-    pq.write_table(pa.table(columns), path, compression="zstd")
+def _refits_before_test(settings: Settings, dataset: Dataset, folder: Path) -> bool:
+    if "test" not in dataset.splits:
+        return False
+    if settings.refit_before_test != "auto":
+        return settings.refit_before_test
+    # Published models learn from the whole of a given training file, from which the validation rows were taken here.
+    return dataset.features.task.learns_all_given_rows and split_kind(read_manifest(folder)) == "given-test"

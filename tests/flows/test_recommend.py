@@ -58,7 +58,7 @@ def test_a_user_gets_the_best_of_what_they_have_not_seen(ok, trained):
 
 
 def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("recmodels.serving.ranking.SCORES_PER_BLOCK", 7 * 24)
+    monkeypatch.setattr("recmodels.tasks.task.SCORES_PER_BLOCK", 7 * 24)
     monkeypatch.setattr("recmodels.serving.model.ROWS_PER_GROUP", 40)
     arguments = ("recommend", trained.path, "--all", "-k", 3, "--no-prefect")
     assert ok(*arguments, "--out", tmp_path / "top.parquet") == str(tmp_path / "top.parquet")
@@ -73,7 +73,7 @@ def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, 
 
 
 def test_everyones_lists_are_written_in_the_format_of_the_suffix(cli, shop, tmp_path, monkeypatch):
-    monkeypatch.setattr("recmodels.serving.ranking.SCORES_PER_BLOCK", 70)
+    monkeypatch.setattr("recmodels.tasks.task.SCORES_PER_BLOCK", 70)
     monkeypatch.setattr("recmodels.serving.model.ROWS_PER_GROUP", 10)
     titles = csv_text("item_id,title", [("-7", '"Café, ""the"" first"'), ("8x", "=1+1")])
     write_folder(shop.parent, {"interactions.csv": shop_csv(extra=[(0, "-7", 5), (0, "8x", 5)]), "items.csv": titles})

@@ -72,7 +72,7 @@ def load_model(folder):
 
 def train_and_evaluate(dataset, out, name, settings, device="cpu"):
     train_model(dataset, out, name, settings, 0, device)
-    return evaluate_folder(out, dataset, settings.catalogue_users, device)
+    return evaluate_folder(out, dataset, settings, device)
 
 
 def write_planted_lists(folder, task, change=lambda tables: None):

@@ -31,7 +31,7 @@ def scoring(dataset, by_item):
 
 
 def over_catalogue(model, dataset, max_users, seed):
-    return CatalogueEvaluator(dataset, max_users, seed).measure(model).get("catalogue", {})
+    return CatalogueEvaluator(dataset, max_users, seed).measure(model, ["test"]).get("catalogue", {})
 
 
 def test_only_training_and_validation_positives_are_masked():
@@ -69,7 +69,7 @@ def test_ratings_count_as_liked_above_the_mean_and_are_ranked_unclipped():
 def test_validation_items_are_ranked_with_only_the_training_items_masked(monkeypatch, uses_histories):
     monkeypatch.setattr(Popularity, "uses_histories", uses_histories)
     dataset = dataset_of("labels", train=[(0, 0, 1)], valid=[(0, 2, 1), (1, 0, 1)], test=[(0, 1, 1), (2, 29, 1)])
-    found = CatalogueEvaluator(dataset, 3, seed=0).measure(scoring(dataset, -torch.arange(30)))
+    found = CatalogueEvaluator(dataset, 3, seed=0).measure(scoring(dataset, -torch.arange(30)), ["valid", "test"])
     # User 0's test item is ahead of their validation item, and user 1's is first.
     assert found["valid_catalogue"]["ndcg@10"] == pytest.approx((1 / math.log2(3) + 1) / 2)
     assert found["catalogue"]["ndcg@10"] == pytest.approx(1 / 2)
@@ -121,7 +121,7 @@ def test_ndcg_lies_between_0_and_1_on_any_rating_scale(ratings, expected):
 def test_a_drawn_negative_does_not_make_an_item_warm():
     test = [(0, 1, 1), (1, 0, 0), (0, 2, 0), (2, 0, 0)]
     dataset = dataset_of("labels", train=[(0, 0, 1), (1, 1, 1), (1, 2, 0)], valid=[(0, 5, 1)], test=test)
-    metrics = measure_warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]))
+    metrics = measure_warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]), dataset.splits["train"])
     assert (metrics["warm"]["rows"], metrics["warm"]["auc"]) == (2, 1)
     # With no positive among them, the cold rows have no AUC.
     assert metrics["cold"] == pytest.approx({"rows": 2, "logloss": math.log(2)})

@@ -8,7 +8,7 @@ from torch import Tensor
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
 from recmodels.data.serialization import load_tensors, save_tensors
-from recmodels.recommender import FitContext, Recommender
+from recmodels.recommender import LIST_TASKS, PAIR_TASKS, FitContext, Recommender
 
 WEIGHTS = "weights.npz"
 
@@ -16,6 +16,7 @@ WEIGHTS = "weights.npz"
 class Popularity(Recommender):
     """Scores an item by its training positives, or by its damped mean rating. Oversampling is ignored."""
 
+    tasks = (*PAIR_TASKS, *LIST_TASKS)
     version = 2
     scoring_cost = 1 / 40
     uses_histories = False
