@@ -58,7 +58,7 @@ def init(folder: StrPath, *, out: StrPath | None = None, settings: Mapping[str, 
         if not key.startswith(("source.", "columns.")) or key in ("source.name", "source.path"):
             raise RecmillError(f"{key} does not change how the tables are read.\nSet it in the recipe afterwards.")
     source = Path(folder).expanduser()
-    files = find_files(source, CUSTOM)
+    files = find_files(source, CUSTOM, recipe.source.table_paths)
     target = Path(out).expanduser() if out else (source if source.is_dir() else source.parent) / STARTER_RECIPE_FILE
     if target.exists():
         raise RecmillError(f"{target} is already there.\nMove it away, or name another file with --out.")

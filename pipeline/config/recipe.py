@@ -97,6 +97,9 @@ class Recipe(Section):
         if floors := self.latest.floors():
             # They travel with the dataset, for a model that is trained from its folder.
             settings["latest"] = floors
+        for table, path in self.source.table_paths.items():
+            if Path(path).is_absolute():
+                settings["source"][table] = "file"
         if Path(self.word2vec.vectors).is_absolute():
             settings["word2vec"]["vectors"] = "file"
         if Path(self.bert.model).is_absolute():

@@ -14,6 +14,7 @@ from pipeline.config.section import Section
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import SYNTHETIC
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
+from pipeline.stages.read.stage import TABLE_SETTINGS
 
 BUILT_IN = Path(__file__).parent / "recipes"
 # recmill init writes a file of this name.
@@ -188,6 +189,9 @@ def resolve_path_setting(key: str, value: Any, base: Path) -> Any:
     """
     if not isinstance(value, str | Path):
         return value
+    if key.removeprefix("source.") in TABLE_SETTINGS:
+        # A relative one starts from the source's folder, which may be inside a zip.
+        return value and str(Path(value).expanduser())
     if value == "":
         raise RecmillError(f"{key} is empty.\nGive it a value, or leave it out.")
     path = (base / Path(value).expanduser()).absolute()

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 # The tables of a source, whatever its files are called.
 INTERACTION_ROWS, ITEM_ROWS, USER_ROWS, TAG_ROWS, LINK_ROWS = "interactions", "items", "users", "tags", "links"
+# These hold the interactions of a held-out split that comes in files of its own, and are named after that split.
+VALID_ROWS, TEST_ROWS = HELD_OUT_ROWS = "valid", "test"
 
 SYNTHETIC, CUSTOM = "synthetic", "custom"
 SYNTHETIC_ARCHIVE = "ml-synthetic.zip"
 
 Quoting = Literal["double", "backslash", "none"]
+LineLayout = Literal["table", "sequences"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Layout:
         optional: The name of each file that is read if present, by table.
         encoding: The files' text encoding.
         quoting: How a quote is escaped inside a quoted field.
+        lines: Whether a line of the interactions is a row of a table, or a user followed by that user's items.
+        column_names: The columns of the interactions, if they have no header and the reader looks for one.
     """
 
     reader: str = ""
@@ -63,6 +68,12 @@ class Layout:
     optional: Mapping[str, str] = field(default_factory=dict)
     encoding: str = "utf-8"
     quoting: Quoting = "double"
+    lines: LineLayout = "table"
+    column_names: tuple[str, ...] = ()
+
+
+# A user's own tables are found by their names, and their columns by their headers.
+OWN_TABLES = Layout("pipeline.sources.readers.custom.reader:read")
 
 
 @dataclass(frozen=True)
@@ -70,25 +81,50 @@ class Release:
     """Describes one dataset that `source.name` can select.
 
     Attributes:
-        remote: Where it is published. It is None for the synthetic dataset and for a user's own tables.
+        remote: Where it is published as one archive, if it is.
         layouts: The layouts in which it is distributed.
         terms: Its own terms of use, for the data card.
         has_ratings: Whether it always has ratings. If not, it has or may have labels instead.
+        remote_tables: Where each table is published, if they are downloaded one by one.
     """
 
     remote: Remote | None
     layouts: tuple[Layout, ...]
     terms: str
     has_ratings: bool = True
+    remote_tables: Mapping[str, Remote] = field(default_factory=dict)
+
+    @property
+    def takes_own_tables(self) -> bool:
+        """Return whether it may also come as tables with headers, whose columns are unknown until they are read."""
+        return OWN_TABLES in self.layouts
+
+
+_GROUPLENS_TERMS = (
+    "GroupLens Research; Harper and Konstan (2015). For research, with a citation. Commercial use needs "
+    "permission, and most releases may not be redistributed."
+)
 
 
 def _grouplens(name: str, layout: Layout, sha256: str, changes: bool = False) -> Release:
     url = f"https://files.grouplens.org/datasets/movielens/{name}.zip"
-    terms = (
-        "GroupLens Research; Harper and Konstan (2015). For research, with a citation. Commercial use needs "
-        "permission, and most releases may not be redistributed."
-    )
-    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,), terms)
+    return Release(Remote(f"{name}.zip", url, sha256, "--source PATH", changes=changes), (layout,), _GROUPLENS_TERMS)
+
+
+def _on_github(name: str, repository: str, folder: str, layout: Layout, terms: str) -> Release:
+    """Describe a paper's copy of a dataset, whose files lie in a folder of its repository and have no checksums."""
+    url = f"https://raw.githubusercontent.com/{repository}/master/{folder}"
+    remote_tables = {
+        table: Remote(f"{name}/{file}", f"{url}/{file}", None, "--source PATH")
+        for table, file in {**layout.required, **layout.optional}.items()
+    }
+    return Release(None, (layout, OWN_TABLES), terms, has_ratings=False, remote_tables=remote_tables)
+
+
+def _lightgcn(name: str, origin: str) -> Release:
+    layout = replace(OWN_TABLES, required={INTERACTION_ROWS: "train.txt", TEST_ROWS: "test.txt"}, lines="sequences")
+    terms = f"{origin}, as split for LightGCN by He and others (2020). Cite both."
+    return _on_github(name, "gusye1234/LightGCN-PyTorch", f"data/{name}", layout, terms)
 
 
 def _manual_download(name: str, url: str) -> Remote:
@@ -116,16 +152,27 @@ _BX_KAGGLE = Layout(f"{_BOOKS}:read_kaggle", _files("Ratings.csv", "Books.csv", 
 _TAOBAO = Layout(
     "pipeline.sources.readers.taobao:read", _files("raw_sample.csv", "ad_feature.csv", users="user_profile.csv")
 )
+_ML_100K_U1 = replace(_ML_100K, required={**_ML_100K.required, INTERACTION_ROWS: "u1.base", TEST_ROWS: "u1.test"})
+_S3REC_BEAUTY = replace(
+    OWN_TABLES,
+    required={INTERACTION_ROWS: "Beauty.txt"},
+    optional={ITEM_ROWS: "Beauty_item2attributes.json"},
+    lines="sequences",
+)
+# Each line has one item, and a user's lines are in order.
+_SASREC_ML_1M = replace(OWN_TABLES, required={INTERACTION_ROWS: "ml-1m.txt"}, lines="sequences")
+_ELLIOT_SPLIT = replace(
+    OWN_TABLES,
+    required={INTERACTION_ROWS: "train.tsv", TEST_ROWS: "test.tsv"},
+    column_names=("user_id", "item_id", "label", "timestamp"),
+)
+_ML_100K_RELEASE = _grouplens("ml-100k", _ML_100K, "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229")
 
 RELEASES = {
     SYNTHETIC: Release(None, (_ML_CSV,), "Made up by recmill's generator. It says nothing about real people or films."),
-    CUSTOM: Release(
-        None,
-        (Layout("pipeline.sources.readers.custom.reader:read"),),
-        "Your own tables, under your own terms.",
-        has_ratings=False,
-    ),
-    "ml-100k": _grouplens("ml-100k", _ML_100K, "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229"),
+    CUSTOM: Release(None, (OWN_TABLES,), "Your own tables, under your own terms.", has_ratings=False),
+    "ml-100k": _ML_100K_RELEASE,
+    "ml-100k-u1": replace(_ML_100K_RELEASE, layouts=(_ML_100K_U1, OWN_TABLES)),
     "ml-1m": _grouplens("ml-1m", _ML_1M, "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"),
     "ml-10m": _grouplens("ml-10m", _ML_10M, "813c411ccb6122564edfe752e7f80c4dcc5aa25fa94c93622f6877a7ba252862"),
     "ml-20m": _grouplens("ml-20m", _ML_CSV, "96f243c338a8665f6bcc89c53edf6ee39162a846940de6b7c8c48aeada765ff3"),
@@ -145,6 +192,30 @@ RELEASES = {
         (_TAOBAO,),
         "Alimama, through Tianchi, whose terms apply.",
         has_ratings=False,
+    ),
+    "gowalla": _lightgcn("gowalla", "Gowalla's check-ins; Cho, Myers and Leskovec (2011)"),
+    "yelp2018": _lightgcn("yelp2018", "The Yelp Dataset Challenge of 2018, under Yelp's terms"),
+    "amazon-book": _lightgcn("amazon-book", "Amazon reviews; McAuley and others (2015)"),
+    "beauty": _on_github(
+        "beauty",
+        "RUCAIBox/CIKM2020-S3Rec",
+        "data",
+        _S3REC_BEAUTY,
+        "Amazon reviews; McAuley and others (2015), as prepared for S3-Rec by Zhou and others (2020). Cite both.",
+    ),
+    "ml-1m-sequences": _on_github(
+        "ml-1m-sequences",
+        "kang205/SASRec",
+        "data",
+        _SASREC_ML_1M,
+        f"{_GROUPLENS_TERMS} Prepared for SASRec by Kang and McAuley (2018).",
+    ),
+    "ml-1m-top-n": _on_github(
+        "ml-1m-top-n",
+        "sisinflab/Top-N-Recommendation-Algorithms-A-Quest-for-the-State-of-the-Art",
+        "data/movielens_1m/splitting/0",
+        _ELLIOT_SPLIT,
+        f"{_GROUPLENS_TERMS} Split by Anelli and others (2022).",
     ),
 }
 

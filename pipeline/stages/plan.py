@@ -4,8 +4,9 @@ from pathlib import Path
 
 from pipeline.config.recipe import Recipe
 from pipeline.config.task import check_task, predicts_lists, stores_negatives
+from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.sources.catalog import CUSTOM, IMDB_AKAS
+from pipeline.sources.catalog import IMDB_AKAS
 from pipeline.stages.assemble.stage import DATASET, EMBEDDINGS, dataset_stage, embeddings_folder_stage
 from pipeline.stages.attributes.stage import attributes_stage
 from pipeline.stages.audit.stage import audit_stage
@@ -24,7 +25,7 @@ from pipeline.stages.imdb.stage import corrections_stage, credits_stage, match_s
 from pipeline.stages.negatives.stage import negatives_stage
 from pipeline.stages.oversample.stage import oversample_stage
 from pipeline.stages.raw_inputs import RawInputs
-from pipeline.stages.read.stage import read_stage
+from pipeline.stages.read.stage import SOURCE, read_stage
 from pipeline.stages.read_tags.stage import read_tags_stage
 from pipeline.stages.split.stage import split_stage
 from pipeline.store.stage import Stage
@@ -45,8 +46,8 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     """
     raw = RawInputs(recipe, raw_dir)
     # The columns of a user's own tables are unknown until they are read, so the filter stage checks those.
-    if recipe.source.name != CUSTOM:
-        check_task(recipe.task, raw.release.has_ratings)
+    if not raw.release.takes_own_tables:
+        check_task(recipe.task, raw.has_ratings)
 
     stages = [generate_stage()] if raw.is_generated else []
     stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task))
@@ -54,7 +55,7 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
         raw.require_tags(remedy="filter.min_tagged=0")
     filtered = filter_stage(recipe.task, recipe.filter, recipe.labels)
     stages += [filtered, split_stage(recipe.split, recipe.seed, recipe.task)]
-    if stores_negatives(recipe.task, recipe.labels.enabled, raw.release.has_ratings):
+    if stores_negatives(recipe.task, recipe.labels.enabled, raw.has_ratings):
         stages.append(negatives_stage(recipe.negatives, recipe.split, recipe.seed))
     # The profiles read the interactions from before oversampling, so that turning it on embeds nothing again.
     interactions = stages[-1]
@@ -78,8 +79,10 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
 
 def embedding_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[Stage]:
     """Return the stages that embed a single table of tags. The arguments are those of `dataset_stages`."""
+    if unused := [*recipe.source.table_paths, *(["layout"] if recipe.source.layout else [])]:
+        raise RecmillError(f"source.{unused[0]} does not change how tags are embedded.\nLeave it out.")
     raw = RawInputs(recipe, raw_dir)
-    tags = read_tags_stage(raw.source, recipe.source, recipe.columns)
+    tags = read_tags_stage(raw.source[SOURCE], recipe.source, recipe.columns)
     stages = [tags, *_encoder_stages(recipe, raw, device, profiles=tags, indexes=tags)]
     stages.append(embeddings_folder_stage(stages, recipe.portable()))
     return stages

@@ -12,6 +12,7 @@ from pipeline.sources.catalog import (
     IMDB_AKAS,
     IMDB_DATABASE,
     IMDB_FILES,
+    INTERACTION_ROWS,
     RELEASES,
     SYNTHETIC,
     SYNTHETIC_ARCHIVE,
@@ -21,11 +22,12 @@ from pipeline.sources.catalog import (
 )
 from pipeline.sources.download.remote_file import RemoteFile
 from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, unpacked_name
-from pipeline.sources.tables.discovery import SourceFolder, find_files
+from pipeline.sources.tables.discovery import OutsideTable, SourceFolder, find_files, find_outside, paths_outside_source
 from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
 from pipeline.stages.generate.stage import GENERATE
 from pipeline.stages.inputs import Inputs
+from pipeline.stages.read.stage import SOURCE, table_input
 from pipeline.store.hashing import hash_value
 from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import RawInput, StageOutput
@@ -38,38 +40,46 @@ class RawInputs:
 
     Attributes:
         release: The catalogue's entry for the recipe's dataset.
-        source: The dataset's raw files.
+        source: The dataset's raw files: its zip, folder or single table, and each table that lies outside that.
         has_tags: Whether those files include tags, or may do so.
+        has_ratings: Whether they are known, before they are read, to have ratings.
     """
 
     def __init__(self, recipe: Recipe, raw_dir: Path) -> None:
         self._recipe, self._raw_dir = recipe, raw_dir
-        name = recipe.source.name
-        self.release = RELEASES[name]
-        self.source: StageOutput | RawInput
+        self.release = RELEASES[recipe.source.name]
+        self.has_ratings = self.release.has_ratings and recipe.source.layout != "sequences"
+        named = recipe.source.table_paths
         path = recipe.source.path or self._find_manual_download()
+        local = path if isinstance(path, Path) else None
+        outside = paths_outside_source(local, named)
+        self.source: Inputs = {table_input(table): OutsideTable(table, file) for table, file in outside.items()}
+        if local:
+            self.has_tags = TAG_ROWS in find_files(local, recipe.source.name, named).parts
+            is_folder = local.is_dir()
+            self.source[SOURCE] = SourceFolder(local, recipe.source.name, named) if is_folder else LocalFile(local)
+            return
+
+        for table, file in outside.items():
+            find_outside(table, file)
+        may_have_tags = TAG_ROWS in self.release.layouts[0].required
         if isinstance(path, str):
             remote = _remote_from_url(path)
             # Any archive may have tags, because its members are unknown until it is downloaded.
-            self.has_tags = remote.file.endswith(".zip")
-            self.source = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
-            return
-        if path:
-            self.has_tags = TAG_ROWS in find_files(path, name).members
-            self.source = SourceFolder(path, name) if path.is_dir() else LocalFile(path)
-            return
-        if name == CUSTOM:
-            raise RecmillError("The recipe custom reads your own tables.\nGive their folder with --source.")
-        self.has_tags = TAG_ROWS in self.release.layouts[0].required
-        if self.release.remote:
-            self.source = self._remote(self.release.remote)
+            may_have_tags = remote.file.endswith(".zip")
+            self.source[SOURCE] = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
+        elif self.release.remote:
+            self.source[SOURCE] = self._remote(self.release.remote)
+        elif recipe.source.name == SYNTHETIC:
+            self.source[SOURCE] = StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
         else:
-            self.source = StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
+            self.source |= self._remote_tables()
+        self.has_tags = bool(named.get(TAG_ROWS, may_have_tags))
 
     @property
     def is_generated(self) -> bool:
         """Return whether the generate stage writes the source."""
-        return isinstance(self.source, StageOutput)
+        return isinstance(self.source.get(SOURCE), StageOutput)
 
     @property
     def imdb_is_database(self) -> bool:
@@ -138,10 +148,23 @@ class RawInputs:
             return
         source = self._recipe.source
         path = without_secrets(source.path) if isinstance(source.path, str) else source.path
-        raise RecmillError(f"{path if source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
+        raise RecmillError(f"{path if path and source.name == CUSTOM else source.name} has no tags.\nSet {remedy}.")
 
     def _remote(self, remote: Remote) -> RemoteFile:
         return RemoteFile(remote, self._raw_dir, self._recipe.download)
+
+    def _remote_tables(self) -> Inputs:
+        """Return the downloads of a source that has no zip or folder, without the tables that the recipe names."""
+        named = self._recipe.source.table_paths
+        if relative := [table for table, path in named.items() if path and not Path(path).is_absolute()]:
+            raise RecmillError(
+                f"source.{relative[0]} is relative to the source folder, but there is none.\n"
+                "Give that folder with --source, or give an absolute path."
+            )
+        if INTERACTION_ROWS not in {*named, *self.release.remote_tables}:
+            raise RecmillError("The recipe custom reads your own tables.\nGive their folder with --source.")
+        remotes = self.release.remote_tables.items()
+        return {table_input(table): self._remote(remote) for table, remote in remotes if table not in named}
 
     def _find_manual_download(self) -> Path | None:
         """Find a release that users download themselves. Return None if recmill or a mirror provides it."""

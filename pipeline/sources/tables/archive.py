@@ -1,12 +1,14 @@
 """Open the files of a zip or a folder as streams, without unpacking anything to disk."""
 
+import fnmatch
 import gzip
 import io
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
@@ -14,6 +16,8 @@ from pipeline.errors import RecmillError
 from pipeline.sources.tables import limits
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+# Keeps a --source that names a whole disk by mistake from being searched to the end.
+FOLDER_DEPTH = 4
 _CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
@@ -63,6 +67,41 @@ class Archive:
             return sorted(entry.relative_to(self.path).as_posix() for entry in (self.path / under).iterdir())
         paths = {entry for path in map(PurePosixPath, self._zipped_sizes) for entry in (path, *path.parents)}
         return sorted(str(path) for path in paths if path.name and path.parent == PurePosixPath(under))
+
+    def is_folder(self, entry: str) -> bool:
+        """Return whether a name that `entries` gave is a folder."""
+        return entry not in self._zipped_sizes if self._is_zip else (self.path / entry).is_dir()
+
+    def wrapper_folders(self) -> list[str]:
+        """List the top folder, and below it each folder that is all that its parent holds, as in most zips."""
+        folders = ["."]
+        while not self.is_single_table and len(folders) < FOLDER_DEPTH:
+            entries = [entry for entry in self.entries(folders[-1]) if not _is_hidden(entry)]
+            if len(entries) != 1 or not self.is_folder(entries[0]):
+                break
+            folders.append(entries[0])
+        return folders
+
+    def glob(self, pattern: str, under: str) -> list[str]:
+        """List the files that a file's name, a folder's name or a glob selects in the folder `under`, sorted.
+
+        A hidden file is listed only if the pattern spells out its name.
+        """
+        found = [] if self.is_single_table else [under]
+        for part in PurePosixPath(pattern).parts:
+            folders = [entry for entry in found if self.is_folder(entry)]
+            if part == "**":
+                found = [entry for folder in folders for entry in self._walk(folder)]
+            else:
+                found = [entry for folder in folders for entry in _select(self.entries(folder), part)]
+        return sorted({entry for top in found for entry in self._walk(top) if not self.is_folder(entry)})
+
+    def _walk(self, top: str, depth: int = FOLDER_DEPTH) -> Iterator[str]:
+        """Yield a file, or a folder and all that it holds down to `depth`, except what is hidden."""
+        yield top
+        if depth and self.is_folder(top):
+            for entry in _select(self.entries(top), "*"):
+                yield from self._walk(entry, depth - 1)
 
     def check_size(self, members: Collection[str]) -> None:
         """Raise if these members of a zip together unpack to more than the limit."""
@@ -115,6 +154,30 @@ class Archive:
                 f"{self.path} is truncated, damaged or not a zip archive ({error}).\n"
                 "Download it again, or give --source the unpacked folder."
             ) from None
+
+
+@dataclass(frozen=True)
+class Part:
+    """Names one file of a table: a member of an archive."""
+
+    archive: Archive
+    member: str
+
+    def __str__(self) -> str:
+        return self.archive.describe(self.member)
+
+    def open(self) -> AbstractContextManager[io.BufferedIOBase]:
+        """Open the file as a stream of its decompressed bytes."""
+        return self.archive.open(self.member)
+
+
+def _select(entries: list[str], pattern: str) -> list[str]:
+    """Return the entry whose name is `pattern`, or else the visible ones whose names match it as a glob."""
+    names = {entry: PurePosixPath(entry).name for entry in entries}
+    exact = [entry for entry, name in names.items() if name == pattern]
+    return exact or [
+        entry for entry, name in names.items() if fnmatch.fnmatchcase(name, pattern) and not _is_hidden(name)
+    ]
 
 
 def _is_hidden(member: str) -> bool:

@@ -39,11 +39,7 @@ def open_with_header(
         columns: The columns that the header is expected to name.
         quoting: How a quote is escaped inside a quoted field.
     """
-    top = pl.Series([], dtype=pl.String)
-    for block in blocks:
-        top = pl.concat([top, block])
-        if len(top) >= HEADER_LINES:
-            break
+    top = _first_blocks(blocks)
 
     def header_score(header: list[str]) -> tuple[int, int]:
         named = sum(column.position_in(header) is not None for column in columns)
@@ -61,6 +57,34 @@ def open_with_header(
     return TableStream(
         f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";"
     )
+
+
+def open_with_names(blocks: Iterator[pl.Series], file_name: str, names: Sequence[str], quoting: Quoting) -> TableStream:
+    """Open a text table whose header is given as `names`. The separator is the one that gives so many fields."""
+    top = _first_blocks(blocks)
+    dialect = {"skipinitialspace": True, **_DIALECTS[quoting]}
+    lines = [line for line in top[:HEADER_LINES] if line.strip()]
+
+    def fit(separator: str) -> tuple[int, int]:
+        widths = [len(next(csv.reader([line], delimiter=separator, **dialect))) for line in lines]
+        # If none fits, the error is clearest with the separator that the file does have.
+        return widths.count(len(names)), sum(widths)
+
+    separator, header = max(f"{SEPARATORS} ", key=fit), list(names)
+    rows = _split_fields(itertools.chain([top], blocks), 1, file_name, {"delimiter": separator, **dialect})
+    return TableStream(
+        f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";"
+    )
+
+
+def _first_blocks(blocks: Iterator[pl.Series]) -> pl.Series:
+    """Take blocks until they hold HEADER_LINES lines, and return those as one."""
+    top = pl.Series([], dtype=pl.String)
+    for block in blocks:
+        top = pl.concat([top, block])
+        if len(top) >= HEADER_LINES:
+            break
+    return top
 
 
 def open_without_header(

@@ -8,31 +8,30 @@ from collections.abc import Iterator
 import polars as pl
 
 from pipeline.errors import RecmillError
-from pipeline.sources.tables import limits
 
 BLOCK_CHARACTERS = 8 << 20
 
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
-def line_blocks(stream: io.BufferedIOBase, encoding: str, file_name: str) -> Iterator[pl.Series]:
-    """Yield all lines of the file in blocks, without their line endings. Blank lines are included."""
+def line_blocks(stream: io.BufferedIOBase, encoding: str, file_name: str, max_length: int) -> Iterator[pl.Series]:
+    """Yield all lines in blocks, blank ones too, without their line endings. A line beyond `max_length` is refused."""
     if stream.read(3) != codecs.BOM_UTF8:
         stream.seek(0)
     # Bytes that do not decode are let through, so that the error can give their line.
     text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")  # type: ignore[type-var]
     first_line = 1
     try:
-        while block := text.read(BLOCK_CHARACTERS) + text.readline(limits.LINE_CHARACTERS + 1):
+        while block := text.read(BLOCK_CHARACTERS) + text.readline(max_length + 1):
             if ("\0" in block or not block.isascii()) and (bad_byte := _UNDECODED.search(block)):
                 line = first_line + block.count("\n", 0, bad_byte.start())
                 reason = ", because it has a NUL byte" if bad_byte[0] == "\0" else ""
                 raise _encoding_error(f"{file_name}, line {line}", encoding, reason)
             lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0]
-            if len(too_long := (lines.str.len_chars() > limits.LINE_CHARACTERS).arg_true()):
+            if len(too_long := (lines.str.len_chars() > max_length).arg_true()):
                 raise RecmillError(
                     f"{file_name}, line {first_line + too_long[0]}: it is longer than the limit of "
-                    f"{limits.LINE_CHARACTERS:,} characters.\nShorten it, and check that the file is a table."
+                    f"{max_length:,} characters.\nShorten it, and check that the file is a table."
                 )
             yield lines
             first_line += len(lines)

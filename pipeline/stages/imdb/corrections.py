@@ -9,7 +9,7 @@ from pipeline.errors import RecmillError
 from pipeline.sorting import sort_by_id
 from pipeline.sources.catalog import LINK_ROWS, Layout
 from pipeline.sources.tables import values
-from pipeline.sources.tables.archive import Archive
+from pipeline.sources.tables.archive import Archive, Part
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.table_reader import TableReader
@@ -35,7 +35,7 @@ _COLUMNS = (
 def build(context: BuildContext) -> StageReport:
     """Validate the corrections, and write the matches with those items overridden."""
     path, item_ids = context.inputs["imdb.corrections"], tables.read(context, RAW_ITEMS)[ITEM_ID]
-    files = SourceFiles(Archive(path), Layout(), {LINK_ROWS: [path.name]})
+    files = SourceFiles(Layout(), {LINK_ROWS: [Part(Archive(path), path.name)]})
     try:
         rows = TableReader(files, Reading()).read(LINK_ROWS, _COLUMNS).drop_nulls(IMDB_ID)
     except RecmillError as error:

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -29,14 +30,23 @@ from pipeline.config.schema import (
     Side,
     Table,
 )
+from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_index
-from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS
+from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, OWN_TABLES, TAG_ROWS
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.discovery import find_files
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
-from pipeline.stages.read.stage import Columns, Reading, SourceSettings
+from pipeline.stages.read.stage import (
+    SOURCE,
+    TABLE_SETTINGS,
+    Columns,
+    Reading,
+    SourceSettings,
+    fixed_columns_error,
+    table_input,
+)
 from pipeline.store.stage import BuildContext, StageReport
 
 
@@ -52,15 +62,16 @@ def build(
     Args:
         context: The stage's inputs and output folder.
         source: The recipe's section.
-        columns: The recipe's section. It is given only for a user's own tables.
-        split: It is given along with `columns`. Its `kind` is None if the recipe ignores a split column.
+        columns: The recipe's section. It is given only if the source may be a user's own tables.
+        split: It is given only if the source may have a split of its own. Its `kind` is None if that is ignored.
         keep_order: Whether each row is an event in a history, as under the list tasks. Its position in the files is
             then recorded, and by default repeated pairs are kept.
     """
-    reader = TableReader(find_files(context.inputs["source"], source.name), source.reading)
-    read = pkgutil.resolve_name(reader.files.layout.reader)
-    arguments = {} if split is None else {"columns": columns, "use_split": split["kind"] is not None}
-    raw: RawTables = read(reader, **arguments)
+    columns = columns or Columns()
+    outside = {table: str(path) for table in TABLE_SETTINGS if (path := context.inputs.get(table_input(table)))}
+    files = find_files(context.inputs.get(SOURCE), source.name, source.table_paths | outside)
+    reader = TableReader(files, source.reading, columns.names)
+    raw = _run_reader(reader, source.name, columns, use_split=split is not None and split["kind"] is not None)
 
     repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
@@ -89,6 +100,28 @@ def build(
         },
         "dropped": dropped,
     }
+
+
+def _run_reader(reader: TableReader, release: str, columns: Columns, use_split: bool) -> RawTables:
+    """Read the tables with the reader of their layout. Without `use_split`, held-out files join the interactions."""
+    files = reader.files
+    read = pkgutil.resolve_name(files.layout.reader)
+    raw: RawTables
+    if files.layout.reader == OWN_TABLES.reader:
+        raw = read(reader, columns, use_split)
+    elif columns == Columns():
+        raw = read(reader)
+    else:
+        raise fixed_columns_error(release)
+    if unread := sorted(files.parts.keys() - reader.rows_in.keys() - set(HELD_OUT_ROWS)):
+        raise RecmillError(
+            f"{release} has no table of {unread[0]}, so source.{unread[0]} cannot be read.\n"
+            "Leave it out, or use the recipe custom."
+        )
+    if use_split or SPLIT not in raw.interactions.columns:
+        return raw
+    log.warning("read: the held-out files join the other rows, because split.kind makes a split of its own.")
+    return replace(raw, interactions=raw.interactions.drop(SPLIT))
 
 
 def _write_interactions(

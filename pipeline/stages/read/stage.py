@@ -1,6 +1,7 @@
 """Declare the settings, inputs and version of the read stage."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,9 +10,15 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from pipeline.config.section import Address, Section
 from pipeline.config.task import Task, predicts_lists
 from pipeline.errors import RecmillError
-from pipeline.sources.catalog import CUSTOM, RELEASES, Quoting
+from pipeline.sources.catalog import HELD_OUT_ROWS, RELEASES, LineLayout, Quoting
+from pipeline.stages.inputs import Inputs
 from pipeline.stages.split.stage import GIVEN_KINDS, SplitSettings
-from pipeline.store.stage import RawInput, Stage, StageOutput
+from pipeline.store.stage import Stage
+
+# Each of these settings of [source] says where the table of its name is.
+TABLE_SETTINGS = ("interactions", "items", "users", "tags", *HELD_OUT_ROWS)
+# The read stage's input of this name is the zip, folder or single table. A table outside it is `source.TABLE`.
+SOURCE = "source"
 
 
 def _check_release(name: str) -> str:
@@ -34,6 +41,12 @@ def _check_date_format(text: str) -> str:
     return text
 
 
+def _check_not_empty(path: str) -> str:
+    if not path:
+        raise ValueError("every dataset needs interactions")
+    return path
+
+
 def _split_at_commas(names: Any) -> Any:
     """Parse a list that was typed as text after --set."""
     if not isinstance(names, str):
@@ -47,6 +60,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 class Reading(Section):
     """These settings say how files are parsed. None means the source's default, or what its values suggest."""
 
+    layout: LineLayout | None = None
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     quoting: Quoting | None = None
     decimal: Literal[".", ","] | None = None
@@ -60,20 +74,32 @@ class SourceSettings(Reading):
 
     name: Annotated[str, AfterValidator(_check_release)]
     path: Address | Path | None = None
+    interactions: Annotated[str, AfterValidator(_check_not_empty)] | None = None
+    items: str | None = None
+    users: str | None = None
+    tags: str | None = None
+    valid: str | None = None
+    test: str | None = None
 
     @property
     def reading(self) -> Reading:
         """Return only the parsing settings."""
-        return Reading(**self.model_dump(exclude={"name", "path"}))
+        return Reading(**self.model_dump(include=set(Reading.model_fields)))
 
-    def without_path(self) -> Self:
-        """Return a copy for a stage's key, which identifies the files by their content and not by their path."""
-        return self.model_copy(update={"path": None})
+    @property
+    def table_paths(self) -> dict[str, str]:
+        """Return the file, folder or glob of each table that is named. "" means that there is no such table."""
+        return self.model_dump(include=set(TABLE_SETTINGS), exclude_none=True)
+
+    def without_paths(self, tables: Collection[str] = ()) -> Self:
+        """Return a copy for a stage's key, which identifies the source and these `tables` by their content."""
+        return self.model_copy(update=dict.fromkeys(["path", *tables]))
 
 
 class Columns(Section):
     """The [columns] section says what the columns of a user's own tables mean."""
 
+    names: Names = ()
     user_id: str | None = None
     item_id: str | None = None
     rating: str | None = None
@@ -107,19 +133,28 @@ class Columns(Section):
         return self
 
 
-def read_stage(
-    files: StageOutput | RawInput, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task
-) -> Stage:
-    """Return the stage that reads the source's raw `files`."""
-    settings: dict[str, Any] = {"source": source.without_path()}
+def table_input(table: str) -> str:
+    """Return the name of the read stage's input for a table that lies outside the source's zip or folder."""
+    return f"{SOURCE}.{table}"
+
+
+def read_stage(files: Inputs, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task) -> Stage:
+    """Return the stage that reads the source's raw `files`, which are named SOURCE or by `table_input`."""
+    outside = [table for table in TABLE_SETTINGS if table_input(table) in files]
+    settings: dict[str, Any] = {"source": source.without_paths(outside)}
     if predicts_lists(task):
         settings["keep_order"] = True
-    if source.name == CUSTOM:
-        # Only whether the split column is used matters here, so the kinds that agree on that share a key.
-        kind = " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None
-        settings |= {"columns": columns, "split": {"kind": kind}}
+    takes_own_tables = RELEASES[source.name].takes_own_tables
+    if takes_own_tables:
+        settings["columns"] = columns
     elif columns != Columns():
-        raise RecmillError(f"The columns of {source.name} are fixed.\nUse columns.* with the recipe custom.")
-    return Stage(
-        "read", version=4, builder="pipeline.stages.read.builder:build", inputs={"source": files}, settings=settings
-    )
+        raise fixed_columns_error(source.name)
+    if takes_own_tables or source.valid or source.test:
+        # Only whether the source's own split is used matters here, so the kinds that agree on that share a key.
+        settings["split"] = {"kind": " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None}
+    return Stage("read", version=4, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
+
+
+def fixed_columns_error(release: str) -> RecmillError:
+    """Return the error for a columns.* setting on files in their publisher's own form."""
+    return RecmillError(f"The columns of {release} are fixed.\nUse columns.* with the recipe custom.")

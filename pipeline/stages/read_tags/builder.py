@@ -19,8 +19,8 @@ from pipeline.store.stage import BuildContext, StageReport
 
 def build(context: BuildContext, source: SourceSettings, columns: Columns) -> StageReport:
     """Write the tags, and the index, table and profiles of each side. Without item ids, each tag is its own item."""
-    files = find_files(context.inputs["source"], CUSTOM)
-    reader = TableReader(replace(files, members={TAG_ROWS: files.members[INTERACTION_ROWS]}), source.reading)
+    files = find_files(context.inputs["source"], CUSTOM, {})
+    reader = TableReader(replace(files, parts={TAG_ROWS: files.parts[INTERACTION_ROWS]}), source.reading)
     place, header = reader.files.describe(TAG_ROWS), match_columns(reader, TAG_ROWS, columns)
     check_column_settings({TAG_ROWS: header}, columns)
     # Only the tag is required, unless the file has an unknown column, which may be the item id under another name.

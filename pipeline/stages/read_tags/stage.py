@@ -11,5 +11,5 @@ def read_tags_stage(file: StageOutput | RawInput, source: SourceSettings, column
         version=1,
         builder="pipeline.stages.read_tags.builder:build",
         inputs={"source": file},
-        settings={"source": source.without_path(), "columns": columns},
+        settings={"source": source.without_paths(), "columns": columns},
     )

@@ -22,7 +22,12 @@ from pipeline.errors import RecmillError
 from pipeline.stages import tables
 from pipeline.stages.randomness import generator
 from pipeline.stages.split.assignment import assign_splits
-from pipeline.stages.split.histories import sort_histories, split_histories
+from pipeline.stages.split.histories import (
+    choose_validation_kind,
+    sort_histories,
+    split_histories,
+    split_off_validation,
+)
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
 from pipeline.stages.split.stage import SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
@@ -39,17 +44,19 @@ def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "
     """
     rows, rng = tables.read(context, OBSERVED), generator(seed, "split")
     kind = choose_kind(rows, split, task)
+    report, validation_kind = {"kind": kind}, None
+    if kind == "given-test" and predicts_lists(task):
+        report["validation"] = validation_kind = choose_validation_kind(rows, is_sequential(task))
     if kind.startswith("given") and not split.test:
         rows = without_test_rows(rows, keep_validation=kind == "given" and split.valid > 0)
     if kind == "hash":
         positions = PairHash.from_context(context, split, seed).splits(rows[USER_IDX], rows[ITEM_IDX])
         rows = rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
+    elif validation_kind:
+        rows = split_off_validation(rows, validation_kind, split.valid, rng)
     elif kind != "given":
-        split = split.model_copy(update={"kind": kind})
-        if predicts_lists(task):
-            rows = split_histories(rows, split, rng, is_sequential(task))
-        else:
-            rows = assign_splits(rows, split, rng)
+        assign = split_histories if predicts_lists(task) else assign_splits
+        rows = assign(rows, split.model_copy(update={"kind": kind}), rng)
 
     metadata = None
     if predicts_lists(task):
@@ -57,7 +64,7 @@ def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "
         # A model's key covers only the tables that it reads, and how it trains depends on these two.
         metadata = {TASK_KEY: task, SPLIT_KIND_KEY: kind}
     tables.write(context, INTERACTIONS, rows.with_columns(pl.lit(1).alias(REPEAT)).with_row_index(ROW_ID), metadata)
-    return {"split": {"kind": kind}}
+    return {"split": report}
 
 
 def choose_kind(rows: pl.DataFrame, split: SplitSettings, task: Task) -> str:

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from pipeline.config.schema import ITEM_IDX, NANOSECOND, POSITION, SPLIT, TEST, TIMESTAMP, USER_IDX
+from pipeline.config.schema import ITEM_IDX, NANOSECOND, POSITION, SPLIT, TEST, TIMESTAMP, TRAIN, USER_IDX, VALID
 from pipeline.errors import RecmillError
 from pipeline.sorting import sort_by_index
+from pipeline.stages import tables
 from pipeline.stages.split.assignment import assign_splits, hold_out_latest
-from pipeline.stages.split.stage import SplitSettings
+from pipeline.stages.split.stage import SplitKind, SplitSettings
 
 
 def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
@@ -15,9 +16,7 @@ def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
     return sort_by_index(rows, USER_IDX, *(name for name in (TIMESTAMP, NANOSECOND, POSITION) if name in rows.columns))
 
 
-def split_histories(
-    rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator, is_sequential: bool
-) -> pl.DataFrame:
+def split_histories(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator) -> pl.DataFrame:
     """Return the rows with a `split` column, in any order.
 
     A split by time treats each row as an event of its own, so that a later repeat leaves the earlier one in training.
@@ -25,18 +24,10 @@ def split_histories(
 
     Args:
         rows: The positives with their positions, sorted by user and item.
-        split: The shares, and any kind but `auto` and `hash`.
+        split: The shares, and any kind but `auto`, `given-test` and `hash`.
         rng: The source of the random order.
-        is_sequential: Whether `given-test` validates on each user's last training row, and not on a random share.
     """
     match split.kind:
-        case "given-test":
-            # The test rows are set aside first, so that they have no effect on which rows train.
-            is_test, kind = pl.col(SPLIT) == TEST, "leave-last-out" if is_sequential else "user-ratio"
-            others = split_histories(
-                rows.filter(~is_test), split.model_copy(update={"kind": kind, "test": 0}), rng, is_sequential
-            )
-            return pl.concat([others, rows.filter(is_test)])
         case "user-time" | "leave-last-out":
             _require_all_times_or_none(rows)
             recency = (pl.len() - 1 - pl.int_range(pl.len())).over(USER_IDX)
@@ -49,6 +40,36 @@ def split_histories(
         case _:
             events = rows.select(USER_IDX, ITEM_IDX)
     return rows.with_columns(assign_splits(events, split, rng)[SPLIT])
+
+
+def choose_validation_kind(rows: pl.DataFrame, is_sequential: bool) -> SplitKind:
+    """Return the kind of split that takes validation rows from training as the source has taken its test rows."""
+    if is_sequential:
+        return "leave-last-out"
+    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].has_nulls():
+        return "user-ratio"
+    time, is_test = pl.col(TIMESTAMP), pl.col(SPLIT) == TEST
+    gap = (time.filter(is_test).min() - time.filter(~is_test).max()).alias("gap")
+    user_gaps = rows.group_by(USER_IDX).agg(gap)["gap"].drop_nulls()
+    if (user_gaps < 0).any() or not (user_gaps > 0).any():
+        return "user-ratio"
+    return "time" if rows.select(gap).item() >= 0 else "user-time"
+
+
+def split_off_validation(rows: pl.DataFrame, kind: SplitKind, share: float, rng: np.random.Generator) -> pl.DataFrame:
+    """Keep the source's test rows, and hold out a `share` of the others by a split of this `kind`."""
+    # The test rows are set aside first, so that their items have no effect on which rows train.
+    is_test = pl.col(SPLIT) == TEST
+    others = rows.filter(~is_test)
+    if kind == "time":
+        # Rows of equal time stay together, and the times may be positions that start at 0.
+        is_late = pl.col(TIMESTAMP) > pl.col(TIMESTAMP).quantile(1 - share, "lower")
+        if others.select(is_late.any()).item():
+            splits = pl.when(is_late).then(pl.lit(VALID)).otherwise(pl.lit(TRAIN)).cast(tables.SPLITS)
+            return pl.concat([others.with_columns(splits.alias(SPLIT)), rows.filter(is_test)])
+        kind = "user-time"
+    others = split_histories(others, SplitSettings(kind=kind, valid=share, test=0), rng)
+    return pl.concat([others, rows.filter(is_test)])
 
 
 def _require_all_times_or_none(rows: pl.DataFrame) -> None:

@@ -58,7 +58,7 @@ def split_stage(split: SplitSettings, seed: int, task: Task) -> Stage:
         inputs |= from_stage("filter", USERS.index, ITEMS.index)
     return Stage(
         "split",
-        version=4,
+        version=5,
         builder="pipeline.stages.split.builder:build",
         inputs=inputs,
         settings={"split": split, "seed": seed} | ({"task": task} if predicts_lists(task) else {}),

@@ -12,7 +12,7 @@ import recmill
 from pipeline.config.recipe import Reading
 from pipeline.sources.catalog import Layout
 from pipeline.sources.readers import movielens
-from pipeline.sources.tables.archive import Archive
+from pipeline.sources.tables.archive import Archive, Part
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.table_reader import TableReader
 from recmill import RecmillError
@@ -214,7 +214,7 @@ def test_any_tag_survives_any_block_size(tmp_path_factory, tags, block_size):
     one_line_tags = [tag for tag in tags if "\n" not in tag]
     files = {"tags.csv": text.getvalue(), "tags.dat": "".join(f"1::2::{tag}::3\n" for tag in one_line_tags)}
     folder = made_up.write_folder(tmp_path_factory.mktemp("tags"), files)
-    reader = TableReader(SourceFiles(Archive(folder), Layout(), {name: [name] for name in files}), Reading())
+    reader = TableReader(SourceFiles(Layout(), {name: [Part(Archive(folder), name)] for name in files}), Reading())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipeline.sources.tables.text.BLOCK_CHARACTERS", block_size)
         assert reader.read("tags.csv", movielens.TAGS)["tag"].to_list() == tags

@@ -187,6 +187,27 @@ def test_the_sources_test_rows_do_not_decide_which_rows_validate(tmp_path):
     assert first.equals(second)
 
 
+@pytest.mark.parametrize(
+    ("times_of_b", "settings", "validation", "expected"),
+    [
+        ([5, 6, 7, 8, 20], {}, "time", {"a": "p q r s t!", "b": "p q r? s? t!"}),
+        ([5, 6, 7, 8, 20], {"split.test": 0}, "time", {"a": "p q r s t?", "b": "p q r s? t?"}),
+        ([5, 5, 5, 5, 20], {}, "time", {"a": "p q r s? t!", "b": "p q r s? t!"}),
+        ([15, 16, 17, 18, 20], {}, "user-time", {"a": "p q r s? t!", "b": "p q r s? t!"}),
+        ([5, 6, 7, 8, 7], {}, "user-ratio", None),
+    ],
+)
+def test_ranking_validates_on_the_latest_rows_if_the_test_rows_are_later(
+    tmp_path, times_of_b, settings, validation, expected
+):
+    splits = ["train"] * 4 + ["test"]
+    times = {"a": [0, 1, 2, 3, 10], "b": times_of_b}
+    rows = [(user, *row) for user in times for row in zip("pqrst", times[user], splits, strict=True)]
+    result = prepare(tmp_path, "user,item,time,split", rows, "ranking", settings | {"split.valid": 0.25})
+    assert manifest(result)["split"] == {"kind": "given-test", "validation": validation}
+    assert expected is None or histories(result) == expected
+
+
 @pytest.mark.parametrize(("times", "expected"), [(True, ["early"]), (False, ["early", "late"])])
 def test_the_default_split_of_next_item_keeps_later_tags_out(tmp_path, times, expected):
     rows = [("u", item, time if times else "") for time, item in enumerate("abcd", start=1)]

@@ -117,6 +117,11 @@ class Header:
     names: list[str]
 
 
+def match_tables(reader: TableReader, columns: Columns) -> dict[str, Header]:
+    """Match the columns of each table that the source has. Held-out files count as parts of the interactions."""
+    return {table: match_columns(reader, table, columns) for table in ROLES if table in reader.files.parts}
+
+
 def match_columns(reader: TableReader, table: str, columns: Columns) -> Header:
     """Read a table's header and match its columns to roles.
 

@@ -9,7 +9,7 @@ from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, attribute_kinds, field_name
-from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, match_columns
+from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, match_tables
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import typed_cells, values
 from pipeline.sources.tables.columns import Column, TextFormat, header_key
@@ -29,7 +29,7 @@ def read(reader: TableReader, columns: Columns, use_split: bool) -> RawTables:
         log.warning(
             "read: these files are not used, because no table has such a name: %s", format_names(reader.files.unused)
         )
-    headers = {table: match_columns(reader, table, columns) for table in reader.files.members}
+    headers = match_tables(reader, columns)
     check_column_settings(headers, columns)
     for table, header in headers.items():
         _check_roles(reader.files.describe(table), table, header)
@@ -68,6 +68,11 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
     if missing := header.missing or ([USER_ID] if may_have_users else []):
         found = f"its columns are {format_names(header.names)}" if any(header.names) else "it is empty"
         ignore = "" if header.missing else ", or name the other columns in columns.ignore"
+        if table == INTERACTION_ROWS and len(missing) > 1:
+            ignore = (
+                ". If it has no header, name its columns in columns.names, or for lines of a user and that user's "
+                "items use --set source.layout=sequences"
+            )
         raise RecmillError(
             f"{file_name} has no column {missing[0]}: {found}.\n"
             f"Begin it with a header that has one, or say which it is with --set columns.{missing[0]}=NAME{ignore}."
@@ -122,7 +127,7 @@ def _looks_like_target(cells: pl.Series) -> bool:
 def _warn_of_unlisted_ids(reader: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
     ids = interaction_ids.unique().cast(pl.String)
     unlisted = ids.filter(~ids.is_in(table_ids.implode()))
-    if table in reader.files.members and len(unlisted):
+    if table in reader.files.parts and len(unlisted):
         log.warning(
             "read: %s has no row for %d of the %d %s in the interactions, such as %r",
             reader.files.describe(table),

@@ -7,7 +7,7 @@ from pipeline.config.recipe import Recipe
 from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP
 from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
-from pipeline.sources.readers.custom.columns import Header, match_columns
+from pipeline.sources.readers.custom.columns import Header, match_tables
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.table_reader import TableReader
 
@@ -30,13 +30,13 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     Returns:
         The recipe as TOML, and the names of the settings that the user must still fill in.
     """
-    reader = TableReader(files, recipe.source)
-    headers = {table: match_columns(reader, table, recipe.columns) for table in files.members}
+    reader = TableReader(files, recipe.source, recipe.columns.names)
+    headers = match_tables(reader, recipe.columns)
     reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
     lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
-    for table, parts in files.members.items():
+    for table, parts in files.parts.items():
         more = " and more" if len(parts) > 3 else ""
-        lines.append(f"# {table}: {_to_toml(parts[:3])}{more}")
+        lines.append(f"# {table}: {_to_toml([part.member for part in parts[:3]])}{more}")
     lines += [
         f"extends = {_to_toml(CUSTOM)}",
         "seed = 0",
