@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
@@ -11,10 +11,27 @@ from torch import Tensor
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
 from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.errors import ModelError
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender
 from recmodels.serving.ranking import score_blocks
+from recmodels.settings import Bounds, Settings
 
 WEIGHTS, TRAINING_HISTORIES = "weights.npz", "training_histories.npz"
+
+
+class MemorySettings(Settings):
+    """The setting of the models whose memory is known before they are fitted."""
+
+    # A model that would need more gigabytes than this refuses to start.
+    memory_limit_gb: Annotated[float, Bounds(1e-6, 1_000_000)] = 8.0
+
+    def check_memory(self, model: str, n_bytes: float, remedy: str) -> None:
+        """Refuse a model that would pass the limit. `remedy` is a sentence without its full stop."""
+        if n_bytes > self.memory_limit_gb * 1e9:
+            raise ModelError(
+                f"{model} would need {n_bytes / 1e9:.3g} GB for this dataset, and train.memory_limit_gb is "
+                f"{self.memory_limit_gb:g}.\n{remedy}, or raise that limit."
+            )
 
 
 class HistoryRecommender(Recommender):
@@ -29,6 +46,11 @@ class HistoryRecommender(Recommender):
     @abstractmethod
     def learn(self, histories: Histories, device: torch.device) -> None:
         """Compute `weights` on a device, from the training histories of all users."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(iter(self.weights.values())).device
 
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> Mapping[str, Any] | None:
         self.training_histories = train.histories(self.features)

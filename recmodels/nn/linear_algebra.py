@@ -52,8 +52,10 @@ class SparseMatrix:
             return torch.sparse_coo_tensor(positions, self.value, self.shape, check_invariants=False).to_sparse_csr()
 
 
-def truncated_svd(matrix: SparseMatrix, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+def truncated_svd(matrix: SparseMatrix, rank: int, iterations: int = POWER_ITERATIONS) -> tuple[Tensor, Tensor, Tensor]:
     """Compute a randomized SVD with k <= `rank` components. Those beyond the matrix's own rank are zero.
+
+    More power `iterations` are needed where the singular values fall slowly.
 
     Returns:
         U (rows, k), the (k,) singular values in descending order, and V (columns, k).
@@ -61,12 +63,12 @@ def truncated_svd(matrix: SparseMatrix, rank: int) -> tuple[Tensor, Tensor, Tens
     # torch.svd_lowrank takes twice as long for the same accuracy. It orthogonalises on both sides in each iteration
     # and ends with a full SVD, whereas this does one QR on the shorter side and decomposes a (k, k) Gram matrix.
     if matrix.shape[0] > matrix.shape[1]:
-        right, values, left = truncated_svd(matrix.T, rank)
+        right, values, left = truncated_svd(matrix.T, rank, iterations)
         return left, values, right
     csr, csr_transposed = matrix.to_csr(), matrix.T.to_csr()
     # The start is drawn on the CPU, so that a seed gives the same result on every device.
     basis = torch.randn(matrix.shape[0], min(rank, matrix.shape[0])).to(matrix.value)
-    for _ in range(POWER_ITERATIONS + 1):
+    for _ in range(iterations + 1):
         basis = torch.linalg.qr(csr @ (csr_transposed @ basis)).Q
     projected = csr_transposed @ basis
     squares, rotation = torch.linalg.eigh((projected.T @ projected).double())

@@ -1,0 +1,1 @@
+"""Models whose scores are a linear function of a history."""

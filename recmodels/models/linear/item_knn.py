@@ -1,0 +1,52 @@
+"""Item-based nearest neighbours (Deshpande and Karypis, 2004), with the asymmetric cosine of Aiolli (2013)."""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from recmodels.data.histories import Histories
+from recmodels.models.history_based import HistoryRecommender, MemorySettings
+from recmodels.models.linear.item_item import cooccurrence_blocks, score_by_item_weights, select_columns
+from recmodels.nn.interaction_matrix import interaction_matrix, scale_by_degree
+from recmodels.settings import Bounds, Choice
+
+
+class ItemKnnSettings(MemorySettings):
+    """The settings of `item-knn`. With the last two at 0.5 and 0, the similarity is the cosine."""
+
+    neighbours: Annotated[int, Bounds(1, 100_000), Choice([10, 20, 50, 100, 200, 500])] = 100
+    # It is added to the similarity's denominator, so that a few shared users do not make two rare items alike.
+    similarity_shrinkage: Annotated[float, Bounds(0, 1_000_000), Choice([0.0, 1.0, 5.0, 20.0, 100.0])] = 0.0
+    # The denominator has the neighbour's popularity to this power, and the history item's to one minus it.
+    popularity_power: Annotated[float, Bounds(0, 1), Choice([0.2, 0.3, 0.4, 0.5, 0.6, 0.7])] = 0.5
+    # A user's row is divided by its length to this power.
+    user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.25, 0.5])] = 0.5
+
+
+class ItemKnn(HistoryRecommender):
+    """Scores an item by its summed similarity to those items of the history that have it as a neighbour."""
+
+    settings_class = ItemKnnSettings
+    settings: ItemKnnSettings
+
+    def learn(self, histories: Histories, device: torch.device) -> None:
+        settings, n_items = self.settings, self.features.n_items
+        matrix = interaction_matrix(histories, n_items, device)
+        items = matrix.column.unique()
+        k = min(settings.neighbours, len(items))
+        settings.check_memory("item-knn", 8 * n_items * k, "Choose ials, lower train.neighbours")
+        scaled = scale_by_degree(matrix, settings.user_normalization, 0)
+        scaled = select_columns(scaled.with_values(scaled.value * matrix.value.norm() / scaled.value.norm()), items)
+        popularity = scaled.T.row_sums(scaled.value.square())
+        as_source, as_neighbour = popularity ** (1 - settings.popularity_power), popularity**settings.popularity_power
+        neighbours, values = items.new_zeros(n_items, k, dtype=torch.int32), popularity.new_zeros(n_items, k)
+        for rows, block in cooccurrence_blocks(scaled, scaled):
+            block.diagonal(rows.start).zero_()
+            block /= torch.outer(as_source[rows], as_neighbour).add_(settings.similarity_shrinkage)
+            best = block.topk(k, sorted=False)
+            neighbours[items[rows]], values[items[rows]] = items[best.indices].int(), best.values
+        self.weights = {"neighbours": neighbours, "values": values}
+
+    def score_items(self, histories: Histories) -> Tensor:
+        return score_by_item_weights(interaction_matrix(histories, self.features.n_items, self.device), self.weights)

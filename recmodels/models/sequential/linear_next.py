@@ -1,0 +1,74 @@
+"""A ridge regression from the decayed history to the next item."""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from recmodels.data.histories import Histories
+from recmodels.models.history_based import HistoryRecommender
+from recmodels.models.linear.item_item import (
+    BLOCK_PAIRS,
+    DenseItemSettings,
+    invert_with_penalty,
+    positions_among,
+    score_by_item_weights,
+)
+from recmodels.nn.interaction_matrix import CsrMatrix, recency_matrix
+from recmodels.nn.linear_algebra import SparseMatrix
+from recmodels.settings import Bounds, Choice, LogUniform
+
+
+class LinearNextSettings(DenseItemSettings):
+    """The settings of `linear-next`."""
+
+    # Each event of a history counts this many times as much as the one after it.
+    decay: Annotated[float, Bounds(0, 1), Choice([0.3, 0.5, 0.6, 0.7, 0.8, 0.9])] = 0.8
+    # Only this many of the latest events count.
+    max_history: Annotated[int, Bounds(1, 10_000)] = 20
+    # The L2 penalty is this times the root of the Gram matrix's mean diagonal, so that one value suits most datasets.
+    regularization: Annotated[float, Bounds(1e-3, 1e6), LogUniform(2.0, 200.0)] = 17.0
+
+
+class LinearNext(HistoryRecommender):
+    """Every event after a user's first is one observation, whose regressors are the events before it.
+
+    The regressors are never formed. Their Gram matrix is a sum over the pairs of events that are close in a history.
+    """
+
+    settings_class = LinearNextSettings
+    settings: LinearNextSettings
+
+    def learn(self, histories: Histories, device: torch.device) -> None:
+        settings, n_items = self.settings, self.features.n_items
+        items = settings.choose_items("linear-next", torch.bincount(histories.items, minlength=n_items), "sasrec")
+        events, later = positions_among(items, n_items)[histories.items], histories.steps_from_end
+        weights = settings.decay ** torch.arange(settings.max_history, dtype=torch.float32)
+        gram = torch.zeros(len(items), len(items), device=device)
+        transitions = []
+        for lag in range(min(settings.max_history, int(later.max())) + 1):
+            first = ((later >= lag) & (events >= 0) & (events.roll(-lag) >= 0)).nonzero().flatten()
+            earlier, following = events[first].to(device), events[first + lag].to(device)
+            if lag:
+                transitions.append((following, earlier, weights[lag - 1].to(device).expand(len(first))))
+            # Two events appear together in the regressors of each later event whose window holds both.
+            products = torch.cat([torch.zeros(1), (weights[lag:] * weights[: len(weights) - lag]).cumsum(0)])
+            values = products[later[first + lag].clamp(max=len(products) - 1)].to(device)
+            gram.view(-1).index_add_(0, earlier * len(items) + following, values)
+            if lag:
+                gram.view(-1).index_add_(0, following * len(items) + earlier, values)
+        inverse = invert_with_penalty(gram, settings.regularization * gram.diagonal().mean().clamp(min=1).sqrt())
+        if transitions:
+            row, column, value = (torch.cat(parts) for parts in zip(*transitions, strict=True))
+            summed = SparseMatrix(row, column, value, (len(items), len(items))).to_csr()
+            targets = CsrMatrix(summed.crow_indices(), summed.col_indices(), summed.values())
+            for block in inverse.split(max(1, BLOCK_PAIRS // 8 // len(items))):
+                block.copy_((targets @ block.T).T)
+        else:
+            inverse.zero_()
+        self.weights = settings.to_weights(inverse, items.to(device), n_items)
+
+    def score_items(self, histories: Histories) -> Tensor:
+        settings = self.settings
+        recent = recency_matrix(histories, self.features.n_items, settings.decay, settings.max_history, self.device)
+        return score_by_item_weights(recent, self.weights)
