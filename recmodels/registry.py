@@ -34,6 +34,11 @@ class BuiltIn:
 
 MODELS = {
     "hybrid": BuiltIn("hybrid.model:Hybrid", "Our own: closed-form predictors, stacked by a small network"),
+    "item-knn": BuiltIn("linear.item_knn:ItemKnn", "Lists of the items most like those of the history"),
+    "ease": BuiltIn("linear.ease:Ease", "Lists from a ridge regression of each item on the others (Steck, 2019)"),
+    "chebycf": BuiltIn("linear.chebycf:ChebyCf", "Lists from a filter on the item graph (Kim and others, 2025)"),
+    "ials": BuiltIn("factorization.ials:Ials", "Lists from implicit alternating least squares"),
+    "linear-next": BuiltIn("sequential.linear_next:LinearNext", "A ridge regression from a history to the next item"),
     "gmcf": BuiltIn("gmcf.model:Gmcf", "Neural graph matching of user and item attributes (Su and others, 2021)"),
     "fm": BuiltIn("ctr.fm:Fm", "Factorization machine"),
     "afm": BuiltIn("ctr.afm:Afm", "Attentional factorization machine"),
@@ -54,7 +59,9 @@ MODELS = {
     "trsdl": BuiltIn("tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"),
     "mf": BuiltIn("factorization.mf:MatrixFactorization", "Matrix factorization with biases"),
     "biases": BuiltIn("baselines.biases:Biases", "The mean, and a bias for each user and item"),
-    "popularity": BuiltIn("baselines.popularity:Popularity", "The same ranking for everyone"),
+    "popularity": BuiltIn(
+        "baselines.popularity:Popularity", "The same ranking for everyone", "baselines.popularity:RecentPopularity"
+    ),
 }
 
 PRESETS: dict[str, dict[str, Value]] = {

@@ -1,6 +1,7 @@
 """The popularity baseline, which ranks items alike for every user."""
 
 from pathlib import Path
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -8,9 +9,12 @@ from torch import Tensor
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
 from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, PAIR_TASKS, FitContext, Recommender
+from recmodels.settings import Bounds, Choice, Settings
 
 WEIGHTS = "weights.npz"
+SECONDS_PER_DAY = 86_400
 
 
 class Popularity(Recommender):
@@ -37,3 +41,28 @@ class Popularity(Recommender):
 
     def load(self, folder: Path, device: torch.device) -> None:
         self.by_item = load_tensors(folder / WEIGHTS)["by_item"]
+
+
+class RecentPopularitySettings(Settings):
+    """The settings of `popularity` under the list tasks."""
+
+    # Only the events of this many days before the last training event count. With 0, all do.
+    window_days: Annotated[float, Bounds(0, 100_000), Choice([0.0, 1.0, 7.0, 14.0, 30.0, 90.0, 365.0])] = 0.0
+
+
+class RecentPopularity(Popularity):
+    """Scores an item by its events in a window of time. Its events of all time only break ties."""
+
+    tasks = LIST_TASKS
+    settings_class = RecentPopularitySettings
+
+    def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> None:
+        super().fit(train, valid, context)
+        if not self.settings.window_days:
+            return
+        if train.timestamp is None:
+            log.warning("The dataset has no times, so popularity ignores train.window_days.")
+            return
+        start = int(train.timestamp.max()) - round(self.settings.window_days * SECONDS_PER_DAY)
+        recent = self.task.popularity_scores(train.select(train.timestamp > start), self.features)
+        self.by_item = recent + self.by_item.double() / (self.by_item.max() + 1) * train.target.min()

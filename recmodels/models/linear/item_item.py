@@ -51,9 +51,15 @@ def score_by_item_weights(histories: SparseMatrix, weights: Mapping[str, Tensor]
     n_users, n_items = histories.shape
     scores = histories.value.new_zeros(n_users, n_items)
     if "matrix" in weights:
-        return scores.index_copy_(1, weights["items"], CsrMatrix.from_coordinates(select_columns(histories, weights["items"])) @ weights["matrix"])
+        return scores.index_copy_(
+            1,
+            weights["items"],
+            CsrMatrix.from_coordinates(select_columns(histories, weights["items"])) @ weights["matrix"],
+        )
     size = max(1, BLOCK_PAIRS // weights["values"].shape[1])
-    for row, item, value in zip(*(part.split(size) for part in (histories.row, histories.column, histories.value)), strict=True):
+    for row, item, value in zip(
+        *(part.split(size) for part in (histories.row, histories.column, histories.value)), strict=True
+    ):
         positions = weights["neighbours"][item] + row[:, None] * n_items
         scores.view(-1).index_add_(0, positions.flatten(), (weights["values"][item] * value[:, None]).flatten())
     return scores
