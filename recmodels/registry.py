@@ -59,6 +59,7 @@ MODELS = {
     "trsdl": BuiltIn("tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"),
     "mf": BuiltIn("factorization.mf:MatrixFactorization", "Matrix factorization with biases"),
     "biases": BuiltIn("baselines.biases:Biases", "The mean, and a bias for each user and item"),
+    "sasrec": BuiltIn("sequential.sasrec:SasRec", "Self-attention over a user's latest items (Kang and McAuley, 2018)"),
     "popularity": BuiltIn(
         "baselines.popularity:Popularity", "The same ranking for everyone", "baselines.popularity:RecentPopularity"
     ),

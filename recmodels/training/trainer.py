@@ -73,9 +73,10 @@ class Trainer:
         model: The model, already on its device. Its settings are a TrainerSettings.
         precision: "float32", or "bfloat16" for mixed precision.
         n_samples: The number of rows in an epoch, counting each repeat.
+        is_warm_start: Whether the model has been trained before, so that its present weights are worth averaging.
     """
 
-    def __init__(self, model: NeuralRecommender, precision: str, n_samples: int) -> None:
+    def __init__(self, model: NeuralRecommender, precision: str, n_samples: int, is_warm_start: bool = False) -> None:
         settings: TrainerSettings = model.settings
         self.model, self._settings = model, settings
         # torch's AveragedModel would copy every buffer, and wait for the GPU, at each step.
@@ -86,7 +87,7 @@ class Trainer:
         self._optimizer = torch.optim.Adam(self._weights, settings.learning_rate, weight_decay=l2, fused=True)
         self._uses_bfloat16 = precision == "bfloat16"
         self._steps_per_epoch = math.ceil(n_samples / settings.batch_size)
-        self._steps = 0
+        self._steps, self._is_warm_start = 0, is_warm_start
 
     def train(
         self, train: Interactions, valid: Interactions | None, epochs: int, checkpoint: Path | None
@@ -115,6 +116,7 @@ class Trainer:
                 state = {"trainer": self._state_dict(), "history": [*map(asdict, history)], "best": best_weights}
                 save_checkpoint(checkpoint, state, device)
         _copy_into(_learned_tensors(self.model), best_weights)
+        self.model.eval()
         return history
 
     def best_epoch(self, history: list[Epoch]) -> int:
@@ -132,7 +134,8 @@ class Trainer:
         self._optimizer.step()
         self._steps += 1
         # Early on, only the latest tenth of the steps counts, so that the random initialisation is soon forgotten.
-        horizon = min(max(1.0, self._settings.averaging * self._steps_per_epoch), 1 + self._steps / 10)
+        longest = 1 + self._steps / (2 if self._is_warm_start else 10)
+        horizon = min(max(1.0, self._settings.averaging * self._steps_per_epoch), longest)
         get_ema_multi_avg_fn(decay=1 - 1 / horizon)(self._averages, self._weights, None)
         return loss.detach()
 
@@ -149,7 +152,8 @@ class Trainer:
             raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 
         _copy_into(self._averaged.running_buffers(), self.model.running_buffers())
-        metrics = task.validate(self._averaged, train, valid) if valid else {}
+        # A model may keep what it has computed from its weights until its mode is set again.
+        metrics = task.validate(self._averaged.eval(), train, valid) if valid else {}
         listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
         validation = f"; validation {listed}" if valid else ""
         log.info("epoch %d: loss %.4f%s (%.1f s)", number, train_loss, validation, time.monotonic() - started)
