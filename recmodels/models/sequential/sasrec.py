@@ -27,8 +27,8 @@ from recmodels.training.trainer import Trainer
 
 # Above this many items, a few hundred negatives learn more in the same time than the full softmax does.
 MAX_ITEMS_FOR_SOFTMAX = 512
-# A step keeps about four float32 copies of its logits, so this is 4 GB.
-MAX_LOGITS = 1 << 28
+# A step keeps about four float32 copies of its logits.
+BYTES_PER_LOGIT = 16
 # If more of the rows than this repeat an item, the model has to learn when that happens.
 MAX_SHARE_OF_REPEATS = 0.01
 # Histories are encoded in groups of about this many events, whose states fit in a CPU's cache.
@@ -103,11 +103,8 @@ class SasRec(NeuralRecommender):
     def _refuse_too_many_logits(self, n_rows: int) -> None:
         n_candidates = len(self._warm_items) if self._loss == "softmax" else self.settings.negatives
         n_events = min(max(self.settings.batch_size, self.settings.history), n_rows)
-        if n_events * n_candidates > MAX_LOGITS:
-            raise ModelError(
-                f"sasrec would score {n_candidates:,} items for each of {n_events:,} events in one step, which needs "
-                "more than 4 GB.\nSet train.loss=sampled-softmax, or lower train.negatives or train.batch_size."
-            )
+        remedy = "Set train.loss=sampled-softmax, lower train.negatives or train.batch_size"
+        self.settings.check_memory("sasrec", BYTES_PER_LOGIT * n_events * n_candidates, remedy)
 
     def training_batches(self, train: Interactions) -> Sequence[Tensor]:
         """Draw a new stream of events, and return batches of (windows, length) positions in it."""

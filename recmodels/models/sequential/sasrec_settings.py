@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES
+from recmodels.models.history_based import MemorySettings
 from recmodels.nn.attribute_nodes import Attributes
 from recmodels.settings import Bounds, Choice, HiddenSize, LogUniform, SearchRange, Value
 from recmodels.tasks.list_losses import ListLossSettings
@@ -17,7 +18,7 @@ from recmodels.training.trainer import TrainerSettings
 AUTO = -1
 
 
-class SasRecSettings(ListLossSettings, TrainerSettings):
+class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
     """The settings of SASRec. `history`, `dropout`, `batch_size` and `patience` follow the data if they are -1."""
 
     dimension: Annotated[int, Bounds(1, 8192), Choice([32, 64, 128])] = 64
