@@ -4,6 +4,7 @@ from prefect import flow
 
 from flows.jobs.recommend import RecommendJob
 from flows.runtime.errors import public
+from flows.runtime.item_filters import Items
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Prepared
@@ -16,6 +17,9 @@ def recommend(
     *,
     top: int = 10,
     out: StrPath | None = None,
+    only: Items | None = None,
+    exclude: Items | None = None,
+    include_seen: bool = False,
     trust_code: bool = False,
     data_dir: StrPath | None = None,
     device: str = "auto",
@@ -25,7 +29,9 @@ def recommend(
 
     The arguments are those of `recmill.recommend_all`.
     """
-    job = RecommendJob(make_request(model, data_dir=data_dir, device=device), top, out, trust_code)
+    job = RecommendJob(
+        make_request(model, data_dir=data_dir, device=device), top, out, trust_code, only, exclude, include_seen
+    )
     with prefect_runner(job, dask) as runner:
         lists = job.rank_for_all_users(runner)
     copied = job.copy_to_out(lists)

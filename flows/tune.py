@@ -20,6 +20,7 @@ def tune(
     model: ModelName,
     trials: int | None = None,
     grid: bool = False,
+    metric: str | None = None,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -32,11 +33,11 @@ def tune(
 
     The arguments are those of `recmill.tune`. With `refresh=False`, no host is asked for changes.
     """
-    job = TuneJob(make_request(recipe, model, source, imdb, settings, data_dir, device), trials, grid)
+    job = TuneJob(make_request(recipe, model, source, imdb, settings, data_dir, device), trials, grid, metric)
     with prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()
-        best_settings, finished_trials = job.search.run_trials(runner)
+        best_settings, finished_trials = job.run_trials(runner)
         tuned = job.train_best(runner, best_settings, finished_trials)
     publish_summary(job, tuned)
     return tuned

@@ -63,6 +63,15 @@ class Recommender(ABC):
         super().__init__()
         self.features, self.settings, self.task = features, settings, features.task
 
+    @property
+    def scores_unknown_users(self) -> bool:
+        """Whether `score_items` takes a history whose user is UNKNOWN_USER, as `recommend --history` needs.
+
+        By default, that is a model for lists that reads histories in a `score_items` of its own.
+        """
+        has_own_method = type(self).score_items is not Recommender.score_items
+        return self.uses_histories and has_own_method and any(task in LIST_TASKS for task in self.tasks)
+
     @abstractmethod
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> Mapping[str, Any] | None:
         """Learn from the training rows.

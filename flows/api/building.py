@@ -13,6 +13,7 @@ from flows.jobs.train import TrainJob
 from flows.jobs.tune import TuneJob
 from flows.runtime.dry_run import DryRun, compare_with_store
 from flows.runtime.errors import public
+from flows.runtime.item_filters import Items
 from flows.runtime.launch import launch
 from flows.runtime.prefect_settings import configure_prefect
 from flows.runtime.request import ModelName, StrPath, make_request
@@ -141,6 +142,7 @@ def tune(
     model: ModelName,
     trials: int | None = None,
     grid: bool = False,
+    metric: str | None = None,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -154,6 +156,7 @@ def tune(
     Args:
         trials: How many settings Optuna tries. The default is 20.
         grid: Whether to try the model's grid in place of Optuna.
+        metric: The validation metric to optimise, such as "recall@20". The default is the one that stops training.
         settings: Overrides of the recipe. A train.* setting that is given here is not searched.
 
     Example:
@@ -161,7 +164,7 @@ def tune(
         ['learning_rate', 'shrinkage']
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
-    return launch(TuneJob(request, trials, grid), prefect, dask)
+    return launch(TuneJob(request, trials, grid, metric), prefect, dask)
 
 
 @public
@@ -234,17 +237,23 @@ def recommend_all(
     *,
     top: int = 10,
     out: StrPath | None = None,
+    only: Items | None = None,
+    exclude: Items | None = None,
+    include_seen: bool = False,
     trust_code: bool = False,
     data_dir: StrPath | None = None,
     device: str = "auto",
     prefect: bool = False,
     dask: str | None = None,
 ) -> Prepared:
-    """Write every user's top unseen items to a file. The other arguments are those of `evaluate`.
+    """Write every user's top items to a file. The other arguments are those of `evaluate`.
 
     Args:
         top: The length of each list.
         out: A file that gets a copy of the lists, in the format of its suffix. It is replaced in one step.
+        only: The only items that may be listed: a table with a column item_id, or a list of ids.
+        exclude: Items that must not be listed, in the same form.
+        include_seen: Whether a user's own items may be listed.
 
     Example:
         >>> trained = recmill.train("shop/recipe.toml", model="popularity")
@@ -252,7 +261,7 @@ def recommend_all(
         'top.parquet'
     """
     request = make_request(model, data_dir=data_dir, device=device)
-    return launch(RecommendJob(request, top, out, trust_code), prefect, dask)
+    return launch(RecommendJob(request, top, out, trust_code, only, exclude, include_seen), prefect, dask)
 
 
 @public

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flows.runtime.errors import public
+from flows.runtime.item_filters import Items, item_ids
 from flows.runtime.references import find_dataset_of, find_model
 from flows.runtime.request import StrPath, check_device, data_directory
 from flows.runtime.results import Metrics
+from pipeline.config.schema import LABEL
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import Artifact
 from recmodels.data.model_folder import METRICS, read_json
+from recmodels.evaluation.notes import with_notes
+from recmodels.serving.filters import ItemFilter
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +39,7 @@ class Recommending:
 
     @public
     def score(self, user_ids: Iterable[str | int], item_ids: Iterable[str | int]) -> "NDArray[np.float64]":
-        """Return a probability or a rating for each pair. An unknown id is an error.
+        """Return a probability, a rating or, for lists, a score for each pair. An unknown id is an error.
 
         Args:
             user_ids: The user of each pair.
@@ -44,21 +48,54 @@ class Recommending:
         return self._serving.predict(user_ids, item_ids)
 
     @public
-    def recommend(self, user_id: str | int, *, top: int = 10, explain: bool = False) -> "pl.DataFrame":
+    def recommend(
+        self,
+        user_id: str | int,
+        *,
+        top: int = 10,
+        only: Items | None = None,
+        exclude: Items | None = None,
+        include_seen: bool = False,
+        explain: bool = False,
+    ) -> "pl.DataFrame":
         """Return the rank, item_id, title and score of the best items that a user has not seen.
 
         Args:
             user_id: A user that the model knows.
             top: The length of the list.
+            only: The only items that may be listed: a table with a column item_id, or a list of ids.
+            exclude: Items that must not be listed, in the same form.
+            include_seen: Whether the user's own items may be listed.
             explain: For gmcf, whether to add the column `matches`, with the attributes that match most.
         """
         import polars as pl
 
-        items = pl.DataFrame(self._serving.recommend(user_id, top))
+        allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
+        items = pl.DataFrame(self._serving.recommend(user_id, top, allowed))
         if not explain:
             return items
         explainer = self._explainer()
         return explainer.with_matches(items, explainer.known_user(str(user_id)))
+
+    @public
+    def recommend_for_history(
+        self,
+        history: Sequence[str | int],
+        *,
+        top: int = 10,
+        only: Items | None = None,
+        exclude: Items | None = None,
+        include_seen: bool = False,
+    ) -> "pl.DataFrame":
+        """Recommend to a visitor of whom only some items are known. The other arguments are those of `recommend`.
+
+        Args:
+            history: The ids of the items, oldest first. Those that the model does not know are skipped with a warning.
+        """
+        import polars as pl
+
+        allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
+        return pl.DataFrame(self._serving.recommend_for_history(history, top, allowed))
 
     @public
     def recommend_new_user(
@@ -67,6 +104,8 @@ class Recommending:
         attributes: Mapping[str, Any] | None = None,
         tags: Sequence[str] = (),
         top: int = 10,
+        only: Items | None = None,
+        exclude: Items | None = None,
         explain: bool = False,
     ) -> "pl.DataFrame":
         """Recommend to someone whom the model has not seen, by the mean scores of the most similar known users.
@@ -75,6 +114,8 @@ class Recommending:
             attributes: The user's value, or list of values, for some of the dataset's fields.
             tags: Tags that describe what the user wants. Items with these tags come first.
             top: The length of the list.
+            only: As in `recommend`.
+            exclude: As in `recommend`.
             explain: As in `recommend`. It needs `attributes`.
         """
         import polars as pl
@@ -91,11 +132,11 @@ class Recommending:
             raise RecmillError(
                 "A new user needs attributes or tags, and explain needs attributes.\nPass attributes= or tags=."
             )
-        dataset = self._find_dataset()
+        dataset, allowed = self._find_dataset(), ItemFilter(item_ids(only), item_ids(exclude))
         users, preferred = similar_users(dataset, pairs, tags), tagged_items(dataset, tags)
         log.info("The list comes from the scores of the %d most similar users.", len(users))
         items = pl.DataFrame(
-            self._serving.recommend_for_new_user(torch.from_numpy(users), torch.from_numpy(preferred), top)
+            self._serving.recommend_for_new_user(torch.from_numpy(users), torch.from_numpy(preferred), top, allowed)
         )
         if not explain:
             return items
@@ -109,11 +150,15 @@ class Recommending:
 
 
 class Model(Recommending):
-    """A stored model, from `load_model`. It has its folder as `path`, its `name`, and the `metrics` in that folder."""
+    """A stored model, from `load_model`. It has its folder as `path`, its `name`, its `metrics` and their `notes`."""
 
     def __init__(self, path: Path, name: str, serving: "ServingModel", find_dataset: Callable[[], Artifact]) -> None:
         self.path, self.name = path, name
-        self.metrics: Metrics = read_json(path / METRICS)["metrics"]
+        recorded = read_json(path / METRICS)
+        self.metrics: Metrics = recorded["metrics"]
+        # Release 0.1.0 recorded no notes, and all negatives that it drew leak.
+        may_leak = serving.recommender.task.target_column == LABEL
+        self.notes: dict[str, str] = with_notes(recorded, may_leak)["notes"]
         self._serving, self._find_dataset = serving, find_dataset
 
     def __repr__(self) -> str:

@@ -15,6 +15,10 @@ def recommend(
     reference: options.ModelReference,
     model: options.LatestModel = None,
     user: Annotated[str | None, typer.Option("--user", metavar="ID", help="The source's own id.")] = None,
+    history: Annotated[
+        list[str] | None,
+        typer.Option("--history", metavar="ITEM", help="An item of a visitor. Repeat it for each, oldest first."),
+    ] = None,
     everyone: Annotated[bool, typer.Option("--all", metavar="", help="Write every user's list.")] = False,
     attributes: Annotated[
         list[str] | None, typer.Option("--attribute", metavar="FIELD=VALUE", help="Of a new user. May be repeated.")
@@ -23,6 +27,15 @@ def recommend(
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Of a new user. May be repeated.")
     ] = None,
     top: options.Top = options.DEFAULT_TOP,
+    only: Annotated[
+        str | None, typer.Option("--only", metavar="FILE", help="List only the items in this table's column item_id.")
+    ] = None,
+    exclude: Annotated[
+        str | None, typer.Option("--exclude", metavar="FILE", help="List none of the items in such a table.")
+    ] = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", metavar="", help="Let a user's own items be listed.")
+    ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", metavar="", help="For gmcf, the attributes that match most.")
     ] = False,
@@ -40,11 +53,14 @@ def recommend(
 
     Example: recmill recommend ml-1m-gmcf:gmcf --user 42 --explain
 
+    Example: recmill recommend shop:hybrid --history 17 --history 204 --only in_stock.csv
+
     Example: recmill recommend ml-1m-gmcf:hybrid --attribute age=18-24 --attribute gender=F
     """
-    if sum([user is not None, everyone, bool(attributes or tags)]) != 1:
+    if sum([user is not None, bool(history), everyone, bool(attributes or tags)]) != 1:
         raise RecmillError(
-            "It is not clear whom to recommend to.\nGive one of --user, --all, and a new user's --attribute or --tag."
+            "It is not clear whom to recommend to.\n"
+            "Give one of --user, --history, --all, and a new user's --attribute or --tag."
         )
     if (out and not everyone) or (explain and user is None and not attributes):
         raise RecmillError(
@@ -53,7 +69,16 @@ def recommend(
     reference = options.with_model(reference, model)
     if everyone:
         result = building.recommend_all(
-            reference, top=top, out=out, trust_code=trust_code, data_dir=data_dir, device=device, prefect=not no_prefect
+            reference,
+            top=top,
+            out=out,
+            only=only,
+            exclude=exclude,
+            include_seen=include_seen,
+            trust_code=trust_code,
+            data_dir=data_dir,
+            device=device,
+            prefect=not no_prefect,
         )
         if as_json:
             print_json(result)
@@ -64,9 +89,13 @@ def recommend(
     given = _parse_attributes(attributes or [])
     loaded = load_model(reference, data_dir=data_dir, device=device, dataset=dataset, trust_code=trust_code)
     if user is not None:
-        items = loaded.recommend(user, top=top, explain=explain)
+        items = loaded.recommend(user, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain)
+    elif history:
+        items = loaded.recommend_for_history(history, top=top, only=only, exclude=exclude, include_seen=include_seen)
     else:
-        items = loaded.recommend_new_user(attributes=given, tags=tags or (), top=top, explain=explain)
+        items = loaded.recommend_new_user(
+            attributes=given, tags=tags or (), top=top, only=only, exclude=exclude, explain=explain
+        )
     records = items.to_dicts()
     if as_json:
         print_json({"recommendations": records})

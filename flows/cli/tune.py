@@ -20,9 +20,11 @@ def tune(
             "--trials", metavar="N", min=1, help=f"How many settings Optuna tries. Default: {DEFAULT_TRIALS}."
         ),
     ] = None,
-    grid: Annotated[
-        bool, typer.Option("--grid", metavar="", help="Try the tag paper's grid in place of Optuna.")
-    ] = False,
+    grid: Annotated[bool, typer.Option("--grid", metavar="", help="Try the model's grid in place of Optuna.")] = False,
+    metric: Annotated[
+        str | None,
+        typer.Option("--metric", metavar="NAME", help="The validation metric to optimise, such as recall@20 or auc."),
+    ] = None,
     source: options.Source = None,
     imdb: options.Imdb = None,
     assignments: options.Assignments = None,
@@ -42,6 +44,7 @@ def tune(
         model=model,
         trials=trials,
         grid=grid,
+        metric=metric,
         source=source,
         imdb=imdb,
         settings=settings,

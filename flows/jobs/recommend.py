@@ -6,6 +6,7 @@ from typing import Any
 
 from flows.jobs.list_files import check_list_file, copy_lists
 from flows.report.summary import stages_markdown
+from flows.runtime.item_filters import Items, item_ids, portable
 from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage
 from flows.runtime.plan import Plan
 from flows.runtime.references import find_model
@@ -13,6 +14,7 @@ from flows.runtime.request import Request, StrPath, check_at_least
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
 from pipeline.store.store import Store
+from recmodels.serving.filters import ItemFilter
 
 
 class RecommendJob(Job[Prepared]):
@@ -20,13 +22,24 @@ class RecommendJob(Job[Prepared]):
 
     command = "recommend"
 
-    def __init__(self, request: Request, top: int, out: StrPath | None, trust_code: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        top: int,
+        out: StrPath | None,
+        trust_code: bool,
+        only: Items | None = None,
+        exclude: Items | None = None,
+        include_seen: bool = False,
+    ) -> None:
         self.request, self._top = request, check_at_least("top", top, 1)
         self._out = check_list_file(Path(out).expanduser().absolute()) if out else None
         self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
-        stage = recommend_stage(model.as_input(), self._top, source_hashes, request.device, model.is_trusted)
-        provenance = {"command": self.command, "folder": str(model.path), "top": self._top}
+        allowed = ItemFilter(item_ids(only), item_ids(exclude), bool(include_seen))
+        self._filters = {"only": portable(only), "exclude": portable(exclude), "include_seen": allowed.include_seen}
+        stage = recommend_stage(model.as_input(), self._top, allowed, source_hashes, request.device, model.is_trusted)
+        provenance = {"command": self.command, "folder": str(model.path), "top": self._top, "filters": self._filters}
         self.plans = [Plan(Store(request.store_root, provenance | {"trust_code": model.is_trusted}), [stage])]
 
     @property
@@ -56,6 +69,7 @@ class RecommendJob(Job[Prepared]):
             "model": str(self._model.path),
             "top": self._top,
             "out": self._out,
+            **self._filters,
             "trust_code": self._model.is_trusted,
             "data_dir": str(self.request.data_dir),
             "device": self.request.device,

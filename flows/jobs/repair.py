@@ -56,7 +56,7 @@ def _plan_of(provenance: Mapping[str, Any], data_dir: Path) -> Plan | None:
     trust_code = provenance.get("trust_code", False)
     if command == RecommendJob.command:
         request = make_request(provenance["folder"], data_dir=data_dir)
-        return RecommendJob(request, provenance["top"], None, trust_code).plans[0]
+        return RecommendJob(request, provenance["top"], None, trust_code, **provenance.get("filters", {})).plans[0]
     if command == EvaluateJob.command:
         request = make_request(provenance["model"], settings=settings, data_dir=data_dir)
         return EvaluateJob(request, provenance["dataset"], trust_code).plans[0]

@@ -17,6 +17,9 @@ from flows.runtime.results import Trial, Tuned
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.stages.audit.stage import recorded_warnings
+from pipeline.stages.plan import DATASET
+from recmodels.data.dataset_folder import read_manifest
 from recmodels.settings import Choice, LogUniform, SearchRange, Value
 
 DEFAULT_TRIALS = 20
@@ -30,10 +33,11 @@ class Search:
         request: The recipe, the model and the fixed settings.
         n_trials: How many settings Optuna tries, or None for the model's grid.
         heading: The line that is logged when a trial has to be built.
+        metric: The validation metric to optimise, or None for the one that stops training.
     """
 
-    def __init__(self, request: Request, n_trials: int | None, heading: str = "") -> None:
-        self._request, self._n_trials, self._heading = request, n_trials, heading
+    def __init__(self, request: Request, n_trials: int | None, heading: str = "", metric: str | None = None) -> None:
+        self._request, self._n_trials, self._heading, self._metric = request, n_trials, heading, metric
         self.plan = make_plan(request)
         assert self.plan.model
         self.spec = self.plan.model
@@ -44,20 +48,27 @@ class Search:
             if name not in self.plan.train_values and (isinstance(values, LogUniform) or values.values)
         }
 
-    def run_trials(self, runner: Runner) -> tuple[Values, list[Trial]]:
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        """Build the dataset, without making it the recipe's latest, and return its manifest."""
+        return read_manifest(self.plan.dataset or runner.run(self.plan.up_to(DATASET))[DATASET].artifact.path)
+
+    def run_trials(self, runner: Runner, task: str) -> tuple[Values, list[Trial]]:
         """Return the settings of the best trial, and all trials."""
+        cutoffs = str(self.spec.settings["cutoffs"])
+        metric, higher_is_better = self._request.catalog.tuning_metric(task, self._metric, cutoffs)
         trials: list[Trial] = []
         objectives: list[float] = []
 
         def run_trial(values: Values) -> float:
             plan = self._plan_with(values).up_to(TRAIN)
-            stage = trial_stage(plan.stages[-1], str(self.spec.settings["cutoffs"]))
+            stage = trial_stage(plan.stages[-1], cutoffs)
             outcome = runner.run(replace(plan, stages=[*plan.stages[:-1], stage]))[TRIAL]
-            valid, objective = (outcome.artifact.manifest[name] for name in ("valid", "objective"))
+            valid = outcome.artifact.manifest["valid"]
             trials.append(Trial(settings=values, valid=valid))
-            objectives.append(math.inf if objective is None else objective)
+            objectives.append(math.inf if valid is None else -valid[metric] if higher_is_better else valid[metric])
             if outcome.status == "built":
-                log.info("trial %d, %s: validation loss %.4f", len(trials), as_options(values), objectives[-1])
+                result = "diverged" if valid is None else f"validation {metric} {valid[metric]:.4f}"
+                log.info("trial %d, %s: %s", len(trials), as_options(values), result)
             return objectives[-1]
 
         if not self.space:
@@ -77,7 +88,7 @@ class Search:
 
     def run(self, runner: Runner) -> Tuned:
         """Run the trials, and train the best."""
-        return self.train_best(runner, *self.run_trials(runner))
+        return self.train_best(runner, *self.run_trials(runner, self.prepare(runner)["task"]))
 
     def _plan_with(self, values: Values) -> Plan:
         overrides = {**self._request.overrides, **{f"train.{name}": value for name, value in values.items()}}
@@ -89,14 +100,16 @@ class TuneJob(Job[Tuned]):
 
     command = "tune"
 
-    def __init__(self, request: Request, trials: int | None, grid: bool) -> None:
+    def __init__(self, request: Request, trials: int | None, grid: bool, metric: str | None) -> None:
         if grid and trials is not None:
             raise RecmillError("The grid has its own number of trials.\nGive --grid or --trials, not both.")
-        self.request, self._trials, self._grid = request, trials, grid
+        self.request, self._trials, self._grid, self._metric = request, trials, grid, metric
         n_trials = DEFAULT_TRIALS if trials is None else check_at_least("trials", trials, 1)
-        self.search = Search(request, None if grid else n_trials)
+        self.search = Search(request, None if grid else n_trials, metric=metric)
         self.plans = [self.search.plan]
         self.search.spec.warn_of_unused_settings()
+        if grid and self.search.spec.search_space and not self.search.spec.search_grid:
+            raise RecmillError(f"{request.model} has only ranges to search, and no grid.\nLeave out --grid.")
         if not self.search.space:
             raise RecmillError(
                 f"There is nothing to search: {request.model} has no settings to tune, or they are all set already.\n"
@@ -104,7 +117,13 @@ class TuneJob(Job[Tuned]):
             )
 
     def run(self, runner: Runner) -> Tuned:
-        return self.train_best(runner, *self.search.run_trials(runner))
+        return self.train_best(runner, *self.run_trials(runner))
+
+    def run_trials(self, runner: Runner) -> tuple[Values, list[Trial]]:
+        """Prepare the dataset and log its warnings, and return the settings of the best trial and all trials."""
+        manifest = self.search.prepare(runner)
+        log_warnings(recorded_warnings(manifest))
+        return self.search.run_trials(runner, manifest["task"])
 
     def train_best(self, runner: Runner, best: Values, trials: list[Trial]) -> Tuned:
         """Train and evaluate the model with the chosen settings, and log its warnings."""
@@ -117,7 +136,7 @@ class TuneJob(Job[Tuned]):
 
     def flow_parameters(self) -> dict[str, Any]:
         own = {"recipe": self.request.recipe, "model": self.request.model, "trials": self._trials, "grid": self._grid}
-        return {**own, **self.request.flow_parameters(), "refresh": False}
+        return {**own, "metric": self._metric, **self.request.flow_parameters(), "refresh": False}
 
 
 def as_options(values: Values) -> str:

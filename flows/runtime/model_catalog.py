@@ -14,6 +14,7 @@ import recmodels
 from pipeline.store.atomic import write_atomically
 from pipeline.store.hashing import hash_value
 from recmodels.registry import MODELS, built_in_settings, extend_import_path, import_path_of, parse_values
+from recmodels.settings import cutoffs_in
 from recmodels.spec import ModelSpec, describe_model, hash_source
 
 Answer = TypeVar("Answer")
@@ -50,6 +51,16 @@ class ModelCatalog:
         """Refuse train.* values that no built-in model would take."""
         if values:
             self._remembered(["check", _as_text(values)], list[str], lambda: list(parse_values(values)))
+
+    def tuning_metric(self, task: str, metric: str | None, cutoffs: str) -> tuple[str, bool]:
+        """Return the validation metric that tuning follows, and whether higher is better."""
+
+        def ask_task() -> tuple[str, bool]:
+            from recmodels.tasks import find_task
+
+            return find_task(task).tuning_metric(metric, cutoffs_in(cutoffs))
+
+        return self._remembered(["metric", task, metric, cutoffs], tuple[str, bool], ask_task)
 
     def save(self) -> None:
         """Keep the new answers. A run that failed before it made a store leaves nothing behind."""

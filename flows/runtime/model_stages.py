@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from flows.runtime.progress import showing_progress
+from pipeline.store.hashing import hash_value
 from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, StageReport
 from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder, read_description
 from recmodels.errors import DivergenceError
 from recmodels.recommender import LIST_TASKS
 from recmodels.registry import settings_for
+from recmodels.serving.filters import UNSEEN_ITEMS, ItemFilter
 from recmodels.settings import EVALUATION_SETTINGS, Settings
 from recmodels.spec import ModelSpec
 
@@ -73,10 +75,9 @@ def build_trial(
     settings = settings_for(model, train, task=read_manifest(dataset)["task"])
     try:
         with showing_progress():
-            valid, objective = validate_model(dataset, model, settings, seed, device, context.work)
+            return {"valid": validate_model(dataset, model, settings, seed, device, context.work)}
     except DivergenceError:
-        return {"valid": None, "objective": None}
-    return {"valid": valid, "objective": objective}
+        return {"valid": None}
 
 
 def evaluate_stage(
@@ -133,14 +134,20 @@ def build_model(context: BuildContext) -> StageReport:
     }
 
 
-def recommend_stage(weights: Input, top: int, source_hashes: list[str], device: str, trust_code: bool) -> Stage:
+def recommend_stage(
+    weights: Input, top: int, allowed: ItemFilter, source_hashes: list[str], device: str, trust_code: bool
+) -> Stage:
     """Declare every user's list."""
-    settings, options = {"top": top, "source_hashes": source_hashes}, {"device": device, "trust_code": trust_code}
+    settings: dict[str, Any] = {"top": top, "source_hashes": source_hashes}
+    if allowed != UNSEEN_ITEMS:
+        # A filter may name a whole catalogue, which is too much for a manifest.
+        settings["filter_hash"] = hash_value(vars(allowed))
+    options = {"allowed": allowed, "device": device, "trust_code": trust_code}
     return Stage(RECOMMEND, 1, f"{__name__}:build_recommend", {"weights": weights}, settings, options)
 
 
 def build_recommend(
-    context: BuildContext, top: int, source_hashes: list[str], device: str, trust_code: bool
+    context: BuildContext, top: int, allowed: ItemFilter, device: str, trust_code: bool, **key_only: Any
 ) -> StageReport:
     """Write every user's list."""
     from recmodels.data.serialization import load_recommender
@@ -150,5 +157,5 @@ def build_recommend(
     folder = context.inputs["weights"]
     model = ServingModel(load_recommender(folder, choose_device(device), trust_code), folder)
     with showing_progress():
-        context.rows[RECOMMENDATIONS] = model.write_all(context.out / RECOMMENDATIONS, top)
+        context.rows[RECOMMENDATIONS] = model.write_all(context.out / RECOMMENDATIONS, top, allowed)
     return {}

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -12,55 +14,77 @@ from recmodels.errors import ModelError
 from recmodels.progress import log
 from recmodels.settings import Settings
 
-# The other dataset's training rows, which count as history although the model has not learned them.
-OTHER_TRAINING_ROWS = "other_train"
+# These splits are not measured, and only add to the users' histories. The first has the other dataset's training rows
+# that the model has not learned, and the second the model's own validation rows.
+OTHER_TRAINING_ROWS, OWN_VALIDATION_ROWS = "other_train", "own_valid"
+_BEFORE_ALL_ROWS = 1 << 62
 
 
 def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
     """Combine a model's own training rows with the held-out rows of another dataset.
 
     A held-out row is left out if the model does not know its user or item, or was trained on its pair. A test row is
-    also left out if its pair helped to choose the model's best epoch.
+    also left out if its pair is among the model's own validation rows.
     """
-    other, task = load_dataset(folder, Settings()), own.features.task
+    other, task, n_items = load_dataset(folder, Settings()), own.features.task, own.features.n_items
     if other.features.task.name != task.name:
         raise ModelError(
             f"The model's task is {task.name}, but the task of {folder} is {other.features.task.name}.\n"
             f"Prepare the dataset with task={task.name}."
         )
     user_map, item_map = (_index_map(folder, own_folder, side) for side in ("user", "item"))
-
-    def pair_codes(rows: Interactions) -> Tensor:
-        return rows.user * own.features.n_items + rows.item
-
-    splits = {"train": own.splits["train"]}
-    for name, used_splits in (("train", ["train"]), ("valid", ["train"]), ("test", ["train", "valid"])):
-        if name not in other.splits:
-            continue
-        rows = other.splits[name]
+    known = {}
+    for name, rows in other.splits.items():
         translated = replace(rows, user=user_map[rows.user], item=item_map[rows.item])
-        known = translated.select((translated.user >= 0) & (translated.item >= 0))
-        used = Interactions.concat(own.splits[split] for split in used_splits if split in own.splits)
-        # A positive that training drew as a negative stays, or the rows that the model gets wrong would be dropped.
-        is_drawn_again = known.sampled & torch.isin(pair_codes(known), pair_codes(used))
-        kept = known.select(~(is_drawn_again | torch.isin(pair_codes(known), pair_codes(used)[~used.sampled])))
-        if name == "train":
-            splits[OTHER_TRAINING_ROWS] = kept
-            continue
-        reasons = (
-            f"{len(rows) - len(known):,} have a user or item that the model does not know, and "
-            f"{len(known) - len(kept):,} were used in its training"
-        )
-        if not len(kept):
-            raise ModelError(
-                f"None of the {len(rows):,} {name} rows of {folder} can be used: {reasons}.\n"
-                "Give a dataset with newer rows of the same users and items."
-            )
-        if len(kept) < len(rows):
-            log.warning("Only %s of the %s %s rows are used: %s.", f"{len(kept):,}", f"{len(rows):,}", name, reasons)
-        task.check_targets(kept.target, name)
-        splits[name] = kept
+        known[name] = translated.select((translated.user >= 0) & (translated.item >= 0))
+    all_known = Interactions.concat(known.values())
+    train = _in_order_of(all_known, own.splits["train"], n_items)
+
+    splits = {"train": train, OTHER_TRAINING_ROWS: _without_pairs_of(train, known["train"], n_items)}
+    for name in other.held_out_splits:
+        used = train
+        if name == "test" and "valid" in own.splits:
+            valid = _in_order_of(all_known, own.splits["valid"], n_items)
+            splits[OWN_VALIDATION_ROWS] = _without_pairs_of(Interactions.concat(splits.values()), valid, n_items)
+            used = Interactions.concat([train, valid])
+        splits[name] = _without_pairs_of(used, known[name], n_items)
+        _report_left_out(folder, name, len(other.splits[name]), len(known[name]), len(splits[name]))
+        task.check_targets(splits[name].target, name)
     return replace(own, splits=splits)
+
+
+def _report_left_out(folder: Path, split: str, n_rows: int, n_known: int, n_kept: int) -> None:
+    reasons = (
+        f"{n_rows - n_known:,} have a user or item that the model does not know, and "
+        f"{n_known - n_kept:,} were used in its training"
+    )
+    if not n_kept:
+        raise ModelError(
+            f"None of the {n_rows:,} {split} rows of {folder} can be used: {reasons}.\n"
+            "Give a dataset with newer rows of the same users and items."
+        )
+    if n_kept < n_rows:
+        log.warning("Only %s of the %s %s rows are used: %s.", f"{n_kept:,}", f"{n_rows:,}", split, reasons)
+
+
+def _without_pairs_of(used: Interactions, rows: Interactions, n_items: int) -> Interactions:
+    pairs, used_pairs = rows.user * n_items + rows.item, used.user * n_items + used.item
+    # A positive that training drew as a negative stays, or the rows that the model gets wrong would be dropped.
+    is_drawn_again = rows.sampled & torch.isin(pairs, used_pairs)
+    return rows.select(~(is_drawn_again | torch.isin(pairs, used_pairs[~used.sampled])))
+
+
+def _in_order_of(other: Interactions, rows: Interactions, n_items: int) -> Interactions:
+    """Give a model's own rows the row ids that their pairs have in another dataset.
+
+    Row ids order the events that no time tells apart, and mean nothing across datasets. A pair that the other dataset
+    lacks counts as older than all of its rows.
+    """
+    pairs, other_pairs = (pa.array((one.user * n_items + one.item).numpy()) for one in (rows, other))
+    position = torch.tensor(pc.index_in(pairs, other_pairs).fill_null(-1).to_numpy(), dtype=torch.int64)
+    row_id = rows.row_id - _BEFORE_ALL_ROWS
+    row_id[position >= 0] = other.row_id[position[position >= 0]]
+    return replace(rows, row_id=row_id)
 
 
 def _index_map(folder: Path, own_folder: Path, side: str) -> Tensor:

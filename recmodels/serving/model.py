@@ -1,6 +1,6 @@
 """A fitted recommender with its id maps, which scores and recommends by the source's own ids."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
-from recmodels.data.histories import Histories
+from recmodels.data.histories import UNKNOWN_USER, Histories
 from recmodels.data.model_folder import HISTORIES
 from recmodels.data.serialization import read_histories
 from recmodels.data.tables import index_in, read_table
 from recmodels.errors import ModelError
+from recmodels.models.history_based import score_pairs_from_histories
+from recmodels.progress import log
 from recmodels.recommender import Recommender
+from recmodels.serving.filters import UNSEEN_ITEMS, ItemFilter
 from recmodels.serving.ranking import Ranking, predict_pairs, score_blocks, to_predictions, top_k
 
 ROWS_PER_GROUP = 1 << 16
@@ -39,53 +42,75 @@ class ServingModel:
 
     def indexes(self, side: str, ids: Iterable[object]) -> Tensor:
         """Return the indexes of ids, where `side` is "user" or "item". An unknown id is an error."""
-        texts = pa.chunked_array([[str(one) for one in ids]], pa.string())
+        texts = [str(one) for one in ids]
         known = self._users["user_id"] if side == "user" else self._items["item_id"]
-        found = index_in(texts, known)
+        found = index_in(pa.chunked_array([texts], pa.string()), known)
         if (found < 0).any():
             raise ModelError(
-                f"The model has no {side} {texts[int(found.argmin())].as_py()!r}.\nIts {side}s have ids such as "
+                f"The model has no {side} {texts[int(found.argmin())]!r}.\nIts {side}s have ids such as "
                 f"{known[0].as_py()!r}, and the recipe's filter may have dropped some."
             )
         return found
 
     def predict(self, user_ids: Iterable[object], item_ids: Iterable[object]) -> NDArray[np.float64]:
-        """Return the probability or rating of each pair."""
+        """Return the probability, rating or score of each pair."""
         users, items = self.indexes("user", user_ids), self.indexes("item", item_ids)
         if len(users) != len(items):
             raise ModelError(f"There are {len(users)} users and {len(items)} items.\nGive one of each for every pair.")
-        return predict_pairs(self.recommender, users, items) if len(users) else np.zeros(0)
+        if not len(users):
+            return np.zeros(0)
+        if self.recommender.uses_histories and self.recommender.scores_unknown_users:
+            # `score_pairs` knows only the rows that the model was fitted on, and the lists use all of a user's.
+            scores = score_pairs_from_histories(self.recommender, self._histories, users, items)
+            return to_predictions(self.recommender, scores)
+        return predict_pairs(self.recommender, users, items)
 
-    def recommend(self, user_id: object, top: int) -> pa.Table:
-        """Return the best items that a known user has not seen."""
-        [(_, ranking)] = self._rank(self.indexes("user", [user_id]), top)
+    def recommend(self, user_id: object, top: int, allowed: ItemFilter = UNSEEN_ITEMS) -> pa.Table:
+        """Return the best items for a known user."""
+        [(_, ranking)] = self._rank(self.indexes("user", [user_id]), top, allowed)
         return self._to_table(ranking.rank, ranking.item, ranking.score)
 
-    def recommend_for_new_user(self, similar_users: Tensor, preferred_items: Tensor, top: int) -> pa.Table:
+    def recommend_for_history(self, item_ids: Sequence[object], top: int, allowed: ItemFilter) -> pa.Table:
+        """Return the best items for someone of whom only these items are known, oldest first."""
+        if not self.recommender.scores_unknown_users:
+            raise ModelError(
+                "This model scores only the users that it was trained on, so it cannot take a history.\n"
+                "Train one that can, such as hybrid or item-knn with task=ranking or task=next-item."
+            )
+        items = self._known_items([str(one) for one in item_ids], "the history", is_required=True)
+        history = Histories(torch.tensor([UNKNOWN_USER]), torch.tensor([0, len(items)]), items)
+        [(_, scores)] = score_blocks(self.recommender, history, torch.tensor([0]), "recommending")
+        ranking = top_k(scores, top, None if allowed.include_seen else history, candidates=self._candidates(allowed))
+        return self._to_table(ranking.rank, ranking.item, ranking.score)
+
+    def recommend_for_new_user(
+        self, similar_users: Tensor, preferred_items: Tensor, top: int, allowed: ItemFilter
+    ) -> pa.Table:
         """Rank by the mean score of similar known users, with the preferred items ahead of all others."""
         blocks = score_blocks(self.recommender, self._histories, similar_users, "recommending")
         total = torch.stack([scores.double().sum(dim=0) for _, scores in blocks]).sum(dim=0, keepdim=True)
-        scores = total / len(similar_users)
-        is_preferred = torch.zeros(scores.shape[1], dtype=torch.bool).index_fill(0, preferred_items, True)
-        items = torch.cat([top_k(scores, top, ~is_preferred).item, top_k(scores, top, is_preferred).item])[:top]
+        scores, candidates = total / len(similar_users), self._candidates(allowed)
+        is_preferred = self._mask_of(preferred_items)
+        groups = [top_k(scores, top, others, candidates=candidates).item for others in (~is_preferred, is_preferred)]
+        items = torch.cat(groups)[:top]
         return self._to_table(torch.arange(len(items)), items, scores[0, items])
 
-    def write_all(self, path: Path, top: int) -> int:
+    def write_all(self, path: Path, top: int, allowed: ItemFilter = UNSEEN_ITEMS) -> int:
         """Write every user's list to a Parquet file, and return the number of rows."""
         written = 0
         with pq.ParquetWriter(path, ALL_LISTS_SCHEMA, compression="zstd") as writer:
-            for users, ranks, items, scores in self._row_groups(top):
+            for users, ranks, items, scores in self._row_groups(top, allowed):
                 ids = self._users["user_id"].take(users.numpy()).cast(pa.string())
                 writer.write_table(self._to_table(ranks, items, scores).add_column(0, "user_id", ids))
                 written += len(ids)
         return written
 
-    def _row_groups(self, top: int) -> Iterator[list[Tensor]]:
+    def _row_groups(self, top: int, allowed: ItemFilter) -> Iterator[list[Tensor]]:
         """Yield the (rows,) users, ranks, items and scores of everyone's lists. The next group overwrites them."""
         # Small tensors that outlived each block's large ones would fragment the heap, by gigabytes over many users.
         dtypes = (torch.int64, torch.int64, torch.int64, torch.float64)
         buffers, filled = [torch.empty(ROWS_PER_GROUP, dtype=dtype) for dtype in dtypes], 0
-        for users, ranking in self._rank(torch.arange(len(self._users)), top):
+        for users, ranking in self._rank(torch.arange(len(self._users)), top, allowed):
             columns, count = [users[ranking.row], ranking.rank, ranking.item, ranking.score], len(ranking.row)
             if filled and filled + count > ROWS_PER_GROUP:
                 yield [buffer[:filled] for buffer in buffers]
@@ -99,10 +124,43 @@ class ServingModel:
         if filled:
             yield [buffer[:filled] for buffer in buffers]
 
-    def _rank(self, users: Tensor, top: int) -> Iterator[tuple[Tensor, Ranking]]:
-        """Yield the users in blocks, each with the top items that its users have not seen."""
+    def _rank(self, users: Tensor, top: int, allowed: ItemFilter) -> Iterator[tuple[Tensor, Ranking]]:
+        """Yield the users in blocks, each with its users' top items."""
+        candidates = self._candidates(allowed)
         for block, scores in score_blocks(self.recommender, self._histories, users, "recommending"):
-            yield block, top_k(scores, top, self._seen.select(block))
+            yield (
+                block,
+                top_k(scores, top, None if allowed.include_seen else self._seen.select(block), candidates=candidates),
+            )
+
+    def _candidates(self, allowed: ItemFilter) -> Tensor | None:
+        """Return an (items,) mask of what a filter lets through, or None if it names no items."""
+        if allowed.only is None and not allowed.exclude:
+            return None
+        candidates = ~self._mask_of(self._known_items(allowed.exclude or (), "--exclude", is_required=False))
+        if allowed.only is not None:
+            candidates &= self._mask_of(self._known_items(allowed.only, "--only", is_required=True))
+        return candidates
+
+    def _known_items(self, ids: Sequence[str], origin: str, is_required: bool) -> Tensor:
+        """Return the indexes of the ids that the model has, in order, and warn of the others."""
+        found = index_in(pa.chunked_array([list(ids)], pa.string()), self._items["item_id"])
+        known = found[found >= 0]
+        if is_required and not len(known):
+            problem = f"has no item that the model knows: it has ids such as {ids[0]!r}" if ids else "has no items"
+            raise ModelError(
+                f"{origin.capitalize()} {problem}.\n"
+                f"Give ids such as {self._items['item_id'][0].as_py()!r}. The recipe's filter may have dropped some."
+            )
+        if len(known) < len(ids):
+            counts, example = f"{len(ids) - len(known):,} of the {len(ids):,}", ids[int(found.argmin())]
+            log.warning(
+                "The model does not know %s items in %s, such as %r. They are ignored.", counts, origin, example
+            )
+        return known
+
+    def _mask_of(self, items: Tensor) -> Tensor:
+        return torch.zeros(len(self._items), dtype=torch.bool).index_fill(0, items, True)
 
     def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
         rows = self._items.take(items.numpy())

@@ -13,8 +13,8 @@ from recmodels.errors import ModelError
 from recmodels.progress import track
 from recmodels.recommender import Recommender
 
-# `top_k` masks a copy of about this many scores at a time, which is small enough to stay in the processor's cache.
-SCORES_PER_SLICE = 1 << 20
+# `top_k` masks a copy of about this many scores at a time, and reuses the memory for the next rows.
+SCORES_PER_SLICE = 1 << 21
 # A long row is searched in two steps: for its best groups of this many items, and then within those.
 GROUP_SIZE = 32
 

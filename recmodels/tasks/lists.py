@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -50,6 +51,9 @@ class RankingTask(Task):
         # Each call of a model has an overhead, so a block has 128 users if they fit in 16M scores. Otherwise 4M scores
         # are better, since the allocator reuses memory of that size where it would map a larger block anew.
         return max(1, min(max((1 << 22) // n_items, 128), (1 << 24) // n_items, 2048))
+
+    def metric_names(self, cutoffs: Sequence[int]) -> list[str]:
+        return [f"{name}@{k}" for name in LIST_METRICS for k in cutoffs]
 
     def higher_is_better(self, metric: str) -> bool:
         return LIST_METRICS[metric.partition("@")[0]]

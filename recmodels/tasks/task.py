@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from recmodels.errors import ModelError
 from recmodels.evaluation.evaluator import Evaluator
 from recmodels.evaluation.held_out import describe_candidates, measure_rows
 from recmodels.evaluation.metrics import Array, Metric
@@ -82,6 +83,20 @@ class Task(ABC):
     def measure(self, users: Array, targets: Array, predictions: Array) -> dict[str, float]:
         """Compute the task's metrics from three (rows,) arrays."""
         return {name: metric.overall(users, targets, predictions) for name, metric in self.metrics.items()}
+
+    def metric_names(self, cutoffs: Sequence[int]) -> list[str]:
+        """Return the names of the metrics that are reported for the validation and test rows."""
+        return list(self.metrics)
+
+    def tuning_metric(self, given: str | None, cutoffs: Sequence[int]) -> tuple[str, bool]:
+        """Return the given metric, or else the stopping metric, and whether higher is better."""
+        metric, names = (given or self.stopping_metric).lower(), self.metric_names(cutoffs)
+        if metric in names:
+            return metric, self.higher_is_better(metric)
+        remedy, cutoff = f"Choose one of {', '.join(names)}.", metric.partition("@")[2]
+        if cutoff.isdecimal() and metric in self.metric_names([int(cutoff)]):
+            remedy = f"Add --set train.cutoffs={cutoff}."
+        raise ModelError(f'"{given}" is not among the validation metrics of the task {self.name}.\n{remedy}')
 
     def higher_is_better(self, metric: str) -> bool:
         """Tell in which direction one of the reported metrics improves."""

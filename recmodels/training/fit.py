@@ -70,14 +70,13 @@ def train_model(
 
 def validate_model(
     dataset_folder: Path, model: str, settings: Settings, seed: int, device: str, checkpoint_dir: Path | None
-) -> tuple[dict[str, float], float]:
-    """Fit the model that `train_model` would, and return its validation metrics and the objective to minimise."""
+) -> dict[str, float]:
+    """Fit the model that `train_model` would, and return its validation metrics."""
     dataset = load_dataset(dataset_folder, settings)
     context = FitContext(seed, choose_device(device), checkpoint_dir)
     task = dataset.features.task
     recommender, _ = fit_recommender(partial(find_class(model, task.name), settings=settings), dataset, context)
-    metrics = task.measure_trial(recommender, dataset.splits["train"], dataset.splits["valid"])
-    return metrics, task.objective(metrics)
+    return task.measure_trial(recommender, dataset.splits["train"], dataset.splits["valid"])
 
 
 def fit_recommender(

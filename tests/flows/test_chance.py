@@ -10,6 +10,8 @@ import pytest
 
 from pipeline.stages.split.stage import SplitKind
 from recmodels.data.dataset import load_dataset
+from recmodels.data.dataset_folder import read_manifest
+from recmodels.evaluation.lists import measure_lists
 from recmodels.registry import settings_for
 from recmodels.serving.ranking import predict_pairs
 from tests.made_up import prepare_own
@@ -41,7 +43,7 @@ def verdicts(log, target):
     return log.select("user_id", "item_id", "timestamp", tag=tag)
 
 
-def prepare(tmp_path, log, tags, kind):
+def prepare(tmp_path, log, tags, kind, **settings):
     if kind in ("auto", "given-test"):
         names = ["train", "valid" if kind == "auto" else "train", "test"]
         log = log.with_columns(split=np.random.default_rng(1).choice(names, len(log), p=[0.6, 0.1, 0.3]))
@@ -50,7 +52,7 @@ def prepare(tmp_path, log, tags, kind):
         files[f"{side}s.parquet"] = pl.DataFrame(
             {f"{side}_id": range(count), "group": [f"g{n % 7}" for n in range(count)]}
         )
-    return prepare_own(tmp_path, files, RECIPE | {"split.kind": kind}).path
+    return prepare_own(tmp_path, files, RECIPE | {"split.kind": kind} | settings).path
 
 
 @cache
@@ -83,6 +85,24 @@ def models_off_chance(folder, models):
 def test_every_model_scores_at_chance_on_random_targets(tmp_path, target, kind):
     log = random_log(target)
     assert models_off_chance(prepare(tmp_path, log, verdicts(log, target), kind), models_for(f"{target}s")) == {}
+
+
+@pytest.mark.parametrize(("task", "kind"), [("ranking", "user-ratio"), ("next-item", "leave-last-out")])
+def test_no_model_finds_random_items_more_often_than_chance(tmp_path, task, kind):
+    log = random_log("label")
+    folder = prepare(tmp_path, log.drop("label"), verdicts(log, "label"), kind, task=task)
+    manifest, too_good = read_manifest(folder), {}
+    for name in models_for(task):
+        settings = settings_for(name, TRAINING, manifest["files"], task)
+        dataset = load_dataset(folder, settings)
+        model, _ = fit(dataset, name, settings)
+        # A third of the users keeps the pair models quick.
+        test = dataset.splits["test"].select(dataset.splits["test"].user < N_USERS // 3)
+        found = measure_lists(model, dataset.histories(["train", "valid"]), test.histories(dataset.features))
+        chance = 20 / N_ITEMS
+        if found["recall@20"] > chance + LIMIT * math.sqrt(chance / len(test.user.unique())):
+            too_good[name] = found["recall@20"]
+    assert too_good == {}
 
 
 def test_the_check_catches_events_that_were_logged_twice(tmp_path):

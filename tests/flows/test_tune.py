@@ -62,7 +62,7 @@ def test_what_the_user_sets_is_not_searched(tuned):
 def test_the_grid_is_the_tag_papers(tuned, monkeypatch, model, second, values):
     def loss_of(folder, name, settings, seed, device, work):
         loss = abs(settings.learning_rate - 0.001) + abs(getattr(settings, second) - values[1])
-        return {"logloss": loss}, loss
+        return {"logloss": loss}
 
     monkeypatch.setattr("recmodels.training.fit.validate_model", loss_of)
     result, _ = tuned(model, "--grid")
@@ -75,7 +75,7 @@ def test_a_trial_that_diverges_loses_and_the_search_goes_on(tuned, monkeypatch):
     def diverge_by_default(folder, name, settings, seed, device, work):
         if settings.learning_rate == 0.01:
             raise DivergenceError("The loss is not finite.")
-        return {"logloss": settings.learning_rate}, settings.learning_rate
+        return {"logloss": settings.learning_rate}
 
     monkeypatch.setattr("recmodels.training.fit.validate_model", diverge_by_default)
     result, _ = tuned("mf", "--trials", 7)

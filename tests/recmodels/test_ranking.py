@@ -24,6 +24,24 @@ def test_top_k_equals_sorting_each_list(distinct_scores, k):
     assert torch.stack([ranking.row, ranking.rank, ranking.item], dim=1).tolist() == expected
 
 
+@pytest.mark.parametrize("distinct_scores", [1, 40, 10**6])
+@pytest.mark.parametrize("k", [1, 5])
+def test_top_k_of_long_rows_equals_sorting_with_the_late_items_last(monkeypatch, distinct_scores, k):
+    monkeypatch.setattr("recmodels.serving.ranking.SCORES_PER_SLICE", 2000)
+    rng = np.random.default_rng(0)
+    scores = torch.from_numpy(rng.integers(distinct_scores, size=(5, 700)).astype(np.float32))
+    seen, late = torch.from_numpy(rng.random((2, 5, 700)) < 0.3)
+    seen[1, 3:], candidates, before = True, torch.from_numpy(rng.random(700) < 0.8), scores.clone()
+    excluded, last = (Histories.from_pairs(*mask.nonzero().T, 5) for mask in (seen, late))
+    ranking = top_k(scores, k, excluded, candidates=candidates, last_among_ties=last)
+    for row in range(5):
+        values, is_late = scores[row].tolist(), late[row].tolist()
+        allowed = np.flatnonzero(candidates & ~seen[row])
+        expected = sorted(allowed, key=lambda item: (-values[item], is_late[item]))[:k]
+        assert ranking.item[ranking.row == row].tolist() == expected
+    assert scores.equal(before)
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_matrix_factorization_scores_alike_by_pairs_by_catalogue_and_by_vectors(task):
     model = MatrixFactorization(Features(TASKS[task], 3, 5, 10, 60.0, 20.0, 100.0), MfSettings(dimension=4))

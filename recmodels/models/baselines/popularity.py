@@ -24,6 +24,7 @@ class Popularity(Recommender):
     version = 2
     scoring_cost = 1 / 40
     uses_histories = False
+    scores_unknown_users = True
     # The (items,) scores.
     by_item: Tensor
 
