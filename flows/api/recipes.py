@@ -45,7 +45,7 @@ def init(folder: StrPath, *, out: StrPath | None = None, settings: Mapping[str, 
     Args:
         folder: The folder of the tables.
         out: The file to write, which must not exist. The default is recipe.toml in that folder.
-        settings: The source.* and columns.* settings that are needed to read the tables.
+        settings: The task, and the source.* and columns.* settings that are needed to read the tables.
 
     Example:
         >>> recmill.init("shop", out="mine.toml").name
@@ -55,7 +55,7 @@ def init(folder: StrPath, *, out: StrPath | None = None, settings: Mapping[str, 
 
     recipe = load_recipe(CUSTOM, settings)
     for key in settings or {}:
-        if not key.startswith(("source.", "columns.")) or key in ("source.name", "source.path"):
+        if key.partition(".")[0] not in ("task", "source", "columns") or key in ("source.name", "source.path"):
             raise RecmillError(f"{key} does not change how the tables are read.\nSet it in the recipe afterwards.")
     source = Path(folder).expanduser()
     files = find_files(source, CUSTOM, recipe.source.table_paths)

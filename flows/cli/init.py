@@ -18,6 +18,6 @@ def init(
 ) -> None:
     """Write a commented recipe for your own tables, and print its path.
 
-    Example: recmill init shop --set columns.user_id=buyer --set source.encoding=cp1252
+    Example: recmill init shop --set task=ranking --set columns.user_id=buyer
     """
     print(api.init(folder, out=out, settings=options.parse_assignments(assignments)))

@@ -19,6 +19,7 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         "target": manifest["task"],
         **_positives(manifest),
         "split": manifest["split"]["kind"],
+        **({"validation rows by": manifest["split"]["validation"]} if "validation" in manifest["split"] else {}),
         "users": manifest["rows"]["users.parquet"],
         "items": manifest["rows"]["items.parquet"],
         **{f"{name} rows": count for name, count in manifest["splits"].items()},

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from flows.report.data_card import data_card
 from flows.report.sections import Section, Table, axis_label
-from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, TAG, TAG_VECTORS
+from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, SPLIT, TAG, TAG_VECTORS
 from pipeline.inspection.tables import list_encoders, read_table, vector_matrix
 from pipeline.store.artifact import Artifact
 
@@ -27,11 +27,14 @@ def dataset_sections(dataset: Artifact) -> Iterator[Section]:
 def _distributions(dataset: Artifact) -> Section:
     section, rows = Section("Distributions"), read_table(dataset, INTERACTIONS.file)
     observed = rows.filter(~pl.col(SAMPLED)) if SAMPLED in rows.columns else rows
-    caption = "All rows by their target, and the observed rows of each user and item, from the busiest down."
+    # The rows of a list dataset are all positives, so only their splits tell them apart.
+    target = next(name for name in (LABEL, RATING, SPLIT) if name in rows.columns)
+    caption = f"All rows by their {target}, and the observed rows of each user and item, from the busiest down."
     with section.plot(caption, 3) as (targets, *side_axes):
-        target = LABEL if LABEL in rows.columns else RATING
         counts = rows[target].value_counts().sort(target)
-        if counts.height <= 20:
+        if target == SPLIT:
+            targets.bar(list(dataset.manifest["splits"]), list(dataset.manifest["splits"].values()))
+        elif counts.height <= 20:
             targets.bar([f"{value:g}" for value in counts[target]], counts["count"])
         else:
             targets.hist(rows[target].to_numpy(), bins=30)

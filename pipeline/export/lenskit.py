@@ -1,5 +1,6 @@
 """Export a dataset as Parquet files for LensKit, which treats every row as an interaction and allows no pair twice."""
 
+import json
 from pathlib import Path
 
 import polars as pl
@@ -21,6 +22,7 @@ from pipeline.config.schema import (
     VECTOR,
     WEIGHT,
 )
+from pipeline.config.task import predicts_lists
 from pipeline.inspection.tables import list_encoders, read_table
 from pipeline.store.artifact import Artifact
 
@@ -32,7 +34,7 @@ base = "std:topn"
 class = "lenskit.als.{scorer}"
 """
 _RUN = '''\
-"""Train pipeline.toml on the training rows, and rank the catalogue for the test users."""
+"""Train pipeline.toml on the TRAINING files, and rank the catalogue for the users of the HELD_OUT file."""
 
 from pathlib import Path
 
@@ -41,13 +43,17 @@ from lenskit import Pipeline, batch
 from lenskit.data import ItemListCollection, from_interactions_df
 from lenskit.metrics import NDCG, Recall, RunAnalysis
 
+TRAINING = {training}
+HELD_OUT = {held_out}
+
 if __name__ == "__main__":
     here = Path(__file__).parent
+    rows = pd.concat(pd.read_parquet(here / file) for file in TRAINING)
     pipeline = Pipeline.load_config(here / "pipeline.toml")
-    pipeline.train(from_interactions_df(pd.read_parquet(here / "train.parquet")))
-    test = ItemListCollection.from_df(pd.read_parquet(here / "test.parquet"), "user_id")
-    lists = batch.recommend(pipeline, [key.user_id for key in test.keys()], n=10, n_jobs=1)
-    print(RunAnalysis(NDCG(n=10), Recall(n=10)).measure(lists, test).list_summary())
+    pipeline.train(from_interactions_df(rows.drop_duplicates(["user_id", "item_id"], keep="last")))
+    held_out = ItemListCollection.from_df(pd.read_parquet(here / HELD_OUT), "user_id")
+    lists = batch.recommend(pipeline, [key.user_id for key in held_out.keys()], n=10, n_jobs=1)
+    print(RunAnalysis(NDCG(n=10), Recall(n=10)).measure(lists, held_out).list_summary())
 '''
 
 
@@ -77,6 +83,14 @@ def write(dataset: Artifact, out: Path) -> None:
         distinct.select(columns).write_parquet(out / f"{split}.parquet")
         if has_labels:
             part.filter(pl.col(LABEL) == 0).select(USER_ID, ITEM_ID).write_parquet(out / f"{split}_negatives.parquet")
-    scorer = "ImplicitMFScorer" if has_labels else "BiasedMFScorer"
+    scorer = "BiasedMFScorer" if RATING in rows.columns else "ImplicitMFScorer"
     (out / "pipeline.toml").write_text(_PIPELINE.format(scorer=scorer), encoding="utf-8")
-    (out / "run.py").write_text(_RUN, encoding="utf-8")
+    (out / "run.py").write_text(_run_script(dataset), encoding="utf-8")
+
+
+def _run_script(dataset: Artifact) -> str:
+    held_out = TEST if dataset.manifest["splits"][TEST] else VALID
+    # A list is tested without the user's validation items, and LensKit leaves out only the items that it trained on.
+    training = [TRAIN, VALID] if held_out == TEST and predicts_lists(dataset.manifest["task"]) else [TRAIN]
+    files = [f"{split}.parquet" for split in training]
+    return _RUN.format(training=json.dumps(files), held_out=f'"{held_out}.parquet"')

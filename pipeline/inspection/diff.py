@@ -5,7 +5,8 @@ from typing import Any
 import polars as pl
 
 from pipeline.config.recipe_file import changed_settings
-from pipeline.config.schema import INTERACTIONS, ITEM_ID, LABEL, RATING, SIDES, SPLIT, USER_ID
+from pipeline.config.schema import INTERACTIONS, ITEM_ID, LABEL, RATING, ROW_ID, SIDES, SPLIT, USER_ID
+from pipeline.config.task import predicts_lists
 from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
 
@@ -40,6 +41,10 @@ def _changed_rows(old: Artifact, new: Artifact) -> dict[str, int]:
     before, after = _interactions_by_id(old), _interactions_by_id(new)
     key = [USER_ID, ITEM_ID, "occurrence"]
     both = before.join(after, on=key, suffix="_new")
+    if all(predicts_lists(data.manifest["task"]) for data in (old, new)):
+        # Row ids follow each user's history.
+        steps_back = pl.col(f"{ROW_ID}_new").diff().over(USER_ID) < 0
+        counts["users whose items are in another order"] = both.sort(ROW_ID).filter(steps_back)[USER_ID].n_unique()
     return counts | {
         "interactions added": after.height - both.height,
         "interactions removed": before.height - both.height,
@@ -53,6 +58,6 @@ def _interactions_by_id(dataset: Artifact) -> pl.DataFrame:
     ids = [read_table(dataset, side.table.file)[side.id].cast(pl.Categorical).gather(rows[side.idx]) for side in SIDES]
     # The rows of a list dataset are all positives.
     target = next((pl.col(name) for name in (LABEL, RATING) if name in rows.columns), pl.lit(1))
-    rows = rows.select(*ids, SPLIT, target=target.cast(pl.Float32))
+    rows = rows.select(*ids, ROW_ID, SPLIT, target=target.cast(pl.Float32))
     # A click log may repeat a pair.
     return rows.with_columns(occurrence=pl.int_range(pl.len(), dtype=pl.Int32).over(USER_ID, ITEM_ID))

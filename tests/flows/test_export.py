@@ -1,13 +1,18 @@
 """The files. benchmarks/exports.py tries them in the frameworks themselves."""
 
 import csv
+import json
+import re
 from pathlib import Path
 
 import polars as pl
 import pytest
 import yaml
 
+import recmill
 from tests import made_up
+
+SPLITS = ("train", "valid", "test")
 
 
 def atomic(folder, suffix):
@@ -63,3 +68,39 @@ def test_a_mistake_leaves_nothing_and_overwrites_nothing(cli, demo, tmp_path):
     assert cli("export", "nothing", "--format", "lenskit", "--out", tmp_path / "out")[0] == 2
     assert not list(tmp_path.iterdir())
     assert "not an empty folder" in cli("export", demo.path, "--format", "lenskit", "--out", demo.path)[2]
+
+
+def export_lists(tmp_path, framework, settings):
+    files = {"interactions.txt": "u d c b a e\nv a\n", "items.csv": "item\nf\n"}
+    dataset = made_up.prepare_own(tmp_path, files, {"source.layout": "sequences", **settings})
+    return recmill.export(dataset.path, format=framework, out=tmp_path / "out", data_dir=tmp_path / "data")
+
+
+def test_recbole_gets_each_next_item_with_the_items_before_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.export.recbole.MAX_HISTORY", 3)
+    out = export_lists(tmp_path, "recbole", {"task": "next-item"})
+    rows = {split: [tuple(row.values()) for row in atomic(out, f"{split}.inter")] for split in SPLITS}
+    assert rows == {
+        "train": [("0", "3", "2"), ("0", "3 2", "1")],
+        "valid": [("0", "3 2 1", "0")],
+        "test": [("0", "2 1 0", "4")],
+    }
+    assert 'run_recbole("SASRec"' in (out / "run.py").read_text()
+
+
+def test_recbole_ranks_the_whole_catalogue_and_prints_no_test_metrics_without_test_rows(tmp_path):
+    out = export_lists(tmp_path, "recbole", {"task": "ranking", "split.test": 0})
+    assert [len(atomic(out, name)) for name in ("train.inter", "valid.inter", "test.inter", "item")] == [5, 1, 0, 6]
+    config = yaml.safe_load((out / "config.yaml").read_text())
+    assert config["load_col"] == {"inter": ["user_id", "item_id"], "item": ["item_id"]}
+    assert (config["eval_args"], config["benchmark_filename"]) == ({"mode": "full"}, ["train", "valid", "valid"])
+    assert 'run_recbole("BPR", "recmill", ["config.yaml"])["best_valid_result"]' in (out / "run.py").read_text()
+
+
+@pytest.mark.parametrize(("test", "training", "held_out"), [(0.2, ["train", "valid"], "test"), (0, ["train"], "valid")])
+def test_lenskit_treats_lists_as_implicit_and_measures_the_last_split(tmp_path, test, training, held_out):
+    out = export_lists(tmp_path, "lenskit", {"task": "ranking", "split.test": test})
+    constants = re.findall(r"^(?:TRAINING|HELD_OUT) = (.*)", (out / "run.py").read_text(), re.MULTILINE)
+    assert [*map(json.loads, constants)] == [[f"{split}.parquet" for split in training], f"{held_out}.parquet"]
+    assert pl.read_parquet(out / f"{held_out}.parquet").shape == (1, 2)
+    assert "ImplicitMFScorer" in (out / "pipeline.toml").read_text()

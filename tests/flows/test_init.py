@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import recmill
-from tests.made_up import file_hashes, write_folder
+from tests.made_up import file_hashes, manifest, write_folder
 
 ODD = 'size"\n[seed]\\ # é'
 FILES = {
@@ -56,3 +56,16 @@ def test_columns_with_unusual_names_are_left_to_fill_in_or_taken_from_set(cli, t
 def test_a_folder_without_tables_gets_no_recipe(cli, tmp_path):
     status, _, err = cli("init", tmp_path)
     assert (status, "no table called interactions" in err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings"),
+    [("a x y\n", {"source.layout": "sequences"}), ("a,x,5\na,y,4\n", {"columns.names": "user,item,rating"})],
+)
+def test_the_recipe_keeps_the_task_and_the_form_of_the_files(tmp_path, lines, settings):
+    folder = write_folder(tmp_path / "lists", {"train.txt": lines, "test.txt": lines.replace("a", "b")})
+    settings = settings | {"task": "next-item", "source.interactions": "train.txt", "source.test": "test.txt"}
+    recipe = recmill.init(folder, settings=settings)
+    assert "[negatives]" not in recipe.read_text()
+    found = manifest(recmill.prepare(recipe, data_dir=tmp_path / "data"))
+    assert (found["task"], found["splits"]) == ("next-item", {"train": 1, "valid": 1, "test": 2})

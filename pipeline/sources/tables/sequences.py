@@ -14,21 +14,21 @@ HEADER = [USER_ID, ITEM_ID]
 _BLANK = " "
 # Files that were joined with cat repeat their BOM.
 _PADDING = " \t\xa0\ufeff"
-_HEADER_LINE = r'(?i)^"?(?:user[_ -]?(?:id)?|uid)"?[\s,;]+"?(?:item|sequence|history)'
+_COMMENT_OR_HEADER = r'(?i)^#(?:\s|$)|^"?(?:user[_ -]?(?:id)?|uid)"?[\s,;]+"?(?:item|sequence|history)'
 
 
 def open_sequences(blocks: Iterator[pl.Series], file_name: str) -> TableStream:
     """Open a text file of sequences as a table of users and items, in the order of the file.
 
     Blanks and tabs separate the ids, unless a comma or a semicolon follows the first user. A line without items gives
-    no row, and neither does a header such as "user_id item_ids".
+    no row, and neither does a comment after "# " or a header such as "user_id item_ids".
     """
 
     def rows(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
         first_line, separator = 1, None
         for texts in blocks:
             lines = texts.str.strip_chars(_PADDING).alias("text").to_frame().with_row_index(LINE, offset=first_line)
-            lines = lines.filter(~pl.col("text").str.contains(_HEADER_LINE))
+            lines = lines.filter(~pl.col("text").str.contains(_COMMENT_OR_HEADER))
             first_line += len(texts)
             separator = separator or _find_separator(lines["text"])
             pairs = _split_lines(lines, separator or _BLANK)

@@ -21,7 +21,7 @@ def pairs(tmp_path, text, settings=None):
         "\ufeffann 9 007 9\r\nbo NA",
         "\n  ann\t9  007\t9 \t\n\n \nbo\tNA \n",
         "cy\nann 9\ndi \nann 007 9\nbo NA\n",
-        "user_id item_ids\nann 9 007 9\nbo NA\n",
+        "# Exported: today\nuser_id item_ids\nann 9 007 9\nbo NA\n",
         "cy,,,\nann,9,007,9\nbo,NA,,\n",
         '"ann"; "9"; "007"; "9"\n"bo"; "NA"\n',
     ],

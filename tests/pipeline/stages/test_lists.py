@@ -242,3 +242,13 @@ def test_no_test_rows_and_no_row_lost_under_any_kind_of_split(tmp_path, kind, se
     assert set(found["split"]) == {"train", "valid"}
     assert found.filter(~pl.col("sampled") if "sampled" in found.columns else True).height == 50
     assert "has no" not in warnings(result)
+
+
+def test_a_diff_tells_a_new_order_from_new_rows(tmp_path):
+    old = prepare(tmp_path, "user,item", events(u="abcd", v="abcd"))
+    new = prepare(tmp_path, "user,item", events(u="bacd", v="xabcd"))
+    assert recmill.Store(tmp_path / "data").diff(old.path, new.path)["rows"] == {
+        "items added": 1,
+        "users whose items are in another order": 1,
+        "interactions added": 1,
+    }

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.config.recipe import Recipe
 from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP
-from pipeline.sources.catalog import CUSTOM, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
+from pipeline.config.task import Task, is_sequential, predicts_lists
+from pipeline.sources.catalog import CUSTOM, HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
 from pipeline.sources.readers.custom.columns import Header, match_tables
 from pipeline.sources.tables.discovery import SourceFiles
@@ -24,7 +25,7 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
 
     Args:
         files: The user's tables.
-        recipe: The settings so far. Its [source] and [columns] are carried over.
+        recipe: The settings so far. Its task, [source] and [columns] are carried over.
         source_path: The value to write for source.path.
 
     Returns:
@@ -40,11 +41,14 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     lines += [
         f"extends = {_to_toml(CUSTOM)}",
         "seed = 0",
+        "# ratings or labels predict a value for a pair, ranking a user's top items, and next-item what comes next.",
+        "# auto is ratings if there are any and labels.enabled is false, and otherwise labels.",
+        f"task = {_to_toml(recipe.task)}",
         "\n[source]",
         f"path = {_to_toml(source_path)}",
         *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
         *_columns_section(reader, headers, recipe),
-        *_other_sections(headers),
+        *_other_sections(headers, recipe.task, has_held_out_files=bool(files.parts.keys() & set(HELD_OUT_ROWS))),
     ]
     missing = dict.fromkeys(f"columns.{role}" for header in headers.values() for role in header.missing)
     return "\n".join(lines) + "\n", list(missing)
@@ -52,6 +56,8 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
 
 def _columns_section(reader: TableReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
     yield "\n[columns]"
+    if recipe.columns.names:
+        yield f"names = {_to_toml(recipe.columns.names)}"
     yield "# A usual name is still found in a table that lacks the one given here."
     names: dict[str, str] = {}
     for header in headers.values():
@@ -78,23 +84,31 @@ def _columns_section(reader: TableReader, headers: dict[str, Header], recipe: Re
     yield f"ignore = {_to_toml(recipe.columns.ignore)}"
 
 
-def _other_sections(headers: dict[str, Header]) -> Iterator[str]:
+def _other_sections(headers: dict[str, Header], task: Task, has_held_out_files: bool) -> Iterator[str]:
     roles = headers[INTERACTION_ROWS].known
-    if RATING in roles:
+    if RATING in roles and task == "auto":
         yield "\n[labels]"
         yield "# true makes a positive of each rating above the threshold, and draws negatives."
         yield "enabled = false\nthreshold = 3"
+    elif RATING in roles and task != "ratings":
+        yield "\n[labels]\n# A rating above this is a positive.\nthreshold = 3"
     yield "\n[filter]"
     yield "# Keep only users and items with at least this many rows. 0 keeps everyone.\nk_core = 0"
     yield "\n[split]"
-    yield f"# Unless a kind is set, {'the split column is used' if SPLIT in roles else 'each user is split at random'}."
+    if SPLIT in roles or has_held_out_files:
+        yield "# Unless a kind is set, the source's own split is used."
+    elif is_sequential(task):
+        yield "# Unless a kind is set, each user's last row is tested, and the one before it validates."
+    else:
+        yield "# Unless a kind is set, each user is split at random."
     if TIMESTAMP in roles:
         yield '# kind = "time"  # Train on the past and test on the future.'
-    yield '# kind = "hash"  # A pair keeps its split as the data grows.'
-    yield "valid = 0.2\ntest = 0.2"
-    yield "\n[negatives]"
-    yield f"# Unless this is set, {'none is drawn if some labels are 0' if LABEL in roles else 'a positive gets one'}."
-    yield "# per_positive = 4"
+    if not is_sequential(task):
+        yield '# kind = "hash"  # A pair keeps its split as the data grows.'
+    yield "valid = 0.2\n# 0 holds out no test rows, for a model that is to be served.\ntest = 0.2"
+    if not predicts_lists(task):
+        default = "none is drawn if some labels are 0" if LABEL in roles else "a positive gets one"
+        yield f"\n[negatives]\n# Unless this is set, {default}.\n# per_positive = 4"
     if TAG_ROWS in headers:
         yield "\n[word2vec]"
         yield '# "train" learns from the tags, and "google-news" downloads 1.7 GB.\nenabled = false\nvectors = "train"'
