@@ -67,6 +67,7 @@ WITHOUT_EFFECT = {
 }
 TESTED_WITH_THEIR_STAGE = {
     "source.path",
+    *(f"source.{name}" for name in ("interactions", "items", "users", "tags", "valid", "test", "layout")),
     "imdb.path",
     "word2vec.vectors",
     "bert.model",

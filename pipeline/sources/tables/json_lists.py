@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.errors import RecmillError
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, TableStream
 
-_SCHEMA = pl.Schema({"id": pl.String, "categories": pl.List(pl.String)})
+_SCHEMA = pl.Schema({"id": pl.String(), "categories": pl.List(pl.String)})
 
 
 def open_json_lists(content: bytes, file_name: str) -> TableStream:

@@ -1,7 +1,7 @@
 """Read any source into the same sorted tables. The order of the source's rows matters only to the list tasks."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -105,8 +105,7 @@ def build(
 def _run_reader(reader: TableReader, release: str, columns: Columns, use_split: bool) -> RawTables:
     """Read the tables with the reader of their layout. Without `use_split`, held-out files join the interactions."""
     files = reader.files
-    read = pkgutil.resolve_name(files.layout.reader)
-    raw: RawTables
+    read: Callable[..., RawTables] = pkgutil.resolve_name(files.layout.reader)
     if files.layout.reader == OWN_TABLES.reader:
         raw = read(reader, columns, use_split)
     elif columns == Columns():

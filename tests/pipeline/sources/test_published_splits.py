@@ -19,7 +19,6 @@ ML_100K = {
 GIVEN_TEST, LAST_TWO = {"train": 9, "valid": 1, "test": 2}, {"train": 3, "valid": 1, "test": 1}
 RECIPES = {
     "gowalla": (LISTS, "ranking", GIVEN_TEST),
-    "yelp2018": (LISTS, "ranking", GIVEN_TEST),
     "amazon-book": (LISTS, "ranking", GIVEN_TEST),
     "ml-1m-top-n": ({f"{name}.tsv": text for name, text in RATED.items()}, "ranking", GIVEN_TEST),
     "beauty": (BEAUTY, "next-item", LAST_TWO),

@@ -61,6 +61,13 @@ def test_tables_outside_the_source_count_by_their_content(tmp_path):
     assert manifest(run("moved"))["splits"]["test"] == 2
 
 
+def test_another_file_of_the_same_zip_is_read_anew(tmp_path):
+    archive = write_zip(tmp_path / "shop.zip", FILES)
+    prepare(tmp_path, archive, PATHS)
+    swapped = prepare(tmp_path, archive, PATHS | {"valid": PATHS["test"], "test": PATHS["valid"]})
+    assert ("al", "belt", "test") in rows_of(swapped)
+
+
 def test_an_empty_path_turns_a_table_off_and_the_others_are_still_found(tmp_path, caplog):
     files = {"log.csv": "user,item\na,x\n", "items.csv": "item\nx\n", "users.csv": "user,age\na,3\n"}
     _, found = read_own(tmp_path, files, {"source.interactions": "log.csv", "source.items": ""})
