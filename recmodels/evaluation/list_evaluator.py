@@ -54,7 +54,7 @@ class ListEvaluator(Evaluator):
                 results["against_popularity"][split] = {
                     name: paired_test(own[name], popular[name]) for name in own if name.startswith(ACCURACY)
                 }
-            if split == "valid" and type(model) is not type(baseline):
+            if split == "valid" and not isinstance(model, type(baseline)):
                 name = task.headline_metric
                 results["warnings"] += list_warnings(name, own[name], popular[name])
             if split == "test":

@@ -1,6 +1,6 @@
 """Metrics of top-k lists, as plain functions of arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def accuracy_by_user(hits: Array, n_relevant: Array, cutoffs: Sequence[int]) -> 
     def total(gains: Array, k: int) -> Array:
         return np.bincount(user, gains * (position < k), n_users).astype(np.float64)
 
-    formulas = {
+    formulas: dict[str, Callable[[int], Array]] = {
         "ndcg": lambda k: total(1 / np.log2(position + 2), k) / ideal[np.minimum(n_relevant, k) - 1],
         "recall": lambda k: total(np.ones(len(user)), k) / n_relevant,
         "precision": lambda k: total(np.ones(len(user)), k) / k,

@@ -48,7 +48,7 @@ class PairEvaluator(Evaluator):
             predictions.append(by_split)
         own, popular = predictions
         self._test_predictions = own.get("test", self._test_predictions)
-        if type(model) is type(baseline):
+        if isinstance(model, type(baseline)):
             return
         # Popularity's ranking does not depend on which negatives were drawn.
         if self.dataset.has_leaking_negatives:

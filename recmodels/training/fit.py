@@ -51,19 +51,19 @@ def train_model(
         refits["refit"] = dataset.with_all_rows_in_training
 
     first, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
-    logs, latest, earlier_fits = {"training": first_log}, first, []
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        for (name, rows), subfolder in zip(refits.items(), (BEFORE_REFIT, TESTED), strict=False):
-            # The fit so far goes to the disk, so that at most the first and the newest are in memory.
-            (folder := Path(scratch) / subfolder).mkdir()
-            save_recommender(folder, latest, model, seed)
-            earlier_fits.append(folder)
-            del latest
-            context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / name, first_log, first)
-            latest, logs[name] = fit_recommender(build, rows(), context)
-        save_for_serving(out, latest, model, seed, dataset_folder, logs)
-        for folder in earlier_fits:
-            folder.rename(out / folder.name)
+    logs, latest = {"training": first_log}, first
+    for (name, rows), subfolder in zip(refits.items(), (BEFORE_REFIT, TESTED), strict=False):
+        # The fit so far goes to the disk, so that at most the first and the newest are in memory.
+        (out / subfolder).mkdir()
+        save_recommender(out / subfolder, latest, model, seed)
+        del latest
+        context = FitContext(seed, chosen_device, checkpoint_dir and checkpoint_dir / name, first_log, first)
+        latest, logs[name] = fit_recommender(build, rows(), context)
+    # A model saves into an empty folder, which `out` is not after a refit.
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        save_for_serving(Path(scratch), latest, model, seed, dataset_folder, logs)
+        for file in sorted(Path(scratch).iterdir()):
+            file.rename(out / file.name)
     if latest.uses_histories:
         write_histories(out / HISTORIES, dataset.histories(dataset.splits))
 

@@ -25,6 +25,7 @@ def walks(length=LENGTH):
 def prepare_walks(folder, log, settings=None):
     items = pl.DataFrame({"item_id": [*(f"{item:03}" for item in range(N_ITEMS)), "new"]})
     files = {"interactions.parquet": log.drop("step"), "items.parquet": items}
+    files["users.csv"] = "user_id,region\nu0,north\nu1,south\n"
     return prepare_own(folder, files, {"task": "next-item", **(settings or {})})
 
 
@@ -125,6 +126,7 @@ def test_a_dataset_without_test_rows_serves(ok, tmp_path, capsys, task):
     trained = recmill.train("custom", model="popularity", source=source, settings=settings)
     assert list(trained.metrics) == list(trained.popularity) == ["valid"]
     assert logs(trained).keys() == {"training", "refit"}
+    assert trained.warnings == []
     assert table(trained, "predictions").is_empty()
     assert "test" not in ok("evaluate", "custom:popularity").partition("Model:")[0]
     assert "popularity, validation" in ok("ls")
@@ -185,6 +187,11 @@ def test_a_history_needs_no_user(recommend):
     assert "Warning: The model does not know 1 of the 3 items in the history, such as 'gone'" in err
     assert "The history has no item that the model knows" in recommend("--history", "20")[1]
     assert "not clear whom" in recommend("--history", "020", "--user", "u0")[1]
+
+
+def test_a_new_user_gets_the_lists_of_similar_users(recommend, tmp_path):
+    write_folder(tmp_path, {"out.csv": "item_id\n000\n"})
+    assert recommend("--attribute", "region=south", "--top", 2, "--exclude", tmp_path / "out.csv")[0] == ["007", "001"]
 
 
 def test_a_model_of_user_ids_refuses_a_history(shop):
