@@ -23,6 +23,7 @@ def benchmark(
     seeds: Sequence[int] = (),
     folds: int | None = None,
     trials: int | None = None,
+    metric: str | None = None,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -36,7 +37,7 @@ def benchmark(
     The arguments are those of `recmill.benchmark`. With `refresh=False`, no host is asked for changes.
     """
     request = make_request(definition, None, source, imdb, settings, data_dir, device)
-    job = BenchmarkJob(request, recipes, rows, models, seeds, folds, trials)
+    job = BenchmarkJob(request, recipes, rows, models, seeds, folds, trials, metric)
     with prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()

@@ -177,6 +177,7 @@ def benchmark(
     seeds: Sequence[int] = (),
     folds: int | None = None,
     trials: int | None = None,
+    metric: str | None = None,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -195,6 +196,7 @@ def benchmark(
         seeds: Seeds to use in place of the benchmark's own.
         folds: The number of folds to cross-validate on, or 0 for the recipe's own split.
         trials: If not 0, every cell is tuned with this many trials.
+        metric: The validation metric that those trials optimise, as in `tune`.
 
     Example:
         >>> result = recmill.benchmark("shop/benchmark.toml", models=["biases"])
@@ -202,7 +204,7 @@ def benchmark(
         ['popularity', 'biases']
     """
     request = make_request(definition, None, source, imdb, settings, data_dir, device)
-    return launch(BenchmarkJob(request, recipes, rows, models, seeds, folds, trials), prefect, dask)
+    return launch(BenchmarkJob(request, recipes, rows, models, seeds, folds, trials, metric), prefect, dask)
 
 
 @public

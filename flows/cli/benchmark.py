@@ -33,6 +33,9 @@ def benchmark(
     trials: Annotated[
         int | None, typer.Option("--trials", metavar="N", help="Tune every cell with this many trials.")
     ] = None,
+    metric: Annotated[
+        str | None, typer.Option("--metric", metavar="NAME", help="The validation metric that tuning follows.")
+    ] = None,
     source: options.Source = None,
     imdb: options.Imdb = None,
     assignments: options.Assignments = None,
@@ -56,6 +59,7 @@ def benchmark(
         seeds=seeds or (),
         folds=folds,
         trials=trials,
+        metric=metric,
         source=source,
         imdb=imdb,
         settings=settings,

@@ -19,6 +19,17 @@ _OF_LISTS = {
     "recall": "The share of a user's held-out items that are in the top {k}, averaged over users. Higher is better.",
     "ndcg": "Each held-out item in a user's top {k} counts 1 / log2(rank + 1). The sum is taken as a share of that of "
     "the best possible list, and averaged over users. Higher is better.",
+    "precision": "The share of a user's top {k} that are held-out items, averaged over users. Higher is better.",
+    "mrr": "One over the rank of a user's first held-out item, or 0 if none is in the top {k}, averaged over users. "
+    "Higher is better.",
+    "map": "The precision at the rank of each held-out item in a user's top {k} is summed, and divided by the number "
+    "of all that user's held-out items. It is averaged over users. Higher is better.",
+    "coverage": "The share of the catalogue that is in the top {k} of some user. Higher means more varied lists.",
+    "novelty": "The mean of log2(1 / popularity) over the items in the top {k}, where an item's popularity is the "
+    "share of users who have it in their history. Higher means less obvious items.",
+    "popularity_bias": "The share of users who have an item in their history, averaged over the items in the top {k}. "
+    "Lower means less obvious items.",
+    "rows": "How many held-out items were looked for.",
     "users": "For how many users the catalogue was ranked.",
     "all_users": "How many users have a held-out item to find.",
 }

@@ -10,10 +10,12 @@ import torch
 from matplotlib.axes import Axes
 
 from flows.report.colours import Style, assign_styles
+from flows.report.examples import example_sections
 from flows.report.explanation import Explainer
 from flows.report.glossary import glossary_section
+from flows.report.list_metrics import add_list_metrics
 from flows.report.sections import Section, Table, axis_label
-from flows.report.summary import metric_tables
+from flows.report.summary import POPULARITY, metric_tables
 from pipeline.config.schema import ITEMS, LABEL, USERS
 from pipeline.sources.readers.fields import AGE_GROUPS
 from pipeline.store.artifact import Artifact
@@ -21,6 +23,7 @@ from recmodels.data.dataset_folder import has_leaking_negatives
 from recmodels.data.model_folder import METRICS, PREDICTIONS, read_description, read_json
 from recmodels.data.serialization import load_recommender
 from recmodels.evaluation.notes import with_notes
+from recmodels.recommender import LIST_TASKS
 from recmodels.tasks import Task, find_task
 
 MAX_FIELD_VALUES = 30
@@ -34,24 +37,28 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     may_leak = has_leaking_negatives(dataset.manifest) if dataset else _task_of(folder).target_column == LABEL
     results = with_notes(read_json(folder / METRICS), may_leak)
     name, settings = description["model"], description["settings"]
-    style = assign_styles({name: name})[name]
-    tables = [Table(note, rows) for rows, note in metric_tables(results, name)]
-    glossary = glossary_section(tables[0].rows[0], [name for table in tables[1:] for name in table.rows[0]])
+    of_lists = _task_of(folder).name in LIST_TASKS
+    baseline = f"{POPULARITY} (baseline)" if name == POPULARITY else POPULARITY
+    styles = assign_styles({name: name, baseline: POPULARITY})
+    title = "Metrics, before the refit on all rows" if settings["refit"] else "Metrics"
+    section = Section(title, introduction=results["notes"]["held_out"] if of_lists else "")
     if results["warnings"]:
-        tables.insert(0, Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
-    section = Section("Metrics, before the refit on all rows" if settings["refit"] else "Metrics", tables)
-    if best := results["training"].get("best_epoch"):
-        epochs = results["training"]["epochs"]
-        with section.plot(f"Learning curves. Epoch {best} was kept.", 3, 2.6) as panels:
-            curves = {"training loss": [epoch["train_loss"] for epoch in epochs]}
-            curves |= {f"validation {metric}": [e["valid"][metric] for e in epochs] for metric in epochs[0]["valid"]}
-            for axes, (title, values) in zip(panels, curves.items(), strict=False):
-                _plot_over_epochs(axes, values, title, style)
-                axes.axvline(best, color="grey", linestyle=":")
-    with section.plot("The distribution of the errors on the test rows.", height=2.6) as [axes]:
-        _plot_errors(axes, folder, style)
+        section.tables.append(Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
+    if of_lists:
+        add_list_metrics(section, results, {label: styles[label] for label in (name, baseline)})
+        glossary = glossary_section([], results["metrics"]["valid"])
+    else:
+        tables = [Table(note, rows) for rows, note in metric_tables(results, name)]
+        section.tables.extend(tables)
+        glossary = glossary_section(tables[0].rows[0], [metric for table in tables[1:] for metric in table.rows[0]])
+    _plot_learning_curves(section, folder, styles[name])
+    if _has_errors(folder):
+        with section.plot("The distribution of the errors on the test rows.", height=2.6) as [axes]:
+            _plot_errors(axes, folder, styles[name])
     yield section
     yield glossary
+    if of_lists and dataset:
+        yield from example_sections("Example lists", {name: folder}, dataset)
     if name == "gmcf" and settings["cross"] == "bi" and dataset:
         yield from _heat_maps(folder, dataset)
     chosen = {"seed": description["seed"], **settings, "trained on": results["training"]["device"]}
@@ -72,14 +79,45 @@ def _plot_errors(axes: Axes, folder: Path, style: Style) -> None:
 
 def compare_models(section: Section, folders: Mapping[str, Path], styles: Mapping[str, Style]) -> None:
     """Plot the errors and learning curves of models, by their labels, as the tag paper's Figure 2 does."""
-    caption = "The first run of each: its errors on the test rows, and its learning curve."
-    with section.plot(caption, 2, 3.4, {label: styles[label] for label in folders}) as (errors, learning):
-        for label, folder in folders.items():
-            _plot_errors(errors, folder, styles[label])
-            results = read_json(folder / METRICS)
-            loss = _task_of(folder).stopping_metric
-            values = [epoch["valid"][loss] for epoch in results["training"].get("epochs", [])]
-            _plot_over_epochs(learning, values, f"validation {loss}", styles[label])
+    with_errors = [label for label, folder in folders.items() if _has_errors(folder)]
+    curves = {label: epochs for label, folder in folders.items() if (epochs := _training_of(folder).get("epochs"))}
+    shown = [*["its errors on the test rows"] * bool(with_errors), *["its learning curve"] * bool(curves)]
+    if not shown:
+        return
+    legend = {label: styles[label] for label in folders if label in with_errors or label in curves}
+    with section.plot(f"The first run of each: {', and '.join(shown)}.", len(shown), 3.4, legend) as panels:
+        for label in with_errors:
+            _plot_errors(panels[0], folders[label], styles[label])
+        for label, epochs in curves.items():
+            metric = _task_of(folders[label]).stopping_metric
+            values = [epoch["valid"][metric] for epoch in epochs]
+            _plot_over_epochs(panels[-1], values, f"validation {metric}", styles[label])
+
+
+def _plot_learning_curves(section: Section, folder: Path, style: Style) -> None:
+    if not (training := _training_of(folder)):
+        return
+    epochs, best = training["epochs"], training["best_epoch"]
+    # There is room for two metrics, which should differ in more than their cut-off.
+    by_kind = {name.partition("@")[0]: name for name in reversed(epochs[0]["valid"])}
+    metrics = [name for name in epochs[0]["valid"] if name in by_kind.values()][:2]
+    curves = {"training loss": [epoch["train_loss"] for epoch in epochs]}
+    curves |= {f"validation {metric}": [epoch["valid"][metric] for epoch in epochs] for metric in metrics}
+    with section.plot(f"Learning curves. Epoch {best} was kept.", len(curves), 2.6) as panels:
+        for axes, (title, values) in zip(panels, curves.items(), strict=True):
+            _plot_over_epochs(axes, values, title, style)
+            axes.axvline(best, color="black", linestyle=":", linewidth=1)
+
+
+def _training_of(folder: Path) -> dict[str, Any]:
+    """Return the training log if it has a trainer's epochs, and otherwise nothing."""
+    training: dict[str, Any] = read_json(folder / METRICS)["training"]
+    return training if training.get("best_epoch") else {}
+
+
+def _has_errors(folder: Path) -> bool:
+    """Tell whether a model has predicted the labels or ratings of test rows."""
+    return _task_of(folder).name not in LIST_TASKS and "test" in read_json(folder / METRICS)["metrics"]
 
 
 def _task_of(folder: Path) -> Task:

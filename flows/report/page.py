@@ -13,7 +13,6 @@ from flows.report.markup import escape_control_characters
 from flows.report.model import model_sections
 from flows.runtime.model_stages import MODEL
 from flows.runtime.references import BENCHMARK, find_artifact, find_dataset_of, find_model, is_model
-from flows.runtime.request import STORE
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET
@@ -35,7 +34,7 @@ def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> 
         folder, sections, names = model.path, list(model_sections(model.path, dataset)), [model.name]
     elif (found := find_artifact(reference, data_dir, DATASET, MODEL, BENCHMARK)).manifest["stage"] == BENCHMARK:
         folder = found.path
-        sections = list(benchmark_sections(folder, data_dir / STORE))
+        sections = list(benchmark_sections(folder, data_dir))
         names = [json.loads((folder / JSON).read_bytes())["title"]]
     else:
         dataset, folder, sections, names = found, found.path, [], []

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +40,8 @@ class Table:
     rows: Rows
     # The row and column of each cell that is in bold.
     bold: frozenset[tuple[int, int]] = frozenset()
+    # Whether it takes the page's whole width, in columns of equal width.
+    is_wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class Section:
     """A heading with the tables and plots below it."""
 
     title: str
-    tables: Sequence[Table] = ()
+    tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
+    introduction: str = ""
 
     @contextmanager
     def plot(

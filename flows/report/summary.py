@@ -1,7 +1,7 @@
 """A job's result as tables, for the terminal and for the Markdown artifact of a flow run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,33 @@ from flows.report.data_card import data_card
 from flows.report.markup import Rows, markdown_block, markdown_table, markdown_text
 from flows.runtime.results import Evaluated, Prepared, Trained, Tuned
 from pipeline.store.artifact import MANIFEST
+
+POPULARITY = "popularity"
+# Of the many metrics of lists, these come first or alone, at every cut-off.
+MAIN_LIST_METRICS = ("ndcg", "recall")
+OTHER_CUTOFFS_NOTE = "The other metrics of the same lists. metrics.json has them at every cut-off."
+PART_CAPTIONS = {
+    "valid": "Validation rows.",
+    "test": "Test rows.",
+    "valid_catalogue": "The validation items among the whole catalogue, for all users who have any or for a sample.",
+    "catalogue": "The test items among the whole catalogue, for all users who have any or for a sample.",
+    "warm": "Test rows whose user and item have training rows.",
+    "cold": "The cold test rows, whose user or item has no training row.",
+    "cold_users": "Test rows whose user has no training row.",
+    "cold_items": "Test rows whose item has no training row.",
+    "among_cold_items": "Test rows whose item has no training row, in lists that hold only such items.",
+}
+
+
+def informative_parts(present: Collection[str]) -> list[str]:
+    """Return the parts of the test rows that are worth showing. Half of a whole says nothing new without the other."""
+    halves = (("warm", "cold"), ("cold_users", "cold_items"), ("among_cold_items",))
+    return [part for parts in halves if {*parts} <= {*present} for part in parts]
+
+
+def format_p(p: float) -> str:
+    """Write a p-value."""
+    return "p < 1e-10" if p < 1e-10 else f"p = {p:.2g}"
 
 
 def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, str]]:
@@ -28,10 +55,17 @@ def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, st
                 rows.append([label, name_of_model + mark, *values])
         return rows
 
-    # Warm and cold rows say nothing new unless there are both.
-    parts = [*results["metrics"], *(["warm", "cold"] if {"warm", "cold"} <= breakdown.keys() else [])]
-    held_out = table("held-out rows", {part: part for part in parts}, list(results["metrics"]["valid"]))
-    tables = [(held_out, results["notes"]["held_out"])]
+    splits, names = list(results["metrics"]), list(results["metrics"]["valid"])
+    parts = {part: part for part in (*splits, *informative_parts(breakdown))}
+    if "coverage@10" in names:
+        # A terminal has no room for every metric of lists at every cut-off.
+        main = [name for name in names if name.startswith(MAIN_LIST_METRICS)]
+        others = [name for name in names if name.endswith("@10") and name not in main]
+        return [
+            (table("held-out rows", parts, main), results["notes"]["held_out"]),
+            (table("held-out rows", {split: split for split in splits}, others), OTHER_CUTOFFS_NOTE),
+        ]
+    tables = [(table("held-out rows", parts, names), results["notes"]["held_out"])]
     if "catalogue" in results["notes"]:
         labels = {
             part: split for part, split in (("valid_catalogue", "valid"), ("catalogue", "test")) if part in breakdown

@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 from flows.jobs.benchmark.comparison import compare_rows, holm_correction
 from recmodels.tasks import TASKS
@@ -25,7 +26,7 @@ def compared(tmp_path):
             metrics = {"test": TASKS["ratings"].measure(users, ratings, scores)}
             row = {"row": label, "model": "mf", "task": "ratings", "baseline": label != "ours", "published": {}}
             runs.append({**row, "metrics": metrics, "breakdown": {}})
-        return {row.label: row.parts["test"] for row in compare_rows(runs, files)}
+        return {row.label: row.parts["test"] for row in compare_rows(runs, files, "test", list(metrics["test"]))}
 
     return run
 
@@ -63,3 +64,26 @@ def test_a_user_is_one_pair_however_many_runs_there_are(compared):
         ("ours", {0: 1.5, 1: 1.5, 7: 0.6}),
     )["ours"]
     assert (metrics["mae"].runs, metrics["mae"].users, metrics["mae"].users_better) == (2, 4, 3)
+
+
+def test_lists_get_scipys_intervals_and_paired_t_tests_with_one_seed(tmp_path):
+    rng = np.random.default_rng(0)
+    base = rng.random(50)
+    ndcg = {"baseline": base, "better": base + rng.normal(0.03, 0.05, 50), "same": base + rng.normal(0, 0.05, 50)}
+    runs, files = [], []
+    for label, values in ndcg.items():
+        test = pl.DataFrame({"split": "test", "user_idx": np.arange(50), "ndcg@5": values})
+        valid = test.with_columns(pl.col("ndcg@5") * 0, split=pl.lit("valid"))
+        files.append(tmp_path / f"{label}.parquet")
+        # Users are paired by their index, and not by their place in the file.
+        pl.concat([valid, test]).sample(fraction=1, shuffle=True, seed=len(files)).write_parquet(files[-1])
+        row = {"row": label, "model": "mf", "task": "ranking", "baseline": label == "baseline", "published": {}}
+        runs.append({**row, "metrics": {"test": {"ndcg@5": values.mean(), "coverage@5": 0.5}}, "breakdown": {}})
+    _, better, same = (row.parts["test"] for row in compare_rows(runs, files, "test", ["ndcg@5", "coverage@5"]))
+
+    interval = stats.ttest_1samp(ndcg["better"], 0).confidence_interval()
+    assert (better["ndcg@5"].low, better["ndcg@5"].high) == pytest.approx(tuple(interval), rel=1e-5)
+    p_better, p_same = (stats.ttest_rel(ndcg[label], base).pvalue for label in ("better", "same"))
+    assert (better["ndcg@5"].p_holm, same["ndcg@5"].p_holm) == pytest.approx((2 * p_better, p_same), rel=1e-3)
+    assert (better["ndcg@5"].significantly, same["ndcg@5"].significantly) == ("better", None)
+    assert (better["coverage@5"].p, better["coverage@5"].low) == (None, None)

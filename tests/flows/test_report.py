@@ -1,39 +1,10 @@
-import base64
-import re
-from html.parser import HTMLParser
-from xml.etree import ElementTree
-
 import pytest
 
+from flows.jobs.benchmark.definition import load_benchmark
 from flows.report.colours import GREEN, GREY, assign_styles
 from recmodels.registry import MODELS
 from tests import made_up
-
-ODD = "</td><script>$x^$&amp;\x1b日本"
-AS_TEXT = ODD.replace("\x1b", "\\x1b")
-
-
-class Page(HTMLParser):
-    def __init__(self, file):
-        super().__init__()
-        self.tags, self.texts, self.addresses, self.plots, self.colours = set(), [], [], {}, {}
-        self.feed(file.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        self.tags.add(tag)
-        self.addresses += [attributes[name] for name in ("src", "href") if name in attributes]
-        if tag == "img":
-            drawing = ElementTree.fromstring(base64.b64decode(attributes["src"].partition(",")[2]))
-            styles = " ".join(element.get("style", "") for element in drawing.iter())
-            self.colours[attributes["alt"]] = set(re.findall(r"#\w{6}", styles.upper())) - {"#FFFFFF", "#000000"}
-            self.plots[attributes["alt"]] = [text.text for text in drawing.iterfind(".//{*}text")]
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-    def plot(self, start):
-        return next(texts for caption, texts in self.plots.items() if caption.startswith(start))
+from tests.flows.page import AS_TEXT, ODD, Page
 
 
 @pytest.fixture
@@ -94,8 +65,9 @@ def test_a_benchmarks_page_has_its_tables_and_its_study(ok, report, shop):
 def test_no_two_labels_look_alike_and_a_model_keeps_its_colour_between_pages():
     styles = assign_styles({"mine": "my:Model", **{model: model for model in MODELS}, "larger mf": "mf"})
     assert len({tuple(style.values()) for style in styles.values()}) == len(MODELS) + 2
-    for model in ("hybrid", "popularity", "gmcf", "mf"):
-        assert styles[model] == assign_styles({model: model})[model]
+    for name in ("gmcf-table-2", "ml-1m-top-n", "gowalla", "beauty", "ml-100k-u1"):
+        models = {row.label: row.model for row in load_benchmark(name, {}, []).rows if row.model}
+        assert assign_styles(models) == {label: assign_styles({label: model})[label] for label, model in models.items()}
 
 
 def test_only_a_report_is_overwritten(cli, demo, shop):

@@ -11,8 +11,10 @@ from flows.jobs.benchmark.job import CSV, JSON, LATEX, MARKDOWN
 from flows.jobs.benchmark.latex import latex_tables
 from flows.jobs.benchmark.tables import Published, Table, printed_tables
 from flows.report.markup import csv_table, markdown_table, markdown_text
+from flows.report.summary import MAIN_LIST_METRICS
 from pipeline.store.stage import BuildContext, StageReport
 from recmodels.evaluation.notes import INFLATED
+from recmodels.recommender import LIST_TASKS
 
 BENCHMARK_FORMAT_VERSION = 1
 
@@ -45,20 +47,22 @@ def _compare(outline: Mapping[str, Any], all_runs: Sequence[Run], inputs: Mappin
     place = (outline["recipe"], outline["case"])
     numbers = [number for number, run in enumerate(all_runs) if (run["recipe"], run["case"]) == place]
     runs = [all_runs[number] for number in numbers]
-    is_inflated = any(part.get("inflated") for run in runs for part in run["breakdown"].values())
-    split = "test" if all("test" in run["metrics"] for run in runs) else "valid"
-    rows = compare_rows(runs, [inputs[str(number)] for number in numbers], split)
-    shown = {metric for row in rows for metric in row.parts[split]}
+    if not runs:
+        return Table(**{**outline, "published": [], "metrics": []}, rows=[])
+    split = "test" if "test" in runs[0]["metrics"] else "valid"
+    of_lists, measured = runs[0]["task"] in LIST_TASKS, runs[0]["metrics"][split]
+    metrics = [name for name in outline["metrics"] if name in measured]
+    metrics = metrics or [name for name in measured if not of_lists or name.startswith(MAIN_LIST_METRICS)]
     # Published figures are on test rows.
-    published = [
-        Published(**entry) for entry in outline["published"] if split == "test" and shown & {*entry["metrics"]}
-    ]
+    published = [Published(**e) for e in outline["published"] if split == "test" and e["metrics"].keys() & metrics]
+    is_inflated = any(part.get("inflated") for run in runs for part in run["breakdown"].values())
     return Table(
-        **{**outline, "published": published},
-        rows=rows,
-        held_out_note=runs[0]["notes"]["held_out"] if runs else "",
+        **{**outline, "published": published, "metrics": metrics},
+        rows=compare_rows(runs, [inputs[str(number)] for number in numbers], split, metrics),
+        held_out_note=runs[0]["notes"]["held_out"],
         catalogue_note=INFLATED if is_inflated else "",
         split=split,
+        of_lists=of_lists,
     )
 
 

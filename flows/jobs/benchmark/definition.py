@@ -1,22 +1,38 @@
 """A benchmark's TOML file, ready-made or a user's own."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pipeline.config.recipe import Seed
 from pipeline.config.recipe_file import built_in_recipes, flatten, read_toml, resolve_path_setting
 from pipeline.errors import RecmillError
+from recmodels.settings import MAX_CUTOFF
 
 BUILT_IN = Path(__file__).parent / "ready_made"
 
 # By dotted key, as after --set.
 DottedSettings = Annotated[dict[str, Any], AfterValidator(lambda tree: dict(flatten(tree)))]
-MetricName = Literal["auc", "logloss", "ndcg@5", "ndcg@10", "rmse", "mae"]
+# The modules that compute the metrics import numpy, which `--help` must not.
+PAIR_METRICS = ("auc", "logloss", "rmse", "mae")
+LIST_METRICS = ("ndcg", "recall", "precision", "mrr", "map", "coverage", "novelty", "popularity_bias")
+
+
+def _check_metric(name: str) -> str:
+    kind, _, cutoff = name.partition("@")
+    is_list_metric = kind in LIST_METRICS and re.fullmatch("[1-9][0-9]{0,8}", cutoff) and int(cutoff) <= MAX_CUTOFF
+    if name not in PAIR_METRICS and not is_list_metric:
+        known = ", ".join([*map(repr, PAIR_METRICS), *(f"'{kind}@K'" for kind in LIST_METRICS)])
+        raise ValueError(f"{name!r} is no metric; there are {known}, with K from 1 to {MAX_CUTOFF}")
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_check_metric)]
 
 
 class _Table(BaseModel):
@@ -62,6 +78,10 @@ class Benchmark(_Table):
     folds: Annotated[int, Field(ge=0, le=1000)] = 0
     # If not 0, every cell is tuned with this many trials.
     trials: Annotated[int, Field(ge=0, le=10_000)] = 0
+    # The trials are judged by this, and otherwise by the metric that the task stops on.
+    tuning_metric: MetricName | None = None
+    # The columns of the tables. Without any, the task decides.
+    metrics: list[MetricName] = []
     settings: DottedSettings = {}
     cases: Annotated[list[Case], Field(min_length=1)] = [Case(label="")]
     rows: Annotated[list[Row], Field(min_length=1)]
@@ -70,9 +90,8 @@ class Benchmark(_Table):
     def _refuse_duplicates(self) -> Self:
         lists: dict[str, list[Any]] = {"recipe": [*map(recipe_name, self.recipes)], "seed": self.seeds}
         lists |= {"row": [row.label for row in self.rows], "case": [case.label for case in self.cases]}
-        for kind, names in lists.items():
-            [(name, count)] = Counter(names).most_common(1)
-            if count > 1:
+        for kind, names in (lists | {"metric": self.metrics}).items():
+            for name in (name for name, count in Counter(names).items() if count > 1):
                 remedy = "; give each a label" if kind == "row" else ""
                 raise ValueError(f'the {kind} "{name}" stands twice{remedy}')
         if not any(row.model for row in self.rows):
@@ -80,6 +99,11 @@ class Benchmark(_Table):
         if self.folds == 1:
             raise ValueError("folds must be 0, or at least 2")
         return self
+
+    @property
+    def cutoffs(self) -> set[int]:
+        """The cut-offs in the names of its metrics."""
+        return {int(name.partition("@")[2]) for name in (*self.metrics, self.tuning_metric or "") if "@" in name}
 
 
 def recipe_name(recipe: str) -> str:

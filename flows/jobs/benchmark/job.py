@@ -24,12 +24,15 @@ from pipeline.store.integrity import ArtifactInput
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
 from recmodels.data.dataset_folder import read_manifest
-from recmodels.data.model_folder import PREDICTIONS
+from recmodels.data.model_folder import PREDICTIONS, USER_METRICS
 from recmodels.errors import ModelError, explaining_out_of_memory
+from recmodels.recommender import LIST_TASKS
+from recmodels.settings import STANDARD_CUTOFFS, cutoffs_in
 
 MARKDOWN, CSV, LATEX, JSON = "results.md", "results.csv", "results.tex", "results.json"
 # A row that set one of these would be tested on other rows than the rest.
-_DATA_SECTIONS = ("task", "source", "columns", "labels", "filter", "split", "negatives")
+_DATA_SECTIONS = ("task", "source", "columns", "labels", "filter", "split", "negatives", "events")
+_CUTOFFS = "train.cutoffs"
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,10 @@ class BenchmarkJob(Job[Benchmarked]):
         seeds: Sequence[int] = (),
         folds: int | None = None,
         trials: int | None = None,
+        metric: str | None = None,
     ) -> None:
         self.request = request
-        changes = {
+        changes: dict[str, Any] = {
             "recipes": [os.fspath(recipe) for recipe in recipes],
             "seeds": seeds,
             "folds": folds,
@@ -90,7 +94,11 @@ class BenchmarkJob(Job[Benchmarked]):
         changes = {key: value for key, value in changes.items() if value not in (None, [], ())}
         names = [model_name(model) for model in models]
         self._arguments = {**changes, "rows": rows, "models": names}
+        if metric is not None:
+            self._arguments["metric"] = changes["tuning_metric"] = metric
         self._benchmark = load_benchmark(request.recipe, changes, rows, names)
+        if metric is not None and not self._benchmark.trials:
+            raise RecmillError("--metric chooses what tuning follows, and this benchmark does not tune.\nAdd --trials.")
         if len(self._benchmark.recipes) > 1 and "source.path" in request.overrides:
             raise RecmillError(
                 f"One --source cannot serve {len(self._benchmark.recipes)} recipes.\n"
@@ -119,7 +127,8 @@ class BenchmarkJob(Job[Benchmarked]):
         for number, (result, trained) in enumerate(_complete_runs(results)):
             runs.append(_describe_run(result, trained))
             model = find_artifact(str(trained.path), self.request.data_dir, check="sizes")
-            inputs[str(number)] = ArtifactInput(model, PREDICTIONS, reads=[PREDICTIONS])
+            file = USER_METRICS if result.dataset["task"] in LIST_TASKS else PREDICTIONS
+            inputs[str(number)] = ArtifactInput(model, file, reads=[file])
         by_table = itertools.groupby(results, lambda result: result.cell.table)
         tables = [self._describe_table(list(group)) for _, group in by_table]
         settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs, "tables": tables}
@@ -140,22 +149,33 @@ class BenchmarkJob(Job[Benchmarked]):
 
     def _train_cell(self, number: int, runner: Runner) -> CellResult:
         cell = self._cells[number]
-        labels = ", ".join(f"{name} {value}" for name, value in cell.labels.items() if value not in ("", None))
-        plan = replace(self.plans[number], heading=f"cell {number + 1} of {len(self._cells)}: {labels}")
+        plan = self.plans[number]
         # The dataset comes first, so that its warnings come before the training and its errors end the benchmark.
         dataset = read_manifest(plan.dataset or runner.run(plan.up_to(DATASET))[DATASET].artifact.path)
         for warning in recorded_warnings(dataset):
             self._warn_once(cell, warning)
+        if self._benchmark.trials:
+            assert plan.model
+            # A metric that the task lacks is a mistake in the benchmark, and not a failure of this row.
+            cutoffs = str(plan.model.settings["cutoffs"])
+            self.request.catalog.tuning_metric(dataset["task"], self._benchmark.tuning_metric, cutoffs)
+        labels = ", ".join(f"{name} {value}" for name, value in cell.labels.items() if value not in ("", None))
+        heading = f"cell {number + 1} of {len(self._cells)}: {labels}"
         try:
             with explaining_out_of_memory():
-                if self._benchmark.trials:
-                    # Each run is tuned on its own validation rows, which may be another run's test rows.
-                    search = Search(cell.request, self._benchmark.trials, plan.heading)
-                    return CellResult(cell, dataset, search.run(runner))
-                return CellResult(cell, dataset, train_and_evaluate(plan, runner))
+                trained = self._train(cell, replace(plan, heading=heading), runner)
         except ModelError as error:
             self._warn_once(cell, f'The row "{cell.row.label}" could not be run. {error}')
             return CellResult(cell, dataset, error=str(error))
+        if missing := [name for name in self._benchmark.metrics if name not in trained.metrics["valid"]]:
+            self._warn_once(cell, f"The task {dataset['task']} has no {', '.join(missing)}.")
+        return CellResult(cell, dataset, trained)
+
+    def _train(self, cell: Cell, plan: Plan, runner: Runner) -> Trained:
+        if not self._benchmark.trials:
+            return train_and_evaluate(plan, runner)
+        # Each run is tuned on its own validation rows, which may be another run's test rows.
+        return Search(cell.request, self._benchmark.trials, plan.heading, self._benchmark.tuning_metric).run(runner)
 
     def _warn_once(self, cell: Cell, warning: str) -> None:
         """Log a warning once for each table, which it names if there are several."""
@@ -176,6 +196,8 @@ class BenchmarkJob(Job[Benchmarked]):
             "case": case,
             "synthetic": results[0].dataset["synthetic"],
             "runs": len(results) // len(self._rows),
+            "metrics": self._benchmark.metrics,
+            "tuning_metric": self._benchmark.tuning_metric,
             "published": [
                 {"label": row.label, "metrics": metrics, "source": row.source, "second_hand": row.second_hand}
                 for row in self._benchmark.rows
@@ -199,6 +221,9 @@ class BenchmarkJob(Job[Benchmarked]):
             for key in run_settings.keys() & given.keys():
                 remedy = "Use --seed." if key == "seed" else "Leave it out, or add --folds 0."
                 raise RecmillError(f"The benchmark sets {key} for each run.\n{remedy}")
+            if needed := benchmark.cutoffs - {*STANDARD_CUTOFFS}:
+                needed.update(cutoffs_in(given.get(_CUTOFFS, STANDARD_CUTOFFS)))
+                given[_CUTOFFS] = ",".join(map(str, sorted(needed)))
             request = replace(self.request, recipe=recipe, model=row.model, overrides=given | run_settings)
             yield Cell(case, row, seed, fold, request)
 
@@ -206,6 +231,11 @@ class BenchmarkJob(Job[Benchmarked]):
 def _check_row(row: Row, plan: Plan) -> None:
     """Refuse a row that changes the data, and warn of its settings that the model does not have."""
     assert plan.model
+    if _CUTOFFS in row.settings:
+        raise RecmillError(
+            f'The row "{row.label}" sets {_CUTOFFS}, and so would have other columns than the rest.\n'
+            "Set it in a case, or for the whole benchmark."
+        )
     for key in row.settings:
         if key.partition(".")[0] in _DATA_SECTIONS:
             raise RecmillError(

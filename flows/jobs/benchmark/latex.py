@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from flows.jobs.benchmark.comparison import SIGNIFICANCE_LEVEL, MetricSummary
-from flows.jobs.benchmark.tables import COUNTS, Table
+from flows.jobs.benchmark.comparison import COUNTS, SIGNIFICANCE_LEVEL, MetricSummary
+from flows.jobs.benchmark.tables import Table
 from flows.report.markup import escape_control_characters
 
 _ESCAPES = str.maketrans(
@@ -21,7 +21,8 @@ _VERDICT_MARKS = {"better": r"$^\ast$", "worse": r"$^\circ$", None: ""}
 
 def latex_tables(title: str, tables: Sequence[Table], trials: int) -> str:
     """Write one table for each recipe and case, followed by one for each part of its breakdown."""
-    floats, labels = [], set()
+    floats: list[str] = []
+    labels: set[str] = set()
     for table in tables:
         for part in [table.split, *table.breakdown_parts] if table.rows else []:
             words = (title, table.recipe, table.case, "" if part == table.split else part)
@@ -53,16 +54,18 @@ def _legend(table: Table, part: str) -> Iterator[str]:
     yield "The best value is in bold."
     if part != table.split:
         return
+    if table.of_lists and table.runs == 1:
+        yield escape("After ± is the margin of the 95% confidence interval over users.")
     if table.compared_rows:
         yield (
             f"The best baseline is underlined. {_VERDICT_MARKS['better']} marks a value that is significantly better "
             f"than it, and {_VERDICT_MARKS['worse']} one that is significantly worse ($p < {SIGNIFICANCE_LEVEL}$ in a "
-            "two-sided Wilcoxon signed-rank test paired by user, with Holm's correction over the table)."
+            f"{table.test_name} over users, with Holm's correction over the table)."
         )
     if table.failures:
         yield escape(f"These could not be run: {', '.join(table.failures)}.")
     if table.published:
-        yield escape(f"Below the rule are published figures. {table.sources()}")
+        yield escape(f"The published figures were not measured here. {table.sources()}")
 
 
 def _float(caption: str, label: str, table: Table, part: str) -> str:
@@ -78,9 +81,10 @@ def _float(caption: str, label: str, table: Table, part: str) -> str:
     ]
     blocks = [[["model", *map(escape, metrics)]], measured]
     if part == table.split and table.published:
-        blocks.append([[escape(e.label), *(escape(e.format(name)) for name in metrics)] for e in table.published])
+        published = ([escape(e.label), *(escape(e.format(name)) for name in metrics)] for e in table.published)
+        blocks.append([[r"\emph{Published}", *[""] * len(metrics)], *published])
 
-    lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}", rf"\label{{{label}}}"]
+    lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}", rf"\label{{{label}}}", r"\smallskip"]
     lines += [rf"\begin{{tabular}}{{l{'l' * len(metrics)}}}", r"\hline"]
     for block in blocks:
         lines += [*(" & ".join(cells) + r" \\" for cells in block), r"\hline"]
@@ -98,4 +102,6 @@ def _cell(metric: str, summary: MetricSummary | None, is_best_baseline: bool) ->
     if is_best_baseline:
         text = rf"\underline{{{text}}}"
     text += _VERDICT_MARKS[summary.significantly]
-    return text if summary.spread is None else rf"{text} {{\tiny$\pm${summary.spread:.4f}}}"
+    # There is room for one measure of uncertainty, and the caption says which it is.
+    margin = summary.high - summary.mean if summary.spread is None and summary.high is not None else summary.spread
+    return text if margin is None else rf"{text} {{\tiny$\pm${margin:.4f}}}"

@@ -1,25 +1,19 @@
 """A benchmark's tables as data, and as the captions and cells that Markdown and the HTML report print."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from flows.jobs.benchmark.comparison import MetricSummary, RowSummary
+from flows.jobs.benchmark.comparison import COUNTS, MetricSummary, RowSummary
 from flows.report.markup import Rows
+from flows.report.summary import PART_CAPTIONS, format_p, informative_parts
+from recmodels.evaluation.list_metrics import LIST_METRICS
 from recmodels.evaluation.notes import UNCOUNTED_CANDIDATES
 
-COUNTS = ("rows", "users", "all_users")
 SECOND_HAND = "†"
 SPLIT_NAMES = {"valid": "Validation rows", "test": "Test rows"}
-
-_PART_CAPTIONS = {
-    "valid_catalogue": "The validation items among the whole catalogue, for all users who have any or for a sample.",
-    "catalogue": "The test items among the whole catalogue, for all users who have any or for a sample.",
-    "warm": "Test rows whose user and item have training rows.",
-    "cold": "The other, cold test rows.",
-}
 
 
 @dataclass(frozen=True)
@@ -53,6 +47,11 @@ class Table:
     )
     # The split that the rows are compared on. It is "valid" if the dataset has no test rows.
     split: str = "test"
+    # Whether the task is `ranking` or `next-item`.
+    of_lists: bool = False
+    # The metrics that are printed and tested, which are all if there is none here.
+    metrics: list[str] = field(default_factory=list)
+    tuning_metric: str | None = None
     published: list[Published] = field(default_factory=list)
     # The error of each row that could not be run, by its label.
     failures: dict[str, str] = field(default_factory=dict)
@@ -68,8 +67,19 @@ class Table:
         """The parts that get a printed table of their own, after that of the whole split."""
         present = {part for row in self.rows for part in row.parts}
         catalogue = "catalogue" if self.split == "test" else "valid_catalogue"
-        # Warm and cold rows say nothing new unless there are both.
-        return [*({catalogue} & present), *(["warm", "cold"] if {"warm", "cold"} <= present else [])]
+        return [*({catalogue} & present), *informative_parts(present)]
+
+    @property
+    def other_metrics(self) -> list[str]:
+        """The kinds of list metric that were not chosen, at the cut-off of the first that was."""
+        if not self.of_lists:
+            return []
+        kinds, cutoff = {name.partition("@")[0] for name in self.metrics}, self.metrics[0].partition("@")[2]
+        return [f"{kind}@{cutoff}" for kind in LIST_METRICS if kind not in kinds]
+
+    @property
+    def test_name(self) -> str:
+        return "two-sided paired t-test" if self.of_lists else "two-sided Wilcoxon signed-rank test"
 
     @property
     def compared_rows(self) -> list[RowSummary]:
@@ -78,7 +88,10 @@ class Table:
 
     def metrics_of(self, part: str) -> list[str]:
         """Return the columns of a part."""
-        return list(dict.fromkeys(metric for row in self.rows for metric in row.parts.get(part, {})))
+        present = dict.fromkeys(metric for row in self.rows for metric in row.parts.get(part, {}))
+        if not self.metrics or part.endswith("catalogue"):
+            return list(present)
+        return [name for name in (*COUNTS, *self.metrics) if name in present]
 
     def note_on(self, part: str) -> str:
         """Return what must be said wherever the metrics of this part are shown."""
@@ -87,9 +100,11 @@ class Table:
     def caption(self, part: str, trials: int) -> str:
         """Say which rows a part's figures are measured on, and how."""
         if part != self.split:
-            return f"{_PART_CAPTIONS[part]} {self.note_on(part)}".strip()
+            # The note on lists counts the users of the whole split.
+            return f"{PART_CAPTIONS[part]} {'' if self.of_lists else self.note_on(part)}".strip()
         runs = "one run" if self.runs == 1 else f"mean ± standard deviation of {self.runs} runs"
-        tuning = f"each tuned with {trials} trials on its validation rows" if trials else "without tuning"
+        goal = f" for {self.tuning_metric}" if self.tuning_metric else ""
+        tuning = f"each tuned with {trials} trials{goal} on its validation rows" if trials else "without tuning"
         sentences = [f"{SPLIT_NAMES[part]}, {runs}, {tuning}.", self.held_out_note]
         if part == "valid":
             sentences.append("The dataset has no test rows. Models stop and are tuned on these, which flatters them.")
@@ -129,30 +144,49 @@ def printed_tables(table: Table, trials: int) -> Iterator[PrintedTable]:
     if table.warnings:
         yield PrintedTable("The dataset's audit warns of these.", [["warning"], *([text] for text in table.warnings)])
     if table.rows:
-        yield _part_table(table, table.split, trials)
+        yield _main_table(table, trials)
     if table.failures:
         yield PrintedTable("These rows could not be run.", [["model", "error"], *table.failures.items()])
     if table.compared_rows:
         yield _comparison_table(table)
+    if table.other_metrics:
+        caption = "The other metrics of the same lists. results.csv has them at every cut-off."
+        yield _summary_table(caption, table.rows, table.split, table.other_metrics)
     for part in table.breakdown_parts:
-        yield _part_table(table, part, trials)
+        yield _summary_table(table.caption(part, trials), table.rows, part, table.metrics_of(part))
 
 
-def _part_table(table: Table, part: str, trials: int) -> PrintedTable:
-    metrics, rows = table.metrics_of(part), [row for row in table.rows if part in row.parts]
-    published = {entry.label: entry for entry in table.published} if part == table.split else {}
-    cells, best_cells = [["model", *metrics]], set()
-    for row in rows:
-        summaries = row.parts[part]
-        best_cells |= {(len(cells), 1 + metrics.index(name)) for name in summaries if summaries[name].best}
-        is_second_hand = row.label in published and published.pop(row.label).second_hand
-        cells.append([row.label, *(_format_summary(name, summaries.get(name), is_second_hand) for name in metrics)])
-    for entry in published.values():
-        cells.append([entry.label, *(f"({entry.format(name)})" if name in entry.metrics else "" for name in metrics)])
-
-    caption = table.caption(part, trials)
-    if published or any(summary.published is not None for row in rows for summary in row.parts[part].values()):
+def _main_table(table: Table, trials: int) -> PrintedTable:
+    """Give the chosen metrics with their intervals and the published figures."""
+    metrics, caption = table.metrics_of(table.split), table.caption(table.split, trials)
+    summaries = [row.parts[table.split][name] for row in table.rows for name in metrics]
+    if any(summary.low is not None for summary in summaries):
+        caption += " In brackets is the 95% confidence interval over users."
+    if table.published or any(summary.published is not None for summary in summaries):
         caption += f" In parentheses are the published figures. {table.sources()}"
+
+    printed = _summary_table(caption, table.rows, table.split, metrics)
+    cells = [list(line) for line in printed.rows]
+    second_hand = {entry.label for entry in table.published if entry.second_hand}
+    for row, line in zip(table.rows, cells[1:], strict=True):
+        for column, name in enumerate(metrics, 1):
+            summary = row.parts[table.split][name]
+            if summary.low is not None:
+                line[column] += f" [{summary.low:.4f}, {summary.high:.4f}]"
+            if summary.published is not None:
+                line[column] += f" ({summary.published:g}{SECOND_HAND if row.label in second_hand else ''})"
+    for entry in table.published:
+        if all(entry.label != row.label for row in table.rows):
+            cells.append([entry.label, *(f"({entry.format(n)})" if n in entry.metrics else "" for n in metrics)])
+    return replace(printed, rows=cells)
+
+
+def _summary_table(caption: str, rows: Sequence[RowSummary], part: str, metrics: Sequence[str]) -> PrintedTable:
+    cells, best_cells = [["model", *metrics]], set()
+    for row in (row for row in rows if part in row.parts):
+        summaries = [row.parts[part].get(name) for name in metrics]
+        best_cells |= {(len(cells), column) for column, summary in enumerate(summaries, 1) if summary and summary.best}
+        cells.append([row.label, *map(_format_summary, metrics, summaries)])
     return PrintedTable(caption, cells, frozenset(best_cells))
 
 
@@ -160,8 +194,8 @@ def _comparison_table(table: Table) -> PrintedTable:
     metrics = table.metrics_of(table.split)
     caption = (
         "Each cell has the improvement of the mean over the baseline that is best in that metric, which is named, and "
-        "the p-value of a two-sided Wilcoxon signed-rank test. Its pairs are users: each one's metric on their own "
-        "test rows, averaged over the runs. Holm's correction is over all cells here."
+        f"the p-value of a {table.test_name}. Its pairs are users: each one's metric on their own "
+        f"{SPLIT_NAMES[table.split].lower()}, averaged over the runs. Holm's correction is over all cells here."
     )
     body = (
         [row.label, *(_format_comparison(row.parts[table.split][name]) for name in metrics)]
@@ -170,20 +204,15 @@ def _comparison_table(table: Table) -> PrintedTable:
     return PrintedTable(caption, [["model", *metrics], *body])
 
 
-def _format_summary(metric: str, summary: MetricSummary | None, is_second_hand: bool) -> str:
+def _format_summary(metric: str, summary: MetricSummary | None) -> str:
     if summary is None:
         return ""
     if metric in COUNTS:
         return f"{summary.mean:,.0f}"
-    text = f"{summary.mean:.4f}"
-    if summary.spread is not None:
-        text += f" ± {summary.spread:.4f}"
-    if summary.published is not None:
-        text += f" ({summary.published:g}{SECOND_HAND if is_second_hand else ''})"
-    return text
+    return f"{summary.mean:.4f}" + ("" if summary.spread is None else f" ± {summary.spread:.4f}")
 
 
 def _format_comparison(summary: MetricSummary) -> str:
     improvement = "" if summary.improvement is None else f"{summary.improvement:+.2%} "
-    p = "p < 1e-10" if (summary.p_holm or 0) < 1e-10 else f"p = {summary.p_holm:.2g}"
-    return f"{improvement}on {summary.against}, {p}"
+    p = "" if summary.p_holm is None else f", {format_p(summary.p_holm)}"
+    return f"{improvement}on {summary.against}{p}"
