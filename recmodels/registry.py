@@ -58,6 +58,10 @@ MODELS = {
     "hinsage": BuiltIn("tags.hinsage:HinSage", "GraphSAGE on the rating graph, with attributes"),
     "trsdl": BuiltIn("tags.trsdl:Trsdl", "An LSTM on a user's tags, and a network on an item's"),
     "mf": BuiltIn("factorization.mf:MatrixFactorization", "Matrix factorization with biases"),
+    "bpr": BuiltIn("factorization.bpr:Bpr", "Matrix factorization for lists, by Bayesian personalized ranking"),
+    "lightgcn": BuiltIn(
+        "factorization.lightgcn:LightGcn", "Id embeddings smoothed over the interaction graph, for lists"
+    ),
     "biases": BuiltIn("baselines.biases:Biases", "The mean, and a bias for each user and item"),
     "sasrec": BuiltIn("sequential.sasrec:SasRec", "Self-attention over a user's latest items (Kang and McAuley, 2018)"),
     "popularity": BuiltIn(

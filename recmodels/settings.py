@@ -87,6 +87,11 @@ class Settings:
         """Return the defaults that differ under this task. It is None where the recipe leaves the task to the data."""
         return {}
 
+    @classmethod
+    def unused_under(cls, task: str | None) -> set[str]:
+        """Return the names of the settings that have no effect under this task."""
+        return set()
+
     def required_tables(self) -> tuple[str, ...]:
         """Return the files of a dataset folder that the model needs."""
         return (INTERACTIONS, USERS, ITEMS)

@@ -31,7 +31,7 @@ class ModelSpec:
     version: int
     # Every setting, with its default or its given value.
     settings: dict[str, Value]
-    # The given settings that only other models have.
+    # The given settings that only other models, or other tasks, have.
     unused: list[str]
     # The files of the dataset that it reads, of which some may be missing.
     tables: list[str]
@@ -56,11 +56,13 @@ def describe_model(
 ) -> ModelSpec:
     """Import a model, and describe it with these settings on a dataset that has these files and this task."""
     model_class, settings = find_class(model, task), settings_for(model, values, tables, task)
+    unused_here = settings.unused_under(task)
+    used = {name: value for name, value in asdict(settings).items() if name not in unused_here}
     return ModelSpec(
         name=model,
         version=model_class.version,
-        settings=asdict(settings),
-        unused=sorted(values.keys() - {PRESET.name, *vars(settings)}),
+        settings=used,
+        unused=sorted(values.keys() - {PRESET.name, *used}),
         tables=tables_to_read(settings.required_tables(), settings.optional_tables(), tables),
         search_space=settings.search_space(),
         search_grid=settings.search_grid(),

@@ -71,6 +71,7 @@ def fit(
 
     Args:
         module: Its `forward(user, item)` maps two (pairs,) tensors of indexes to a logit or a rating for each pair.
+            Under the list tasks it may return any score, and is trained against sampled negatives.
         dataset: What `open_dataset` returned.
         settings: "seed", and the train.* settings of the training loop.
         device: "auto", "cpu" or "cuda".
@@ -93,7 +94,7 @@ def fit(
     check_module(module)
     values = {str(key).removeprefix("train."): value for key, value in (settings or {}).items()}
     seed = parse_seed(values.pop("seed", dataset.manifest["recipe"]["seed"]))
-    trainer_settings = module_settings(module, values)
+    trainer_settings = module_settings(module, values, dataset.task)
     context = FitContext(seed, choose_device(check_device(device)))
     splits = load_dataset(dataset.path, trainer_settings)
     recommender, log = fit_recommender(partial(CustomModule, settings=trainer_settings, module=module), splits, context)

@@ -12,15 +12,18 @@ from torch import Tensor
 from recmodels.data.histories import Histories
 from recmodels.evaluation.list_metrics import LIST_METRICS, NO_ITEM, accuracy_by_user, coverage, popularity_by_user
 from recmodels.evaluation.metrics import Array
+from recmodels.recommender import Recommender
 from recmodels.serving.ranking import score_blocks, top_k
 from recmodels.settings import STANDARD_CUTOFFS
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Features, Interactions
-    from recmodels.recommender import Recommender
+    from recmodels.data.dataset import Interactions
 
 # After an epoch, as many users are ranked as take this many scores, within these limits.
 SCORES_PER_EPOCH, MIN_EPOCH_USERS, MAX_EPOCH_USERS = 1 << 28, 1024, 8192
+# A model that scores pair by pair gets fewer: as many as cost this many passes over the training rows. An epoch with
+# four negatives for each row costs five.
+PASSES_PER_EPOCH, MIN_USERS_BY_PAIR = 2, 100
 
 
 class HeldOutLists:
@@ -100,9 +103,13 @@ def measure_lists(recommender: Recommender, histories: Histories, held_out: Hist
     return {name: mean for name, mean in means_of(lists.accuracy()).items() if name.startswith(("ndcg", "recall"))}
 
 
-def sample_for_early_stopping(valid: Interactions, features: Features) -> Tensor:
+def sample_for_early_stopping(valid: Interactions, recommender: Recommender) -> Tensor:
     """Return a (users,) mask of the users whom every epoch ranks for. It is the same under every seed."""
+    features = recommender.features
     size = min(max(SCORES_PER_EPOCH // features.n_items, MIN_EPOCH_USERS), MAX_EPOCH_USERS)
+    if type(recommender).score_items is Recommender.score_items:
+        affordable = PASSES_PER_EPOCH * features.n_train / (recommender.scoring_cost * features.n_items)
+        size = min(size, max(int(affordable), MIN_USERS_BY_PAIR))
     sample = np.random.default_rng(0).permutation(valid.user.unique().numpy())[:size]
     return torch.zeros(features.n_users, dtype=torch.bool).index_fill(0, torch.from_numpy(sample), True)
 

@@ -10,17 +10,17 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
 from recmodels.errors import ModelError
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.device import to_device
 from recmodels.progress import log
 from recmodels.registry import extend_import_path, parse_values
 from recmodels.settings import declared_settings
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 STATE_DICT, PICKLED_MODULE = "state_dict.pt", "module.pt"
 
 
-class CustomModule(NeuralRecommender):
+class CustomModule(PairRecommender):
     """Wraps a user's module. Unlike a built-in model, it has all its tensors and its arguments on the device."""
 
     def __init__(self, features: Features, settings: Any, module: nn.Module) -> None:
@@ -43,7 +43,7 @@ class CustomModule(NeuralRecommender):
             found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise ModelError(
                 f"For {len(user)} pairs, the module returned {found}.\n"
-                "Have forward(user, item) return one logit or rating for each pair."
+                "Have forward(user, item) return one logit, rating or score for each pair."
             )
         return output.flatten()
 
@@ -85,14 +85,14 @@ def unpickle_module(folder: Path) -> nn.Module:
     return module
 
 
-def module_settings(module: nn.Module, values: Mapping[str, Any]) -> TrainerSettings:
-    """Check that a module can be trained, and build the trainer's settings from the given values."""
+def module_settings(module: nn.Module, values: Mapping[str, Any], task: str) -> PairSettings:
+    """Check that a module can be trained, and build the trainer's settings for a task from the given values."""
     # A refit would need a second, untrained module.
-    refits = ("refit", "refit_before_test")
-    allowed = {name: setting for name, setting in declared_settings(TrainerSettings).items() if name not in refits}
+    refused = {"refit", "refit_before_test", *PairSettings.unused_under(task)}
+    allowed = {name: setting for name, setting in declared_settings(PairSettings).items() if name not in refused}
     parsed: dict[str, Any] = parse_values(values, allowed)
     for name in parsed.keys() - allowed.keys():
         raise ModelError(f"train.{name} does not apply to your own module.\nThese do: {', '.join(allowed)}.")
     if not any(weight.requires_grad for weight in module.parameters()):
         raise ModelError("The module has no parameters to train.\nGive it some, or unfreeze them.")
-    return TrainerSettings(**parsed)
+    return PairSettings(**PairSettings.defaults_for_task(task) | parsed)

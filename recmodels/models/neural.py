@@ -59,6 +59,13 @@ class NeuralRecommender(Recommender, nn.Module):
         """Return the scores of the training rows in the (batch,) positions, and a penalty to add to their loss."""
         return self(rows.user[batch], rows.item[batch]), 0.0
 
+    def list_loss(self, user: Tensor, item: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | float]:
+        """Return the mean loss of (rows,) positives against other items, and a penalty to add to it.
+
+        A network for the list tasks implements either this or `training_loss`.
+        """
+        raise NotImplementedError
+
     def to_scores(self, output: Tensor) -> Tensor:
         """Turn the network's (pairs,) or (pairs, 1) output, which starts near zero, into (pairs,) scores."""
         # bfloat16 resolves a rating near 4 only to a thirty-second.

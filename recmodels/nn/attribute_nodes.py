@@ -9,13 +9,13 @@ from torch import Tensor
 from recmodels.data.dataset import SIDES, Features
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from recmodels.settings import Dimension
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 # This chooses the sides whose attributes a model uses. It always uses their ids.
 Attributes = Literal["both", "user", "item", "none"]
 
 
-class AttributeSettings(TrainerSettings):
+class AttributeSettings(PairSettings):
     """The settings that every model on attributes has."""
 
     dimension: Dimension = 64

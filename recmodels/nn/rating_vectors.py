@@ -1,6 +1,8 @@
 """The input and output layers of an autoencoder on sparse rating vectors."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +12,14 @@ from recmodels.errors import ModelError
 from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import embedding
+from recmodels.nn.pair_index import PairIndex
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 AUTO = "auto"
 
 
-class AutoencoderSettings(TrainerSettings):
+class AutoencoderSettings(PairSettings):
     """The settings that both autoencoders have."""
 
     # The prediction for a user or an item without training rows: a number, or "auto" for the paper's.
@@ -52,6 +55,7 @@ class RatingVectors(nn.Module):
 
     def __init__(self, features: Features, n_owners: int, n_entries: int, dimension: int) -> None:
         super().__init__()
+        self.has_only_positives = features.task.has_only_positives
         self.mean = features.target_mean
         # A vector with the mean number of ratings gets a norm of about 1 on any dataset.
         self.scale = max(1.0, features.n_train / n_owners) ** -0.5 / features.task.score_unit(features)
@@ -63,27 +67,47 @@ class RatingVectors(nn.Module):
         self.encoder_bias = nn.Parameter(torch.zeros(dimension))
         self.decoder = embedding(n_entries, dimension, scale=0.03)
         self.decoder_bias = nn.Parameter(torch.zeros(n_entries))
+        self._hidden: Tensor | None = None
 
     def store_ratings(self, owner: Tensor, entry: Tensor, target: Tensor) -> None:
         """Store the training ratings, which are given as three (rows,) tensors."""
         by_owner = owner.argsort(stable=True)
         self.sizes.copy_(torch.bincount(owner, minlength=len(self.sizes)))
         self.entry.copy_(entry[by_owner])
-        self.value.copy_((target[by_owner] - self.mean) * self.scale)
+        # Centring would turn a vector of positives into zeros.
+        values = torch.ones_like(target) if self.has_only_positives else target[by_owner] - self.mean
+        self.value.copy_(values * self.scale)
         self.entry_is_rated[entry] = True
+        if self.has_only_positives:
+            self._index = PairIndex(owner[by_owner], self.entry)
+
+    @contextmanager
+    def hiding(self, owner: Tensor, entry: Tensor) -> Iterator[None]:
+        """Leave these (rows,) positives out of the vectors inside the block, or a network would learn to copy them."""
+        self._hidden = self._index.positions(owner, entry)
+        try:
+            yield
+        finally:
+            self._hidden = None
 
     def encode(self, owner: Tensor) -> Tensor:
         """Apply the input layer to the vectors of (rows,) owners, and return (rows, dimension)."""
         unique, inverse = owner.unique(return_inverse=True)
         sizes = self.sizes[unique]
         rated, _ = concat_ranges(offsets_of(self.sizes)[unique], sizes)
-        sums = BagSum(self.entry.index_select(0, rated).long(), sizes, gather(self.value, rated))(self.encoder.weight)
+        values = (
+            self.value if self._hidden is None else self.value.index_fill(0, to_device(self.value, self._hidden), 0)
+        )
+        sums = BagSum(self.entry.index_select(0, rated).long(), sizes, gather(values, rated))(self.encoder.weight)
         return gather(sums, inverse) + self.encoder_bias
 
     def decode(self, hidden: Tensor, entry: Tensor) -> Tensor:
         """Reconstruct one entry from each row of the (rows, dimension) hidden layer, and return (rows,)."""
         return (hidden * gather(self.decoder.weight, entry)).sum(dim=1) + gather(self.decoder_bias, entry)
 
-    def has_ratings(self, owner: Tensor, entry: Tensor) -> Tensor:
-        """Return a (rows,) mask of the pairs whose owner and entry both have training ratings."""
-        return to_device(self.value, (self.sizes[owner] > 0) & self.entry_is_rated[entry])
+    def with_default(self, scores: Tensor, owner: Tensor, entry: Tensor, default: float) -> Tensor:
+        """Give a default in place of those (rows,) scores whose owner or entry has no training ratings."""
+        # A list loss trains such items as negatives, and leaves the scores at no level that a default could refer to.
+        if self.has_only_positives:
+            return scores
+        return scores.where(to_device(self.value, (self.sizes[owner] > 0) & self.entry_is_rated[entry]), default)

@@ -11,7 +11,7 @@ from recmodels.data.dataset_folder import ITEMS, USERS
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import gather, unique_padded
 from recmodels.settings import Dimension, Dropout, Value
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 # Profiles are scaled to this root mean square norm. Adam moves all weights of a projection at once, so with longer
 # vectors a few steps would saturate a tanh.
@@ -26,7 +26,7 @@ def vector_files(embedding: EncoderName, *tables: str) -> tuple[str, ...]:
     return () if embedding == "none" else tuple(f"embeddings/{embedding}/{table}" for table in tables)
 
 
-class TagSettings(TrainerSettings):
+class TagSettings(PairSettings):
     """The settings that every model on tag embeddings has."""
 
     batch_size: int = 1024

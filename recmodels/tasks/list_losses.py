@@ -1,6 +1,7 @@
 """The losses that rank a user's item above the rest of the catalogue, and the sampling of their negatives.
 
-Item indexes are on the CPU, and logits on any device. Every loss is a mean over rows, computed in float32.
+Item indexes are on the CPU, and logits on any device. Every loss is a mean over rows, computed in float32. The
+rows of a sampled loss may have any shape.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import cross_entropy, pad, softplus
 
 from recmodels.nn.device import to_device
 from recmodels.nn.ragged import gather, to_float32
@@ -17,16 +18,28 @@ from recmodels.settings import Bounds, Settings
 
 # Up to this many items, `auto` is the full softmax for a model that scores them all with one matrix product.
 MAX_ITEMS_FOR_SOFTMAX = 4096
+# A group that shares n negatives has this many times n rows. If a large batch shared one draw, that would cost hardly
+# less, and the few items drawn would take all of its gradient.
+ROWS_PER_NEGATIVE = 4
 
 
-class ListLossSettings(Settings):
-    """The settings of the loss under the tasks `ranking` and `next-item`. Other tasks ignore them."""
+class NegativeSettings(Settings):
+    """The settings of the sampled negatives. A model that has only one loss derives its settings from these."""
 
-    loss: Literal["auto", "softmax", "sampled-softmax", "bpr"] = "auto"
     # The number of items that each positive is compared with, under `sampled-softmax` and `bpr`.
     negatives: Annotated[int, Bounds(1, 1_000_000)] = 256
     # Negatives are drawn in proportion to their popularity to this power, so 0 draws them uniformly.
     popularity_power: Annotated[float, Bounds(0, 2)] = 0.0
+
+    def choose_loss(self, n_items: int, max_items_for_softmax: int = MAX_ITEMS_FOR_SOFTMAX) -> str:
+        """Return the name of the loss for a catalogue of this size."""
+        raise NotImplementedError
+
+
+class ListLossSettings(NegativeSettings):
+    """The settings of the loss under the tasks `ranking` and `next-item`."""
+
+    loss: Literal["auto", "softmax", "sampled-softmax", "bpr"] = "auto"
 
     def choose_loss(self, n_items: int, max_items_for_softmax: int = MAX_ITEMS_FOR_SOFTMAX) -> str:
         """Return the name of the loss. `auto` samples negatives only where the full softmax would cost more."""
@@ -37,7 +50,7 @@ class ListLossSettings(Settings):
 
 @dataclass(frozen=True)
 class Negatives:
-    """Sampled items. Both tensors are (negatives,) if all rows share the items, and else (rows, negatives)."""
+    """Sampled items. Both tensors are (rows, negatives), or broadcast to that where rows share their negatives."""
 
     items: Tensor
     # The logarithm of the probability with which one draw gives that item.
@@ -77,7 +90,7 @@ def softmax_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None)
         targets: The (rows,) positive items.
         weights: The (rows,) weights of the events. Without them, all count alike.
     """
-    losses = functional.cross_entropy(to_float32(logits), to_device(logits, targets), reduction="none")
+    losses = cross_entropy(to_float32(logits), to_device(logits, targets), reduction="none")
     return _weighted_mean(losses, weights)
 
 
@@ -102,11 +115,11 @@ def sampled_softmax_loss(
         weights: The (rows,) weights of the events.
     """
     positive_logits, negative_logits = to_float32(positive_logits), to_float32(negative_logits)
-    log_expected_draws = negatives.log_q + math.log(negative_logits.shape[1])
+    log_expected_draws = negatives.log_q + math.log(negative_logits.shape[-1])
     corrected = negative_logits - to_device(negative_logits, log_expected_draws)
     corrected = corrected.masked_fill_(_accidental_hits(corrected, targets, negatives), -torch.inf)
-    logits = torch.cat([positive_logits[:, None], corrected], dim=1)
-    return _weighted_mean(-logits.log_softmax(dim=1)[:, 0], weights)
+    logits = torch.cat([positive_logits[..., None], corrected], dim=-1)
+    return _weighted_mean(-logits.log_softmax(dim=-1)[..., 0], weights)
 
 
 def bpr_loss(
@@ -120,8 +133,8 @@ def bpr_loss(
 
     A negative that happens to be the positive adds nothing. The arguments are those of `sampled_softmax_loss`.
     """
-    losses = functional.softplus(to_float32(negative_logits) - to_float32(positive_logits)[:, None])
-    return _weighted_mean(losses.masked_fill(_accidental_hits(losses, targets, negatives), 0).mean(dim=1), weights)
+    losses = softplus(to_float32(negative_logits) - to_float32(positive_logits)[..., None])
+    return _weighted_mean(losses.masked_fill(_accidental_hits(losses, targets, negatives), 0).mean(dim=-1), weights)
 
 
 SAMPLED_LOSSES = {"sampled-softmax": sampled_softmax_loss, "bpr": bpr_loss}
@@ -131,13 +144,13 @@ def dot_product_loss(
     queries: Tensor,
     item_vectors: Tensor,
     targets: Tensor,
-    settings: ListLossSettings,
+    settings: NegativeSettings,
     sampler: NegativeSampler,
     weights: Tensor | None = None,
 ) -> Tensor:
     """Compute the chosen loss for a model whose scores are dot products.
 
-    All rows share their negatives, so one matrix product scores them.
+    Groups of rows share their negatives, so that one batched matrix product scores them all.
 
     Args:
         queries: The (rows, width) vectors of the users or histories.
@@ -150,17 +163,24 @@ def dot_product_loss(
     loss = settings.choose_loss(len(item_vectors))
     if loss == "softmax":
         return softmax_loss(queries @ item_vectors.T, targets, weights)
-    negatives = sampler.sample(settings.negatives)
-    # One lookup for both, since the gradient of each lookup is as large as the whole table.
-    vectors = gather(item_vectors, torch.cat([targets, negatives.items]))
-    positive_vectors, negative_vectors = vectors.split([len(targets), settings.negatives])
-    positive_logits = (queries * positive_vectors).sum(dim=1)
-    return SAMPLED_LOSSES[loss](positive_logits, queries @ negative_vectors.T, targets, negatives, weights)
+    n_groups = math.ceil(len(targets) / (ROWS_PER_NEGATIVE * settings.negatives))
+    # The last group is filled up with rows that have no weight.
+    extra = -len(targets) % n_groups
+    weights = pad(torch.ones(len(targets)) if weights is None else weights, (0, extra)).view(n_groups, -1)
+    targets = pad(targets, (0, extra)).view(n_groups, -1)
+    queries = pad(queries, (0, 0, 0, extra)).view(*targets.shape, -1)
+    negatives = sampler.sample(n_groups, 1, settings.negatives)
+    # One lookup serves both, since the gradient of each lookup is as large as the whole table.
+    items = torch.cat([targets, negatives.items[:, 0]], dim=1)
+    vectors = gather(item_vectors, items.flatten()).view(*items.shape, -1)
+    positive_vectors, negative_vectors = vectors.split([targets.shape[1], settings.negatives], dim=1)
+    positive_logits = (queries * positive_vectors).sum(dim=2)
+    return SAMPLED_LOSSES[loss](positive_logits, queries @ negative_vectors.mT, targets, negatives, weights)
 
 
 def _accidental_hits(logits: Tensor, targets: Tensor, negatives: Negatives) -> Tensor:
     """Return a (rows, negatives) mask, on the device of `logits`, of the negatives that are their row's positive."""
-    return to_device(logits, negatives.items) == to_device(logits, targets)[:, None]
+    return to_device(logits, negatives.items) == to_device(logits, targets)[..., None]
 
 
 def _weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ from recmodels.tasks.task import Task
 
 if TYPE_CHECKING:
     from recmodels.data.dataset import Features, Interactions
+    from recmodels.models.neural import NeuralRecommender
     from recmodels.recommender import Recommender
 
 
@@ -26,19 +27,26 @@ class RankingTask(Task):
     name = "ranking"
     target_column = "weight"
     target_dtype = torch.float32
+    # Only its curvature matters here. BPR is the log loss of a difference, and a softmax has at most that curvature.
     loss = LOG_LOSS
+    has_only_positives = True
     stopping_metric = "ndcg@10"
     headline_metric = "ndcg@10"
     evaluator = ListEvaluator
     learns_all_given_rows = True
 
+    def training_loss(
+        self, model: NeuralRecommender, rows: Interactions, batch: Tensor
+    ) -> tuple[Tensor, Tensor | float]:
+        return model.list_loss(rows.user[batch], rows.item[batch], self.event_weights(rows.target[batch]))
+
     def validate(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
-        is_sampled = sample_for_early_stopping(valid, recommender.features)
+        is_sampled = sample_for_early_stopping(valid, recommender)
         known, wanted = (rows.select(is_sampled[rows.user]).histories(recommender.features) for rows in (train, valid))
         return measure_lists(recommender, known, wanted)
 
-    def describe_validation(self, valid: Interactions, features: Features) -> str:
-        users, all_users = int(sample_for_early_stopping(valid, features).sum()), len(valid.user.unique())
+    def describe_validation(self, recommender: Recommender, valid: Interactions) -> str:
+        users, all_users = int(sample_for_early_stopping(valid, recommender).sum()), len(valid.user.unique())
         return f"After each epoch, all items are ranked for {users:,} of the {all_users:,} users."
 
     def measure_trial(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:

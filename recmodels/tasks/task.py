@@ -34,6 +34,8 @@ class Task(ABC):
     target_column: str
     target_dtype: torch.dtype
     loss: Loss
+    # Whether every row is a positive, so that the mere presence of a pair among the training rows is its target.
+    has_only_positives = False
     # The metrics of held-out rows, by the names under which they are reported.
     metrics: Mapping[str, Metric]
     # Early stopping and tuning follow this one.
@@ -64,7 +66,7 @@ class Task(ABC):
         """Measure a model on the validation rows, quickly enough to do so after every epoch."""
         return measure_rows(recommender, valid)
 
-    def describe_validation(self, valid: Interactions, features: Features) -> str:
+    def describe_validation(self, recommender: Recommender, valid: Interactions) -> str:
         """Say what `validate` computes its metrics over."""
         return describe_candidates(valid)
 

@@ -98,7 +98,7 @@ def fit_recommender(
         valid = dataset.splits.get("valid")
         if valid and isinstance(recommender, torch.nn.Module):
             # Its trainer logs the validation metrics after each epoch.
-            log.info("validation: %s", recommender.task.describe_validation(valid, dataset.features))
+            log.info("validation: %s", recommender.task.describe_validation(recommender, valid))
         returned = recommender.fit(dataset.splits["train"], valid, context)
     # A `fit` in the style of scikit-learn returns the model itself.
     return recommender, {"device": device.type, **(returned if isinstance(returned, Mapping) else {})}

@@ -4,25 +4,25 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.ragged import gather
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 
-class BiasesSettings(TrainerSettings):
+class BiasesSettings(PairSettings):
     """The settings of `biases`."""
 
     learning_rate: float = 0.02
     shrinkage: float = 3.0
 
 
-class Biases(NeuralRecommender):
+class Biases(PairRecommender):
     """Scores a pair as the sum of a global bias, the user's bias and the item's bias."""
 
     settings_class = BiasesSettings
     scoring_cost = 1 / 12
 
-    def __init__(self, features: Features, settings: TrainerSettings) -> None:
+    def __init__(self, features: Features, settings: PairSettings) -> None:
         super().__init__(features, settings)
         self.shared = nn.Parameter(torch.zeros(()))
         self.by_user = nn.Parameter(torch.zeros(features.n_users))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.fields import FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs
 from recmodels.nn.attribute_nodes import AttributeNodes, AttributeSettings
 from recmodels.nn.device import to_device
@@ -25,7 +25,7 @@ class AfmSettings(AttributeSettings):
     dropout: Dropout = 0.0
 
 
-class Afm(NeuralRecommender):
+class Afm(PairRecommender):
     """A factorization machine that weights each pairwise interaction with an attention network."""
 
     settings_class = AfmSettings

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features
 from recmodels.errors import ModelError
 from recmodels.models.ctr.fields import FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_nodes import AttributeSettings
 from recmodels.settings import Bounds, Choice, SearchRange
 
@@ -42,7 +42,7 @@ class AttentionSettings(AttributeSettings):
         return Choice([size for size in dimensions.values if int(size) % self.heads == 0])
 
 
-class AutoInt(NeuralRecommender):
+class AutoInt(PairRecommender):
     """Applies layers of multi-head self-attention to the field embeddings, and then a linear output layer."""
 
     settings_class = AttentionSettings

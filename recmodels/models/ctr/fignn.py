@@ -7,11 +7,11 @@ from torch.nn.functional import leaky_relu
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.autoint import FIELD_GAIN, AttentionSettings, InteractingLayer
 from recmodels.models.ctr.fields import FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.gru import SplitGruCell
 
 
-class FiGnn(NeuralRecommender):
+class FiGnn(PairRecommender):
     """Passes messages on the complete graph of a row's fields, and updates each field's state with a GRU."""
 
     settings_class = AttentionSettings

@@ -4,11 +4,11 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.fields import FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_nodes import AttributeSettings
 
 
-class Fm(NeuralRecommender):
+class Fm(PairRecommender):
     """Scores a row by a linear term plus the dot products of all pairs of its attributes' embeddings."""
 
     settings_class = AttributeSettings

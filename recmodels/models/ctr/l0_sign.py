@@ -6,8 +6,8 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from recmodels.data.dataset import Features, Interactions
-from recmodels.models.neural import NeuralRecommender
+from recmodels.data.dataset import Features
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs
 from recmodels.nn.attribute_nodes import AttributeNodes, AttributeSettings
 from recmodels.nn.device import to_device
@@ -32,7 +32,7 @@ class L0SignSettings(AttributeSettings):
     interaction_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
 
 
-class L0Sign(NeuralRecommender):
+class L0Sign(PairRecommender):
     """Treats a row as one graph of attributes, and learns a gate for each edge under an L0 penalty."""
 
     settings_class = L0SignSettings
@@ -49,12 +49,9 @@ class L0Sign(NeuralRecommender):
         self.bias = nn.Parameter(torch.zeros(()))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self._scores_and_penalty(user, item)[0]
+        return self.scores_and_penalty(user, item)[0]
 
-    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
-        return self._scores_and_penalty(rows.user[batch], rows.item[batch])
-
-    def _scores_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+    def scores_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         batch = self.graphs(user, item)
         edges, row = batch.row_edges(with_loops=True)
         logits = self.edge_logit(edges.products(self.edge_vectors(batch.attribute))).flatten()

@@ -4,11 +4,11 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.fields import DeepSettings, FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.layers import mlp
 
 
-class Nfm(NeuralRecommender):
+class Nfm(PairRecommender):
     """Adds a linear term to an MLP on the bi-interaction pooling of a row's attributes."""
 
     settings_class = DeepSettings

@@ -7,11 +7,11 @@ from torch.nn.functional import linear
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.field_values import BatchValues, FieldValues
 from recmodels.models.ctr.fields import DeepSettings, FieldEmbeddings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.layers import mlp
 
 
-class WideDeep(NeuralRecommender):
+class WideDeep(PairRecommender):
     """Adds a linear (wide) term to an MLP (the deep part) on the concatenated field embeddings."""
 
     settings_class = DeepSettings

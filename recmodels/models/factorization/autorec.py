@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.rating_vectors import AutoencoderSettings, RatingVectors
 from recmodels.settings import Dimension
 
@@ -21,7 +21,7 @@ class AutoRecSettings(AutoencoderSettings):
     dimension: Dimension = 200
 
 
-class AutoRec(NeuralRecommender):
+class AutoRec(PairRecommender):
     """Reconstructs an item's vector of training ratings through one hidden layer."""
 
     settings_class = AutoRecSettings
@@ -33,10 +33,14 @@ class AutoRec(NeuralRecommender):
         self.ratings = RatingVectors(features, features.n_items, features.n_users, settings.dimension)
 
     def precompute(self, rows: Interactions) -> None:
+        super().precompute(rows)
         self.ratings.store_ratings(rows.item, rows.user, rows.target)
+
+    def list_loss(self, user: Tensor, item: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | float]:
+        with self.ratings.hiding(item, user):
+            return super().list_loss(user, item, weights)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         hidden = (ENCODER_GAIN * self.ratings.encode(item)).sigmoid() - 0.5
-        return self.to_scores(self.ratings.decode(hidden, user)).where(
-            self.ratings.has_ratings(item, user), self.default_score
-        )
+        scores = self.to_scores(self.ratings.decode(hidden, user))
+        return self.ratings.with_default(scores, item, user, self.default_score)

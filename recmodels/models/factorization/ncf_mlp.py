@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from recmodels.data.dataset import Features
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.layers import embedding, mlp
 from recmodels.settings import Dimension, Dropout, HiddenSize, LayerCount
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import PairSettings
 
 
-class NcfSettings(TrainerSettings):
+class NcfSettings(PairSettings):
     """The settings of `ncf-mlp` and `neumf`."""
 
     batch_size: int = 1024
@@ -22,7 +22,7 @@ class NcfSettings(TrainerSettings):
     dropout: Dropout = 0.2
 
 
-class NcfMlp(NeuralRecommender):
+class NcfMlp(PairRecommender):
     """Applies an MLP to the concatenated embeddings of the user's and the item's id."""
 
     settings_class = NcfSettings

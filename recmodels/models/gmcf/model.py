@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from recmodels.data.dataset import SIDES, Features
 from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
 from recmodels.models.gmcf.settings import GmcfSettings
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs, GraphBatch
 from recmodels.nn.attribute_nodes import AttributeNodes
 from recmodels.nn.device import to_autocast_dtype, to_device
@@ -23,7 +23,7 @@ Interaction = BiInteraction | NeuralInteraction
 INTERACTION_LAYERS: dict[str, type[Interaction]] = {"bi": BiInteraction, "mlp": NeuralInteraction}
 
 
-class Gmcf(NeuralRecommender):
+class Gmcf(PairRecommender):
     """Matches a user's attribute graph with an item's. The two graphs share every layer."""
 
     settings_class = GmcfSettings

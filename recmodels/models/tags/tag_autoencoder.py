@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from recmodels.data.dataset import Features, Interactions
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.rating_vectors import AutoencoderSettings, RatingVectors
 from recmodels.nn.tag_profiles import ProfileEmbeddings, TagSettings
 
@@ -16,7 +16,7 @@ class TagAutoencoderSettings(TagSettings, AutoencoderSettings):
     """The settings of `tag-autoencoder`."""
 
 
-class TagAutoencoder(NeuralRecommender):
+class TagAutoencoder(PairRecommender):
     """Reconstructs a user's training ratings together with the product of the user's and the item's profile."""
 
     settings_class = TagAutoencoderSettings
@@ -34,16 +34,18 @@ class TagAutoencoder(NeuralRecommender):
         self.shared_out = nn.Linear(dimension, 1)
 
     def precompute(self, rows: Interactions) -> None:
+        super().precompute(rows)
         self.ratings.store_ratings(rows.user, rows.item, rows.target)
 
+    def list_loss(self, user: Tensor, item: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | float]:
+        with self.ratings.hiding(user, item):
+            return super().list_loss(user, item, weights)
+
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        ratings, _ = self._reconstruct(user, item)
-        return ratings.where(self.ratings.has_ratings(user, item), self.default_score)
+        ratings, _ = self.scores_and_penalty(user, item)
+        return self.ratings.with_default(ratings, user, item, self.default_score)
 
-    def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor]:
-        return self._reconstruct(rows.user[batch], rows.item[batch])
-
-    def _reconstruct(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+    def scores_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (pairs,) scores, and the reconstruction loss of the product of the profiles."""
         profile_product = self.profiles.user(user) * self.profiles.item(item)
         hidden = self.hidden(self.ratings.encode(user) + self.tags_in(profile_product))

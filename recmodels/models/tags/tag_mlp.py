@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.dataset import Features
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.layers import mlp
 from recmodels.nn.tag_profiles import ProfileEmbeddings, TagSettings
 from recmodels.settings import HiddenSize, LayerCount
@@ -18,7 +18,7 @@ class TagMlpSettings(TagSettings):
     layers: LayerCount = 2
 
 
-class TagMlp(NeuralRecommender):
+class TagMlp(PairRecommender):
     """Applies an MLP to the projected profiles of the user and the item, and to their element-wise product."""
 
     settings_class = TagMlpSettings

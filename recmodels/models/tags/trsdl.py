@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, PROFILE_TAGS, TAGS, USERS
 from recmodels.errors import ModelError
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.ragged import gather, to_float32
@@ -34,7 +34,7 @@ class TrsdlSettings(TagSettings):
         return (INTERACTIONS, USERS, ITEMS, *vector_files(self.embedding, ITEMS, TAGS), PROFILE_TAGS)
 
 
-class Trsdl(NeuralRecommender):
+class Trsdl(PairRecommender):
     """Applies an MLP to an item's profile and an LSTM to a user's tags in order of time, and regresses on both."""
 
     settings_class = TrsdlSettings

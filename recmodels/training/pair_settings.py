@@ -1,0 +1,36 @@
+"""The settings of the networks that score a pair of a user and an item, and can be trained for every task."""
+
+from typing import Annotated
+
+from recmodels.recommender import LIST_TASKS
+from recmodels.settings import Bounds, Value, declared_settings
+from recmodels.tasks.list_losses import ListLossSettings
+from recmodels.training.trainer import TrainerSettings
+
+# Under the list tasks, this shrinkage stands for one that suits the density of the training rows.
+BY_DENSITY = -1.0
+Shrinkage = Annotated[float, Bounds(BY_DENSITY, 1_000_000)]
+
+
+class PairSettings(ListLossSettings, TrainerSettings):
+    """The settings of the training loop, and those of the loss for lists."""
+
+    shrinkage: Shrinkage = TrainerSettings.shrinkage
+    # Each negative costs as much as the positive.
+    negatives: int = 4
+
+    @classmethod
+    def defaults_for_lists(cls) -> dict[str, Value]:
+        """Return the defaults that differ under the tasks `ranking` and `next-item`."""
+        # NDCG is noisier than a loss, so it takes longer to tell that it has stopped rising.
+        return {"patience": 4, "batch_size": 1024, "shrinkage": BY_DENSITY}
+
+    @classmethod
+    def defaults_for_task(cls, task: str | None) -> dict[str, Value]:
+        return cls.defaults_for_lists() if task in LIST_TASKS else {}
+
+    @classmethod
+    def unused_under(cls, task: str | None) -> set[str]:
+        if task in LIST_TASKS:
+            return set()
+        return declared_settings(PairSettings).keys() - declared_settings(TrainerSettings).keys()
