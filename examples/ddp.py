@@ -24,6 +24,17 @@ class Factors(nn.Module):
         return (self.users(user) * self.items(item)).mean(dim=1)
 
 
+def batch_loss(model: nn.Module, batch: dict[str, torch.Tensor], n_items: int) -> torch.Tensor:
+    user, item = batch["user_idx"], batch["item_idx"]
+    if "label" in batch:
+        return functional.binary_cross_entropy_with_logits(model(user, item), batch["label"])
+    if "rating" in batch:
+        return functional.mse_loss(model(user, item), batch["rating"])
+    # A list dataset has only positives, so BPR compares each with a random item.
+    positive, negative = model(user.repeat(2), torch.cat([item, torch.randint_like(item, n_items)])).chunk(2)
+    return -(batch["weight"] * functional.logsigmoid(positive - negative)).mean()
+
+
 def main() -> None:
     on_gpu = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
@@ -33,12 +44,10 @@ def main() -> None:
 
     torch.manual_seed(0)
     dataset = recmill.open_dataset(sys.argv[1])
-    batches = dataset.batches("train", batch_size=256)
+    batches = dataset.batches("train", batch_size=256, history_length=0)
     loader = DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
     model = nn.parallel.DistributedDataParallel(Factors(dataset.n_users, dataset.n_items).to(device))
     optimiser = torch.optim.Adam(model.parameters(), 0.05)
-    for_labels = dataset.task == "labels"
-    loss_of = functional.binary_cross_entropy_with_logits if for_labels else functional.mse_loss
 
     for epoch in range(2):
         batches.set_epoch(epoch)
@@ -46,7 +55,7 @@ def main() -> None:
         total = torch.zeros((), device=device)
         for batch in loader:
             batch = {name: column.to(device) for name, column in batch.items()}
-            loss = loss_of(model(batch["user_idx"], batch["item_idx"]), batch["label" if for_labels else "rating"])
+            loss = batch_loss(model, batch, dataset.n_items)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -1,6 +1,7 @@
 """A recommender of one's own, without gradients: item-based nearest neighbours.
 
 From this folder:  recmill tune demo --model item_knn:ItemKnn --grid
+For lists:         recmill train demo --model item_knn:ItemKnn --set task=ranking
 """
 
 from pathlib import Path
@@ -23,11 +24,11 @@ class ItemKnn(recmill.Recommender):
     The matrices are dense, so this suits a small catalogue.
     """
 
-    tasks = ("labels",)
+    tasks = ("labels", "ranking", "next-item")
     settings_class = ItemKnnSettings
-    uses_histories = False
 
     def fit(self, train: Any, valid: Any, context: Any) -> None:
+        # A target is a label, or under the list tasks an event's weight, which is positive.
         positives = train.select(train.target > 0)
         self.chosen = np.zeros((self.features.n_users, self.features.n_items), np.float32)
         self.chosen[positives.user, positives.item] = 1
@@ -41,6 +42,11 @@ class ItemKnn(recmill.Recommender):
         evidence = (self.chosen[users.numpy()] * self.similarity[items.numpy()]).sum(axis=1)
         # Under the task `labels`, a score is a logit.
         return np.log(evidence + 0.1)
+
+    def score_items(self, histories: Any) -> Any:
+        # This reads no user index, so it also serves a visitor's session, and events that came after training.
+        chosen = histories.to_dense(self.features.n_items).numpy()
+        return np.log(chosen @ self.similarity.T + 0.1)
 
     def save(self, folder: Path) -> None:
         np.savez(folder / "knn.npz", chosen=self.chosen, similarity=self.similarity)

@@ -71,21 +71,27 @@ class Dataset:
         batch_size: int = 1024,
         shuffle: bool | None = None,
         seed: int = 0,
+        history_length: int | None = None,
     ) -> "Batches":
         """Return a split as batches, to iterate over or to give to `DataLoader(batch_size=None)`.
 
-        Each batch is a dict of (rows,) tensors: row_id, user_idx, item_idx, and label or rating. Call `set_epoch`
-        before each epoch.
+        Each batch is a dict of (rows,) tensors: row_id, user_idx, item_idx, and label, rating or weight. Call
+        `set_epoch` before each epoch.
+
+        Under the list tasks it also has `history`, the (rows, length) items that a model may read to predict each row.
+        They are oldest first, and padded on the left with `n_items`.
 
         Args:
             split: The split.
             batch_size: The largest number of rows in a batch.
             shuffle: By default, only the training rows are shuffled.
             seed: The seed of the order.
+            history_length: How many of a user's latest events a history keeps. The default is 50, and 0 leaves it out.
         """
         from recmodels.data.batches import Batches
 
-        return Batches(self.path, split, batch_size, split == "train" if shuffle is None else shuffle, seed)
+        is_shuffled = split == "train" if shuffle is None else shuffle
+        return Batches(self.path, split, batch_size, is_shuffled, seed, history_length)
 
     @public
     def embedding(

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,21 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from recmodels.data.dataset import SPLITS
-from recmodels.data.dataset_folder import INTERACTIONS
+from recmodels.data.dataset import SPLITS, load_dataset
+from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
+from recmodels.data.row_histories import RowHistories
 from recmodels.errors import ModelError
+from recmodels.settings import Settings
+from recmodels.tasks import Task, find_task
 
-COLUMNS = {"row_id": np.int64, "user_idx": np.int64, "item_idx": np.int64, "label": np.float32, "rating": np.float32}
+INDEX_COLUMNS = ("row_id", "user_idx", "item_idx")
+DEFAULT_HISTORY_LENGTH = 50
 
 
 class Batches(IterableDataset[dict[str, Tensor]]):
     """Yields the rows of a split in batches, each a dict of (rows,) tensors by column name.
+
+    Under the list tasks, a batch also has the (rows, length) tensor `history`, which `RowHistories` describes.
 
     Every process gets the same number of batches, so that none blocks in a collective operation. No row is dropped or
     duplicated to achieve that, so batches may be smaller than `batch_size`.
@@ -30,21 +37,30 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         batch_size: The largest number of rows in a batch.
         shuffle: Whether to shuffle the rows in each epoch.
         seed: The seed of the shuffle, which must be the same in all processes.
+        history_length: The largest number of items in a history, or 0 for no histories. None is the task's default.
     """
 
-    def __init__(self, folder: Path, split: str, batch_size: int, shuffle: bool, seed: int) -> None:
+    def __init__(
+        self, folder: Path, split: str, batch_size: int, shuffle: bool, seed: int, history_length: int | None = None
+    ) -> None:
         if split not in SPLITS:
             raise ModelError(f'There is no split "{split}".\nChoose one of {", ".join(SPLITS)}.')
         if batch_size < 1:
             raise ModelError(f"batch_size cannot be {batch_size}.\nGive a batch size of at least 1.")
+        task = find_task(read_manifest(folder)["task"])
+        history_length = _check_history_length(history_length, task)
         table = pq.read_table(folder / INTERACTIONS, filters=[("split", "=", split)])
         repeat = table["repeat"].to_numpy()
+        dtypes = dict.fromkeys(INDEX_COLUMNS, "int64") | {task.target_column: "float32"}
         self._columns = {
             name: torch.from_numpy(table[name].to_numpy().astype(dtype).repeat(repeat))
-            for name, dtype in COLUMNS.items()
-            if name in table.column_names
+            for name, dtype in dtypes.items()
         }
         self._rows, self._seed = int(repeat.sum()), seed if shuffle else None
+        # The rows of a list dataset all count once, so their positions here are those in the split.
+        self._histories = None
+        if history_length and self._rows:
+            self._histories = RowHistories(load_dataset(folder, Settings()), split, history_length)
         if distributed.is_available() and distributed.is_initialized():
             self._rank, self._world_size = distributed.get_rank(), distributed.get_world_size()
         else:
@@ -74,4 +90,18 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         batches = order.tensor_split(self._steps * self._world_size)[self._rank :: self._world_size]
         worker = get_worker_info()
         for rows in batches[worker.id :: worker.num_workers] if worker else batches:
-            yield {name: column[rows] for name, column in self._columns.items()}
+            batch = {name: column[rows] for name, column in self._columns.items()}
+            yield batch | {"history": self._histories.padded(rows)} if self._histories else batch
+
+
+def _check_history_length(length: int | None, task: Task) -> int:
+    if length is None:
+        return DEFAULT_HISTORY_LENGTH if task.has_only_positives else 0
+    if isinstance(length, bool) or not isinstance(length, Integral) or length < 0:
+        raise ModelError(f"history_length cannot be {length!r}.\nGive a whole number, or 0 for no histories.")
+    if length and not task.has_only_positives:
+        raise ModelError(
+            f"The batches of a dataset for the task {task.name} have no histories.\n"
+            "Leave out history_length, or prepare the dataset with task=ranking or task=next-item."
+        )
+    return int(length)

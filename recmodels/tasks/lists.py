@@ -101,3 +101,4 @@ class NextItemTask(RankingTask):
     """The same as `ranking`, except that a user's rows are in order, and the item that comes next is wanted."""
 
     name = "next-item"
+    has_order = True

@@ -36,6 +36,8 @@ class Task(ABC):
     loss: Loss
     # Whether every row is a positive, so that the mere presence of a pair among the training rows is its target.
     has_only_positives = False
+    # Whether a row is to be predicted only from the user's earlier rows.
+    has_order = False
     # The metrics of held-out rows, by the names under which they are reported.
     metrics: Mapping[str, Metric]
     # Early stopping and tuning follow this one.

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 
 from recmodels.data.batches import Batches
 from recmodels.errors import ModelError
-from tests.recmodels.planted import write_planted
+from tests.recmodels.planted import write_planted, write_planted_lists
 
 
 def row_ids(batches):
@@ -50,3 +50,45 @@ def test_too_few_rows_for_the_processes_are_refused(planted, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "5000")
     with pytest.raises(ModelError, match="fewer processes"):
         Batches(planted["labels"], "test", 8, shuffle=False, seed=0)
+
+
+@pytest.mark.parametrize("task", ["ranking", "next-item"])
+@pytest.mark.parametrize(("length", "width"), [(3, {"train": 3, "test": 3}), (None, {"train": 6, "test": 7})])
+def test_a_history_holds_what_may_be_known_of_its_row(tmp_path, task, length, width):
+    def repeat_items_and_shuffle_times(tables):
+        rows, rng = tables["interactions.parquet"], np.random.default_rng(0)
+        rows["item_idx"], rows["timestamp"] = rng.integers(5, size=320), rng.integers(4, size=320)
+
+    folder = write_planted_lists(tmp_path, task, repeat_items_and_shuffle_times)
+    rows = pq.read_table(folder / "interactions.parquet").to_pylist()
+    by_time = sorted(rows, key=lambda row: (row["timestamp"], row["row_id"]))
+
+    def literal_history(row):
+        events = [event for event in by_time if event["user_idx"] == row["user_idx"]]
+        if row["split"] == "train" and task == "next-item":
+            events = events[: events.index(row)]
+        elif row["split"] == "train":
+            events = [event for event in events if event["item_idx"] != row["item_idx"]]
+        known = ("train", "valid") if row["split"] == "test" else ("train",)
+        return [event["item_idx"] for event in events if event["split"] in known]
+
+    for split, size in (width | {"valid": width["train"]}).items():
+        (batch,) = Batches(folder, split, 1000, shuffle=True, seed=0, history_length=length)
+        assert list(batch) == ["row_id", "user_idx", "item_idx", "weight", "history"]
+        expected = [([30] * size + literal_history(rows[row_id]))[-size:] for row_id in batch["row_id"]]
+        assert batch["history"].tolist() == expected
+
+
+@pytest.mark.parametrize(("task", "length", "target"), [("labels", None, "label"), ("ranking", 0, "weight")])
+def test_batches_without_histories_have_only_the_rows(planted, task, length, target):
+    batch = next(iter(Batches(planted[task], "train", 8, shuffle=False, seed=0, history_length=length)))
+    assert list(batch) == ["row_id", "user_idx", "item_idx", target]
+
+
+@pytest.mark.parametrize(
+    ("task", "length", "message"),
+    [("ranking", -1, "cannot be -1"), ("ranking", 2.5, "whole"), ("labels", 5, "task=ranking")],
+)
+def test_a_history_length_that_cannot_be_had_is_refused(planted, task, length, message):
+    with pytest.raises(ModelError, match=message):
+        Batches(planted[task], "train", 8, shuffle=False, seed=0, history_length=length)

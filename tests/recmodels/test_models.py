@@ -60,7 +60,9 @@ def training_budget(name):
 
 def list_budget(name):
     """The networks on pairs would take a second each for the default number of epochs."""
-    return {"epochs": 6, "negatives": 4, "dropout": 0} if name in LEARNERS and name not in first_list_tasks() else {}
+    if name not in LEARNERS or name in first_list_tasks():
+        return {}
+    return {"epochs": 14 if name == "ncf-mlp" else 5, "dropout": 0}
 
 
 def scores_of(folder, name, **changes):

@@ -41,6 +41,7 @@ def epochs(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "task"),
     [(name, "ratings") for name in networks_for("ratings")]
+    + [("hinsage", "ranking")]
     + [(name, task) for name, task in first_list_tasks().items() if name in networks_for(task)],
 )
 def test_a_resumed_run_ends_with_the_weights_of_an_uninterrupted_one(planted, tmp_path, epochs, name, task):

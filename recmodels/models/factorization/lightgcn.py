@@ -1,6 +1,6 @@
 """LightGCN: He and others, "Simplifying and Powering Graph Convolution Network for Recommendation", SIGIR 2020."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -52,18 +52,19 @@ class LightGcn(PairRecommender):
         self.propagation = Propagation(settings.layers)
         # Scoring reads the propagated embeddings from here, so a saved model needs no graph.
         self.vectors = nn.Buffer(torch.zeros(sum(self.sides), settings.dimension))
-        self.vectors_are_stale = nn.Buffer(torch.tensor(False), persistent=False)
+        self._has_graph = self._vectors_are_stale = False
 
     def precompute(self, train: Interactions) -> None:
         super().precompute(train)
         self.propagation.set_edges(train.user, train.item + self.features.n_users, self.vectors)
+        self._has_graph = True
 
-    def running_buffers(self) -> list[Tensor]:
-        # Through this, the trainer's averaged copy learns after each epoch that its embeddings have changed.
-        return [self.vectors_are_stale]
+    def train(self, mode: bool = True) -> Self:
+        # The trainer sets the mode whenever it has changed the embeddings and is about to score.
+        self._vectors_are_stale = self._has_graph
+        return super().train(mode)
 
     def list_loss(self, user: Tensor, item: Tensor, weights: Tensor | None) -> tuple[Tensor, float]:
-        self.vectors_are_stale.fill_(True)
         users, items = self.propagation(self.embedding.weight).split(self.sides)
         return dot_product_loss(gather(users, user), items, item, self.settings, self.sampler, weights), 0.0
 
@@ -86,14 +87,14 @@ class LightGcn(PairRecommender):
 
     def _scoring_vectors(self) -> tuple[Tensor, Tensor]:
         """Return the (users, dimension) and (items, dimension) propagated embeddings, without a gradient."""
-        if self.vectors_are_stale:
+        if self._vectors_are_stale:
             self._refresh_vectors()
         return self.vectors[: self.features.n_users], self.vectors[self.features.n_users :]
 
     @torch.no_grad()
     def _refresh_vectors(self) -> None:
         self.vectors.copy_(self.propagation(self.embedding.weight))
-        self.vectors_are_stale.fill_(False)
+        self._vectors_are_stale = False
 
 
 class Propagation(nn.Module):
