@@ -22,8 +22,8 @@ class PairSettings(ListLossSettings, TrainerSettings):
     @classmethod
     def defaults_for_lists(cls) -> dict[str, Value]:
         """Return the defaults that differ under the tasks `ranking` and `next-item`."""
-        # NDCG is noisier than a loss, so it takes longer to tell that it has stopped rising.
-        return {"patience": 4, "batch_size": 1024, "shrinkage": BY_DENSITY}
+        # NDCG is noisier than a loss, and a deep network's stays at that of popularity for some epochs before it rises.
+        return {"patience": 6, "averaging": 2.0, "batch_size": 1024, "shrinkage": BY_DENSITY}
 
     @classmethod
     def defaults_for_task(cls, task: str | None) -> dict[str, Value]:

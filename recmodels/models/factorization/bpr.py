@@ -14,6 +14,7 @@ class BprSettings(NegativeSettings, TrainerSettings):
     """The settings of `bpr`. `dimension` is the number of latent factors."""
 
     patience: int = 4
+    averaging: float = 2.0
     batch_size: int = 8192
     learning_rate: float = 0.01
     shrinkage: Annotated[Shrinkage, LogUniform(0.2, 30.0)] = BY_DENSITY

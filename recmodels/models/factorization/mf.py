@@ -27,7 +27,7 @@ class MfSettings(BiasesSettings):
     def defaults_for_lists(cls) -> dict[str, Value]:
         # On all but a tiny catalogue, the full softmax takes several times as long to reach the same NDCG.
         sampling: dict[str, Value] = {"loss": "sampled-softmax", "negatives": 64, "popularity_power": 0.5}
-        return super().defaults_for_lists() | sampling | {"batch_size": 8192}
+        return super().defaults_for_lists() | sampling | {"batch_size": 8192, "patience": 4}
 
 
 class MatrixFactorization(Biases):
