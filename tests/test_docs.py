@@ -13,7 +13,7 @@ from pipeline.sources.tables import limits
 from recmodels.registry import MODELS, built_in_settings, find_class, parse_values, settings_for
 from recmodels.settings import declared_settings
 from tests.made_up import shop_csv, write_folder, write_zip
-from tests.recmodels.planted import first_list_tasks, models_for
+from tests.recmodels.planted import first_list_tasks, models_for, networks_for
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -56,6 +56,9 @@ def test_the_models_defaults_are_as_documented():
         documented |= (for_pairs if task == "labels" else for_lists).get(name, {})
         own = declared_settings(find_class(name, task).settings_class)
         assert parse_values(documented, own) == actual, name
+    for name in set(networks_for("ranking")) - first_list_tasks().keys():
+        changed = parse_values(for_lists.get(name, for_lists["Other networks on pairs"]))
+        assert asdict(settings_for(name, {})) | changed == asdict(settings_for(name, {}, task="ranking")), name
 
 
 def test_every_model_and_benchmark_is_documented():

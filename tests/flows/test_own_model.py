@@ -121,3 +121,15 @@ def test_a_fitted_module_is_saved_loaded_and_asked(project):
         fitted.metrics["test"], abs=1e-5
     )
     assert pickle.loads(pickle.dumps(fitted)).metrics == fitted.metrics
+
+
+def test_it_and_a_module_learn_lists_too(project):
+    dataset = recmill.prepare("shop.toml", settings={"task": "ranking"})
+    model = recmill.load_model(recmill.train(dataset, model=KNN), trust_code=True)
+    assert all(int(item) % 2 for item in model.recommend_for_history([1, 3], top=5)["item_id"])
+
+    torch.manual_seed(0)
+    settings = {"train.epochs": 10, "train.learning_rate": 0.1, "train.loss": "bpr"}
+    fitted = recmill.fit(Factors(), recmill.open_dataset(dataset), settings=settings)
+    assert set(fitted.recommend(1, top=2)["item_id"]) == {"13", "27"}
+    assert recmill.load_model(fitted.save("saved"), module=Factors()).recommend(1).equals(fitted.recommend(1))
