@@ -116,6 +116,7 @@ def test_rows_that_cannot_be_run_are_reported_and_the_others_are_kept(benchmark,
         return train_model(folder, out, model, settings, seed, device, work)
 
     monkeypatch.setattr("recmodels.training.fit.train_model", refuse_seed_1)
+    monkeypatch.setattr("recmodels.models.factorization.autorec.AutoRec.tasks", ("ratings",))
     result = benchmark(models=["autorec"], seeds=[0, 1])
     assert [cell["status"] == "failed" for cell in result.cells] == [False, False, True, False, True, True]
     assert caplog.text.count('The row "autorec" could not be run.') == 1
