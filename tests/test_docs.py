@@ -57,7 +57,8 @@ def test_the_models_defaults_are_as_documented():
         own = declared_settings(find_class(name, task).settings_class)
         assert parse_values(documented, own) == actual, name
     for name in set(networks_for("ranking")) - first_list_tasks().keys():
-        changed = parse_values(for_lists.get(name, for_lists["Other networks on pairs"]))
+        own = declared_settings(find_class(name).settings_class)
+        changed = parse_values(for_lists.get(name, for_lists["Other networks on pairs"]), own)
         assert asdict(settings_for(name, {})) | changed == asdict(settings_for(name, {}, task="ranking")), name
 
 

@@ -95,4 +95,5 @@ def module_settings(module: nn.Module, values: Mapping[str, Any], task: str) -> 
         raise ModelError(f"train.{name} does not apply to your own module.\nThese do: {', '.join(allowed)}.")
     if not any(weight.requires_grad for weight in module.parameters()):
         raise ModelError("The module has no parameters to train.\nGive it some, or unfreeze them.")
-    return PairSettings(**PairSettings.defaults_for_task(task) | parsed)
+    chosen: dict[str, Any] = PairSettings.defaults_for_task(task) | parsed
+    return PairSettings(**chosen)

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad, softplus
+from torch.utils.checkpoint import checkpoint
 
 from recmodels.nn.device import to_device
 from recmodels.nn.ragged import gather, to_float32
@@ -21,6 +22,7 @@ MAX_ITEMS_FOR_SOFTMAX = 4096
 # A group that shares n negatives has this many times n rows. If a large batch shared one draw, that would cost hardly
 # less, and the few items drawn would take all of its gradient.
 ROWS_PER_NEGATIVE = 4
+LOGITS_PER_CHUNK = 1 << 24
 
 
 class NegativeSettings(Settings):
@@ -161,12 +163,13 @@ def dot_product_loss(
         weights: The (rows,) weights of the events.
     """
     loss = settings.choose_loss(len(item_vectors))
+    weights = torch.ones(len(targets)) if weights is None else weights
     if loss == "softmax":
-        return softmax_loss(queries @ item_vectors.T, targets, weights)
+        return _softmax_loss_in_chunks(queries, item_vectors, targets, weights)
     n_groups = math.ceil(len(targets) / (ROWS_PER_NEGATIVE * settings.negatives))
     # The last group is filled up with rows that have no weight.
     extra = -len(targets) % n_groups
-    weights = pad(torch.ones(len(targets)) if weights is None else weights, (0, extra)).view(n_groups, -1)
+    weights = pad(weights, (0, extra)).view(n_groups, -1)
     targets = pad(targets, (0, extra)).view(n_groups, -1)
     queries = pad(queries, (0, 0, 0, extra)).view(*targets.shape, -1)
     negatives = sampler.sample(n_groups, 1, settings.negatives)
@@ -176,6 +179,21 @@ def dot_product_loss(
     positive_vectors, negative_vectors = vectors.split([targets.shape[1], settings.negatives], dim=1)
     positive_logits = (queries * positive_vectors).sum(dim=2)
     return SAMPLED_LOSSES[loss](positive_logits, queries @ negative_vectors.mT, targets, negatives, weights)
+
+
+def _softmax_loss_in_chunks(queries: Tensor, item_vectors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Compute the full softmax in bounded memory. The backward pass computes each chunk's logits again."""
+
+    def loss_of(queries: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return softmax_loss(queries @ item_vectors.T, targets, weights)
+
+    size = max(1, LOGITS_PER_CHUNK // len(item_vectors))
+    if len(targets) <= size:
+        return loss_of(queries, targets, weights)
+    shares = weights / weights.sum()
+    chunks = zip(queries.split(size), targets.split(size), shares.split(size), strict=True)
+    losses = [checkpoint(loss_of, *chunk, use_reentrant=False) * float(chunk[2].sum()) for chunk in chunks]
+    return torch.stack(losses).sum()
 
 
 def _accidental_hits(logits: Tensor, targets: Tensor, negatives: Negatives) -> Tensor:

@@ -51,7 +51,9 @@ def test_bpr_minimises_the_negative_log_sigmoid_of_a_difference(planted):
 
 
 @pytest.mark.parametrize("loss", ["softmax", "sampled-softmax", "bpr"])
-def test_the_matrix_product_of_mf_gives_the_loss_of_its_pairs(planted, loss):
+def test_the_matrix_product_of_mf_gives_the_loss_of_its_pairs(planted, monkeypatch, loss):
+    # The full softmax takes the 37 rows ten at a time.
+    monkeypatch.setattr("recmodels.tasks.list_losses.LOGITS_PER_CHUNK", 10 * N_ITEMS)
     model, rows = untrained(planted["ranking"], "mf", loss=loss, negatives=3)
     torch.nn.init.normal_(model.by_item)
     always_draw(model, [0, 5, 5])

@@ -1,5 +1,7 @@
 """Matrix factorization with biases: Koren, Bell and Volinsky, IEEE Computer 2009."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -9,7 +11,7 @@ from recmodels.data.histories import Histories
 from recmodels.models.baselines.biases import Biases, BiasesSettings
 from recmodels.nn.layers import embedding
 from recmodels.nn.ragged import gather
-from recmodels.settings import Dimension, Value
+from recmodels.settings import Dimension, Settings, Value
 from recmodels.tasks.list_losses import dot_product_loss
 
 # All weights share one L2 penalty. The biases need a weaker one than the factors, and get it through this gain.
@@ -33,7 +35,7 @@ class MfSettings(BiasesSettings):
 class MatrixFactorization(Biases):
     """Scores a pair by the dot product of its user's and its item's factors, plus their biases."""
 
-    settings_class = MfSettings
+    settings_class: ClassVar[type[Settings]] = MfSettings
     scoring_cost = 1 / 40
     relative_shrinkage = 2.2
 
