@@ -7,14 +7,14 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from recmodels.errors import ModelError
 from recmodels.recommender import LIST_TASKS, Recommender
-from recmodels.settings import DeclaredSetting, Settings, Value, declared_settings
+from recmodels.settings import Bounds, DeclaredSetting, Settings, Value, declared_settings
 
 ENTRY_POINT_GROUP = "recmill.models"
 # This variable names the folder that is searched for a user's module in place of the working directory.
@@ -142,12 +142,20 @@ def find_class(model: str, task: str | None = None) -> type[Recommender]:
 
 @cache
 def built_in_settings() -> Mapping[str, DeclaredSetting]:
-    """Describe every setting that some built-in model has."""
+    """Describe every setting that some built-in model has. Where their bounds differ, it has the widest."""
     known = {PRESET.name: PRESET}
     for model in MODELS:
         for task in (*LIST_TASKS, None):
-            known |= declared_settings(find_class(model, task).settings_class)
+            for name, setting in declared_settings(find_class(model, task).settings_class).items():
+                known[name] = _with_bounds_of_both(setting, known.get(name, setting))
     return known
+
+
+def _with_bounds_of_both(setting: DeclaredSetting, other: DeclaredSetting) -> DeclaredSetting:
+    if not (setting.bounds and other.bounds):
+        return setting
+    low, high = min(setting.bounds.low, other.bounds.low), max(setting.bounds.high, other.bounds.high)
+    return replace(setting, bounds=Bounds(low, high))
 
 
 def parse_values(values: Mapping[str, Any], own: Mapping[str, DeclaredSetting] | None = None) -> dict[str, Value]:

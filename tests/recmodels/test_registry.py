@@ -1,7 +1,7 @@
 import pytest
 
 from recmodels.errors import ModelError
-from recmodels.registry import settings_for
+from recmodels.registry import parse_values, settings_for
 
 
 def test_a_preset_lies_between_the_defaults_and_what_the_user_sets():
@@ -24,3 +24,9 @@ def test_a_preset_lies_between_the_defaults_and_what_the_user_sets():
 def test_settings_that_cannot_work_are_refused(model, values, message):
     with pytest.raises(ModelError, match=message):
         settings_for(model, values)
+
+
+def test_a_recipe_may_hold_a_value_that_only_some_models_take():
+    assert parse_values({"shrinkage": "-1"}) == {"shrinkage": -1}
+    with pytest.raises(ModelError, match="from 0 to"):
+        settings_for("hybrid", {"shrinkage": -1})
