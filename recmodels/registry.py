@@ -33,7 +33,9 @@ class BuiltIn:
 
 
 MODELS = {
-    "hybrid": BuiltIn("hybrid.model:Hybrid", "Our own: closed-form predictors, stacked by a small network"),
+    "hybrid": BuiltIn(
+        "hybrid.model:Hybrid", "Our own: simpler models, combined by a small network", "hybrid.lists.model:ListHybrid"
+    ),
     "item-knn": BuiltIn("linear.item_knn:ItemKnn", "Lists of the items most like those of the history"),
     "ease": BuiltIn("linear.ease:Ease", "Lists from a ridge regression of each item on the others (Steck, 2019)"),
     "chebycf": BuiltIn("linear.chebycf:ChebyCf", "Lists from a filter on the item graph (Kim and others, 2025)"),

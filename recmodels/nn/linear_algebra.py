@@ -44,6 +44,10 @@ class SparseMatrix:
         """Multiply by a dense (columns, width) matrix, and return (rows, width)."""
         return self.to_csr() @ dense if dense.shape[1] else dense.new_zeros(self.shape[0], 0)
 
+    def to_dense(self) -> Tensor:
+        """Return the (rows, columns) tensor."""
+        return self.value.new_zeros(self.shape).index_put_((self.row, self.column), self.value, accumulate=True)
+
     def to_csr(self) -> Tensor:
         """Convert to a torch tensor in compressed sparse row form."""
         positions = torch.stack([self.row, self.column])

@@ -1,7 +1,7 @@
 """The popularity baseline, which ranks items alike for every user."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ SECONDS_PER_DAY = 86_400
 class Popularity(Recommender):
     """Scores an item by its training positives, or by its damped mean rating. Oversampling is ignored."""
 
-    tasks = (*PAIR_TASKS, *LIST_TASKS)
+    tasks: ClassVar[tuple[str, ...]] = (*PAIR_TASKS, *LIST_TASKS)
     version = 2
     scoring_cost = 1 / 40
     uses_histories = False

@@ -1,10 +1,11 @@
 """ChebyCF: a polynomial filter on the spectrum of the item graph (Kim, Sung, Han and Lee, 2025)."""
 
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.polynomial.chebyshev import chebinterpolate
 from torch import Tensor
 
 from recmodels.data.histories import Histories
@@ -27,7 +28,7 @@ class ChebyCfSettings(MemorySettings):
     flatness: Annotated[float, Bounds(0.01, 100), Choice([1.0, 1.5, 2.0, 3.0, 4.0, 8.0, 20.0])] = 4.0
     # An ideal low-pass filter on the `low_pass_rank` lowest frequencies is added with this weight.
     low_pass_weight: Annotated[float, Bounds(0, 100), Choice([0.0, 0.1, 0.2, 0.3, 0.5, 1.0])] = 0.3
-    # With 0, it is one for each 4,000 training pairs, from 8 to 256.
+    # With 0, it is one for each 2,500 training pairs, from 8 to 256.
     low_pass_rank: Annotated[int, Bounds(0, 8192), Choice([32, 64, 128, 256, 512])] = 0
     # The history is divided by each item's degree to this power, and the scores are multiplied by it.
     degree_power: Annotated[float, Bounds(0, 1), Choice([0.0, 0.1, 0.2, 0.3, 0.4, 0.5])] = 0.3
@@ -41,7 +42,7 @@ class ChebyCf(HistoryRecommender):
 
     def learn(self, histories: Histories, device: torch.device) -> None:
         matrix = interaction_matrix(histories, self.features.n_items, device)
-        rank = self.settings.low_pass_rank or min(256, max(8, len(matrix.value) // 4000))
+        rank = self.settings.low_pass_rank or low_pass_rank_for(len(matrix.value))
         needed = 16 * rank * sum(matrix.shape) + 80 * len(matrix.value)
         self.settings.check_memory("chebycf", needed, "Choose item-knn, lower train.low_pass_rank")
         graph = scale_by_degree(matrix, 0.5, 0.5)
@@ -59,7 +60,7 @@ class ChebyCf(HistoryRecommender):
         scale = (degree**self.settings.degree_power).where(degree > 0, 0)
         matrix = interaction_matrix(histories, self.features.n_items, self.device)
         matrix = matrix.with_values((matrix.value / scale[matrix.column]).nan_to_num(posinf=0))
-        signals = low.new_zeros(matrix.shape).index_put_((matrix.row, matrix.column), matrix.value)
+        signals = matrix.to_dense()
         chunks = signals.split(CPU_CHUNK_USERS) if signals.is_cpu else [signals]
         for chunk in chunks:
             chunk.copy_(self._filter(chunk.T.contiguous()).T)
@@ -87,7 +88,15 @@ class ChebyCf(HistoryRecommender):
         return CsrMatrix.from_coordinates(graph), CsrMatrix.from_coordinates(graph.T)
 
 
+def low_pass_rank_for(n_pairs: int) -> int:
+    """Return how many of the lowest frequencies can be estimated from so many user and item pairs."""
+    return min(256, max(8, n_pairs // 2500))
+
+
 def plateau_coefficients(order: int, flatness: float) -> list[float]:
     """Interpolate the paper's plateau function, which falls from 1 at -1 to 0 at 1, in the Chebyshev basis."""
-    coefficients = np.polynomial.chebyshev.chebinterpolate(lambda x: (1 - np.sign(x) * abs(x) ** flatness) / 2, order)
-    return [float(coefficient) for coefficient in coefficients]
+
+    def plateau(x: Any) -> Any:
+        return (1 - np.sign(x) * abs(x) ** flatness) / 2
+
+    return [float(coefficient) for coefficient in chebinterpolate(plateau, order)]

@@ -1,0 +1,153 @@
+"""The models whose scores choose the candidates, and which of them suit a dataset."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recmodels.data.dataset import Features, Interactions
+from recmodels.data.histories import Histories
+from recmodels.models.factorization.ials import Ials
+from recmodels.models.history_based import HistoryRecommender
+from recmodels.models.hybrid.lists.holdout import Fold, Holdout
+from recmodels.models.hybrid.lists.user_knn import UserKnn
+from recmodels.models.linear.chebycf import ChebyCf
+from recmodels.models.linear.ease import Ease
+from recmodels.models.linear.item_item import score_by_item_weights
+from recmodels.models.linear.item_knn import ItemKnn
+from recmodels.models.sequential.linear_next import LinearNext
+from recmodels.models.sequential.sasrec import SasRec
+from recmodels.models.sequential.sasrec_settings import SasRecSettings
+from recmodels.nn.interaction_matrix import recency_matrix
+from recmodels.progress import log, track
+from recmodels.recommender import FitContext
+
+# Inverting a matrix of this many items takes 2 GB, and half a minute on two cores.
+MAX_DENSE_ITEMS = 15_000
+# A model on those items alone is worth its time if they have at least this share of the events.
+MIN_DENSE_COVERAGE = 0.8
+# Above this many items, only the largest weights of each are kept, which loses little and makes the model small.
+MAX_UNPRUNED_ITEMS, PRUNED_NEIGHBOURS = 4000, 500
+# The models on the graph visit every event for each user that they score. These bound the events, and that product.
+MAX_GRAPH_EVENTS, MAX_GRAPH_VISITS = 3_000_000, 6e10
+# SASRec catches up on the rows that were held out in this many epochs.
+CATCH_UP_EPOCHS = 2
+
+CLASSES: dict[str, type[HistoryRecommender]] = {
+    "ials": Ials,
+    "broad-ials": Ials,
+    "item-knn": ItemKnn,
+    "ease": Ease,
+    "chebycf": ChebyCf,
+    "user-knn": UserKnn,
+    "linear-next": LinearNext,
+}
+# The settings of each base model, by its name.
+Plan = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Recency:
+    """A view of a history in which each of the last `window` events counts `decay` times as much as the next."""
+
+    decay: float
+    window: int
+
+
+# The item-to-item models score these views too, since they cost little and the ranker can then choose a horizon.
+VIEWS = {
+    "item-knn": {"recent": Recency(0.7, 20)},
+    "ease": {"recent": Recency(0.95, 60)},
+    "linear-next": {"latest": Recency(0.3, 5), "long": Recency(0.95, 60)},
+}
+
+
+def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int) -> Plan:
+    """Choose the models by the kind of holdout and by their counted cost, so that every machine chooses alike."""
+    counts = torch.bincount(histories.items).sort(descending=True).values
+    n_events, n_items = len(histories.items), int(counts.count_nonzero())
+    affords_dense = int(counts[:MAX_DENSE_ITEMS].sum()) >= MIN_DENSE_COVERAGE * n_events
+    dense = {"max_items": MAX_DENSE_ITEMS, "neighbours": PRUNED_NEIGHBOURS if n_items > MAX_UNPRUNED_ITEMS else 0}
+    plan: Plan = {"ials": {}, "item-knn": {}}
+    # The next item depends little on a history as a set, so two models of that are enough there.
+    if holdout.kind != "next":
+        plan["broad-ials"] = {"dimension": 64, "unobserved_weight": 0.3, "regularization": 0.12}
+        if affords_dense:
+            plan["ease"] = dense
+        if n_events <= MAX_GRAPH_EVENTS and n_events * len(histories) <= MAX_GRAPH_VISITS:
+            # The low frequencies are features of their own.
+            plan |= {"chebycf": {"low_pass_weight": 0.0, "low_pass_rank": 1, "degree_power": 0.35}, "user-knn": {}}
+    if holdout.is_in_order and affords_dense:
+        plan["linear-next"] = dense
+    if holdout.kind == "next" and sasrec_tokens:
+        plan["sasrec"] = {"max_tokens": sasrec_tokens}
+    return plan
+
+
+class BaseModels:
+    """The models of a plan, fitted on the same events."""
+
+    def __init__(self, features: Features, plan: Plan, is_in_order: bool) -> None:
+        self._features, self._is_in_order = features, is_in_order
+        self.closed_form = {
+            name: CLASSES[name](features, CLASSES[name].settings_class(**settings))
+            for name, settings in plan.items()
+            if name != "sasrec"
+        }
+        self.sasrec = SasRec(features, SasRecSettings(**plan["sasrec"])) if "sasrec" in plan else None
+
+    def fit_on_fold(self, fold: Fold, context: FitContext) -> None:
+        """Fit every model from the start. SASRec stops early on the events that come right after the known ones."""
+        self._learn(fold.known, context.device)
+        if self.sasrec:
+            log.info("hybrid: training sasrec")
+            self.sasrec.fit(_to_rows(fold.known), _to_rows(fold.following), replace(context, first_fit=None))
+
+    def fit_after(self, earlier: "BaseModels", histories: Histories, context: FitContext) -> None:
+        """Fit on more events than `earlier` was. SASRec would take long to train again, so it goes on from there."""
+        self._learn(histories, context.device)
+        if earlier.sasrec:
+            self.sasrec = copy.deepcopy(earlier.sasrec)
+            self.sasrec.continue_training(_to_rows(histories), CATCH_UP_EPOCHS, context)
+
+    def score(self, histories: Histories) -> Iterator[tuple[str, Tensor]]:
+        """Yield the name and the (users, items) scores of each model, and of each view of the histories."""
+        for name, model in self.closed_form.items():
+            yield name, model.score_items(histories)
+            for view_name, view in VIEWS.get(name, {}).items() if self._is_in_order else ():
+                matrix = recency_matrix(histories, self._features.n_items, view.decay, view.window, model.device)
+                yield f"{name}, {view_name}", score_by_item_weights(matrix, model.weights)
+        if self.sasrec:
+            yield "sasrec", self.sasrec.score_items(histories)
+
+    def item_vectors(self) -> dict[str, Tensor]:
+        """Return the (items, width) vectors of the models that have some."""
+        vectors = {"ials": self.closed_form["ials"].weights["items"]}
+        # SASRec's last column is the item's popularity.
+        return vectors | ({"sasrec": self.sasrec.item_vectors()[:, :-1]} if self.sasrec else {})
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """Return the tensors of each model."""
+        state = {name: model.weights for name, model in self.closed_form.items()}
+        return state | ({"sasrec": self.sasrec.state_dict()} if self.sasrec else {})
+
+    def load_state(self, state: dict[str, dict[str, Tensor]], device: torch.device) -> None:
+        """Restore what `state` returned."""
+        for name, model in self.closed_form.items():
+            model.weights = {key: tensor.to(device) for key, tensor in state[name].items()}
+        if self.sasrec:
+            self.sasrec.load_state_dict(state["sasrec"])
+            self.sasrec.to(device).eval()
+
+    def _learn(self, histories: Histories, device: torch.device) -> None:
+        for model in track(list(self.closed_form.values()), "base models", "models"):
+            model.learn(histories, device)
+
+
+def _to_rows(histories: Histories) -> Interactions:
+    ones = torch.ones_like(histories.items)
+    weights = ones.float() if histories.weights is None else histories.weights
+    return Interactions(ones.cumsum(0), histories.users[histories.rows], histories.items, weights, ones, ones == 0)

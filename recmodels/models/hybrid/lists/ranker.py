@@ -1,0 +1,103 @@
+"""The network that reranks the candidates, and its training."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from recmodels.nn.layers import mlp
+from recmodels.progress import track
+
+QUERIES_PER_STEP = 32
+LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.05
+# One user in this many is kept from the gradient steps, and chooses the epoch.
+STOPPING_ONE_IN = 10
+# The features' means and deviations are taken from about this many queries.
+STATISTICS_QUERIES = 2000
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Queries with at least one held-out item among their candidates."""
+
+    # (queries, candidates, features)
+    features: Tensor
+    # The (queries, candidates) weight of each candidate in the loss. It is 0 unless the candidate was held out.
+    relevance: Tensor
+    # The (queries,) user indexes, on the CPU.
+    users: Tensor
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        """Join the parts, and empty their list so that the features are not held twice for long."""
+        columns = [torch.cat([getattr(part, name) for part in parts]) for name in ("features", "relevance", "users")]
+        parts.clear()
+        return cls(*columns)
+
+
+class Ranker(nn.Module):
+    """Scores each candidate from its features, taken both as they are and relative to the query's other candidates.
+
+    Untrained, it keeps the order of the first feature, which is the score that chose the candidates.
+    """
+
+    def __init__(self, n_features: int, hidden: int, layers: int) -> None:
+        super().__init__()
+        self.mean, self.deviation = nn.Buffer(torch.zeros(n_features)), nn.Buffer(torch.ones(n_features))
+        self.network = mlp(2 * n_features, hidden, layers, 1)
+        self.first_weight = nn.Parameter(torch.ones(()))
+        nn.init.zeros_(self.network[-1].get_parameter("weight"))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (queries, candidates, features) to (queries, candidates) logits."""
+        absolute = (features - self.mean) / self.deviation
+        centred = absolute - absolute.mean(dim=1, keepdim=True)
+        relative = centred * (centred.square().mean(dim=1, keepdim=True) + 1e-4).rsqrt()
+        inputs = torch.cat([absolute, relative], dim=2)
+        # Scores have long tails. This bounds them, and costs less than tanh.
+        inputs = inputs / inputs.abs().mul_(0.25).add_(1)
+        logits: Tensor = self.network(inputs).squeeze(2) + self.first_weight * inputs[..., len(self.mean)]
+        return logits
+
+    def fit(self, examples: Examples, epochs: int) -> list[float]:
+        """Minimise the softmax loss of the held-out items among the candidates, and keep the best epoch.
+
+        Returns:
+            The loss of the queries that choose the epoch, before training and after each epoch.
+        """
+        is_stopping = torch.randperm(int(examples.users.max()) + 1)[examples.users] % STOPPING_ONE_IN == 0
+        stopping, training = is_stopping.nonzero().flatten(), (~is_stopping).nonzero().flatten()
+        if not len(stopping) or not len(training):
+            return []
+        sample = examples.features[:: max(1, len(examples.users) // STATISTICS_QUERIES)]
+        deviation, mean = torch.std_mean(sample, dim=(0, 1), correction=0)
+        self.mean.copy_(mean)
+        # The network learns nothing about a constant feature, so an infinite deviation zeroes it.
+        self.deviation.copy_(deviation.where(deviation > 1e-6 * (mean.abs() + 1e-3), torch.inf))
+
+        steps = epochs * math.ceil(len(training) / QUERIES_PER_STEP)
+        optimizer = torch.optim.AdamW(self.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
+        losses, best = [self._mean_loss(examples, stopping)], copy.deepcopy(self.state_dict())
+        for _ in track(range(epochs), "ranker", "epochs"):
+            for batch in training[torch.randperm(len(training))].split(QUERIES_PER_STEP):
+                optimizer.zero_grad()
+                (self._loss(examples, batch) / len(batch)).backward()
+                optimizer.step()
+                schedule.step()
+            losses.append(self._mean_loss(examples, stopping))
+            if losses[-1] == min(losses):
+                best = copy.deepcopy(self.state_dict())
+        self.load_state_dict(best)
+        return losses
+
+    def _loss(self, examples: Examples, batch: Tensor) -> Tensor:
+        return -(self(examples.features[batch]).log_softmax(dim=1) * examples.relevance[batch]).sum()
+
+    @torch.no_grad()
+    def _mean_loss(self, examples: Examples, queries: Tensor) -> float:
+        total = sum(self._loss(examples, batch) for batch in queries.split(QUERIES_PER_STEP))
+        return float(total / examples.relevance[queries].sum())
