@@ -154,7 +154,7 @@ class SasRec(NeuralRecommender):
             is_seen = self._stream.is_seen(positions, candidates, self.features.n_items, like=states)
             if targets is not None:
                 is_seen.scatter_(1, to_device(states, targets)[:, None], 0.0)
-            offsets = is_seen.mul_(MASKED).add_(offsets)
+            offsets = torch.add(offsets, is_seen, alpha=MASKED)
         return torch.addmm(offsets, states, vectors.T)
 
     def _log_popularity(self, items: Tensor) -> Tensor:
