@@ -1,7 +1,5 @@
 """The settings of SASRec, and the defaults that follow the size of the data."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Annotated, Self
@@ -10,19 +8,21 @@ from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES
 from recmodels.models.history_based import MemorySettings
 from recmodels.nn.attribute_nodes import Attributes
-from recmodels.settings import Bounds, Choice, HiddenSize, LogUniform, SearchRange, Value
+from recmodels.settings import Bounds, Choice, LogUniform, SearchRange, Value
 from recmodels.tasks.list_losses import ListLossSettings
 from recmodels.training.trainer import TrainerSettings
 
-# A setting with this value is chosen from the size of the data.
+# A setting with this value, or another that it could not work with, is chosen from the size of the data.
 AUTO = -1
+# From this many training rows on, a wider network pays for its time, and an epoch is long.
+LARGE = 500_000
 
 
 class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
-    """The settings of SASRec. `history`, `dropout`, `batch_size` and `patience` follow the data if they are -1."""
+    """The settings of SASRec. Those whose default is -1 then follow the size of the data."""
 
-    dimension: Annotated[int, Bounds(1, 8192), Choice([32, 64, 128])] = 64
-    hidden: HiddenSize = 64
+    dimension: Annotated[int, Bounds(AUTO, 8192), Choice([32, 64, 128])] = AUTO
+    hidden: Annotated[int, Bounds(AUTO, 32_768)] = AUTO
     layers: Annotated[int, Bounds(1, 16), Choice([1, 2, 3])] = 2
     heads: Annotated[int, Bounds(1, 64)] = 2
     # How many of a user's latest events are read.
@@ -38,7 +38,7 @@ class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
     # It counts events, and not histories.
     batch_size: Annotated[int, Bounds(AUTO, 100_000_000)] = AUTO
     patience: Annotated[int, Bounds(AUTO, 100_000)] = AUTO
-    learning_rate: Annotated[float, LogUniform(1e-3, 1e-2)] = 5e-3
+    learning_rate: Annotated[float, Bounds(AUTO, 10), LogUniform(1e-3, 1e-2)] = AUTO
     shrinkage: float = 0.0
     averaging: float = 1.0
     popularity_power: float = 0.5
@@ -70,21 +70,26 @@ class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
         """Return these settings with a number in place of each -1."""
         n_rows = features.n_train
         rows_per_user, rows_per_item = n_rows / features.n_users, n_rows / features.n_items
-        adapted: dict[str, Value] = {}
-        if self.history < 1:
+        # Most weights belong to items, so the rows of an item tell how soon the model overfits.
+        dimension = _positive_or(self.dimension, 128 if rows_per_item >= 100 and n_rows >= LARGE else 64)
+        dropout = round(min(max(0.75 - 0.22 * math.log10(rows_per_item), 0.1), 0.5), 2)
+        # Each step updates every item's embedding, which a batch must be large enough to outweigh.
+        batch_size = max(_power_of_two(n_rows / 64, 64, 1024), _power_of_two(features.n_items / 32, 64, 8192))
+        return replace(
+            self,
+            dimension=dimension,
+            hidden=_positive_or(self.hidden, dimension),
             # A window holds several typical histories, so that few of them are cut.
-            adapted["history"] = _power_of_two(4 * rows_per_user, 16, 64)
-        if self.dropout < 0:
-            # Most weights belong to items, so the rows of an item tell how soon the model overfits.
-            adapted["dropout"] = round(min(max(0.8 - 0.27 * math.log10(rows_per_item), 0.1), 0.5), 2)
-        if self.batch_size < 1:
-            # Each step updates every item's embedding, which a batch must be large enough to outweigh.
-            adapted["batch_size"] = max(
-                _power_of_two(n_rows / 64, 64, 1024), _power_of_two(features.n_items / 32, 1, 8192)
-            )
-        if self.patience < 1:
-            adapted["patience"] = 3 if n_rows > 500_000 else 5
-        return replace(self, **adapted)  # type: ignore[arg-type]
+            history=_positive_or(self.history, _power_of_two(4 * rows_per_user, 16, 64)),
+            dropout=self.dropout if self.dropout >= 0 else dropout,
+            batch_size=_positive_or(self.batch_size, batch_size),
+            patience=_positive_or(self.patience, 3 if n_rows >= LARGE else 5),
+            learning_rate=self.learning_rate if self.learning_rate > 0 else 0.32 / max(dimension, 64),
+        )
+
+
+def _positive_or(given: int, default: int) -> int:
+    return given if given > 0 else default
 
 
 def _power_of_two(value: float, lowest: int, highest: int) -> int:
