@@ -69,7 +69,7 @@ class SasRec(NeuralRecommender):
         if not _has_a_next_event(train):
             log.warning("No user has two training rows, so sasrec has nothing to learn and ranks by popularity.")
             self.to(context.device).precompute(train)
-            torch.nn.init.zeros_(self.items.ids.weight)
+            torch.nn.init.zeros_(self.transformer.norm.weight)
             return {"best_epoch": 0, "epochs": []}
         if context.first_fit and not context.first_fit["best_epoch"]:
             # The first fit had nothing to learn, and so found no number of epochs.
