@@ -4,6 +4,7 @@ import torch
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.evaluation.held_out import measure_rows
+from recmodels.models.hybrid.meta_features import rbf_features
 from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
 from recmodels.tasks import TASKS
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, build_model, fitted, quick_settings, write_planted
@@ -38,6 +39,16 @@ def test_an_svd_of_full_rank_reconstructs_the_matrix(shape):
     left, values, right = truncated_svd(sparse, 64)
     torch.testing.assert_close(values, torch.linalg.svdvals(dense), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(left * values @ right.T, dense, atol=1e-4, rtol=1e-4)
+
+
+def test_nystrom_features_give_the_rbf_kernel_of_every_item_with_a_landmark():
+    torch.manual_seed(0)
+    vectors = torch.randn(20, 6)
+    # A repeated landmark makes the landmarks' kernel matrix singular.
+    landmarks = torch.tensor([3, 7, 7, 11, 19])
+    features = rbf_features(vectors, landmarks)
+    cosines = torch.cosine_similarity(vectors[:, None], vectors[landmarks], dim=2)
+    torch.testing.assert_close(features @ features[landmarks].T, (4 * (cosines - 1)).exp())
 
 
 def random_rows(kind):
@@ -87,6 +98,25 @@ def test_no_out_of_fold_meta_feature_has_seen_a_duplicate_of_its_row():
     rows = random_rows("logged labels")
     model = precomputed_hybrid(Interactions.concat([rows] * 3), "labels")
     assert largest_z_score(model.out_of_fold[: len(rows)], rows.target) < MAX_Z_SCORE
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 50])
+@pytest.mark.parametrize("kind", ["ratings", "logged labels"])
+def test_a_few_rows_with_one_target_give_finite_scores(kind, n_rows):
+    rows = random_rows(kind).select(torch.arange(n_rows))
+    rows.target.fill_(3 if kind == "ratings" else 0)
+    model = precomputed_hybrid(rows, "ratings" if kind == "ratings" else "labels")
+    assert model.score_pairs(torch.arange(300), torch.arange(300)).isfinite().all()
+
+
+def test_a_stored_model_with_fewer_meta_features_scores_as_it_did(planted, tmp_path):
+    dataset, stored, _ = fitted(planted["ratings"], "hybrid", epochs=1)
+    stored.readout = stored.readout[:, :31].clone()
+    stored.build_network(31)
+    stored.save(tmp_path)
+    loaded, test = build_model("hybrid", dataset.features, stored.settings), dataset.splits["test"]
+    loaded.load(tmp_path, torch.device("cpu"))
+    assert torch.equal(loaded.score_pairs(test.user, test.item), stored.score_pairs(test.user, test.item))
 
 
 def test_training_ends_with_the_epoch_that_reaches_max_steps(planted):

@@ -1,54 +1,56 @@
-"""The meta-features that the hybrid stacks. Each is fitted in closed form, and is a dot product for a pair."""
+"""The meta-features that the hybrid stacks. Each is fitted without gradients, and is a dot product for a pair."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recmodels.models.hybrid.bpmf import affordable_sweeps, fit_bpmf
 from recmodels.models.hybrid.content import ContentVectors
+from recmodels.models.hybrid.factors import Factors
 from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
 
-N_META_FEATURES = 31
+N_META_FEATURES = 36
 # The SVD's components are grouped into bands, which end at these fractions of the rank. The network weights each band.
 BAND_ENDS = (1 / 32, 3 / 32, 1 / 4, 1 / 2, 1)
 # Low-rank EASE is computed with two L2 penalties, which are the squared singular values at these fractions of the rank.
 EASE_PENALTY_POSITIONS = (0.1, 0.4)
 # These L2 penalties are for targets of variance 1. They were chosen on the validation rows of ML-1M and part of ML-20M.
-BIAS_PENALTY, BIAS_PRIOR_PENALTY, CONTENT_PENALTY, REGRESSION_PENALTY, FACTOR_PENALTY = 3.0, 6.0, 3.0, 5.0, 14.0
+BIAS_PENALTY, BIAS_PRIOR_PENALTY, CONTENT_PENALTY, REGRESSION_PENALTY, KERNEL_PENALTY = 3.0, 6.0, 3.0, 5.0, 2.0
 COUNT_SMOOTHING = 5.0
-ALS_ITERATIONS = 4
+BIAS_ITERATIONS = 4
+# The RBF kernel of two vectors is exp(KERNEL_SHARPNESS * (cosine - 1)).
+KERNEL_SHARPNESS, MIN_KERNEL_EIGENVALUE = 4.0, 0.01
 
 
-@dataclass(frozen=True)
-class Factors:
-    """A factorization of meta-features. Those of a pair are `(users[user] * items[item]) @ readout`.
-
-    The shapes are (users, width), (items, width) and (width, meta-features).
-    """
-
-    users: Tensor
-    items: Tensor
-    readout: Tensor
-
-
-def fit_meta_features(targets: SparseMatrix, implicit: SparseMatrix, content: ContentVectors, rank: int) -> Factors:
+def fit_meta_features(
+    targets: SparseMatrix, implicit: SparseMatrix, content: ContentVectors, rank: int, sampling_effort: int = 1
+) -> Factors:
     """Fit all meta-features.
 
     Args:
         targets: The (users, items) standardised ratings or labels.
         implicit: The (users, items) implicit feedback, which has an entry for each rating or positive.
         content: The content vectors.
-        rank: The rank of the truncated SVDs.
+        rank: The rank of the truncated SVDs. The other predictors' sizes are in proportion to it.
+        sampling_effort: What to multiply the budget of BPMF's sampler by.
     """
     svds = [_svd_features(implicit, rank, power) for power in (0.5, 0.25)]
+    _, user_coordinates, item_coordinates = svds[0]
     # The first component is left out, because it measures only popularity.
     user_cooccurrence, item_cooccurrence = (normalize(side[:, 1 : 1 + rank // 4]) for side in svds[0][1:])
+    information = [
+        _side_information(implicit, user_coordinates[:, : rank // 2], content.users, rank),
+        _side_information(implicit.T, item_coordinates[:, : rank // 2], content.items, rank),
+    ]
     blocks = [
         *(factors for factors, _, _ in svds),
         *_implicit_features(implicit, content, item_cooccurrence),
-        *_explicit_features(targets, content, user_cooccurrence, item_cooccurrence, rank),
+        *_explicit_features(targets, content, user_cooccurrence, item_cooccurrence),
+        *_cold_item_features(implicit, content, user_coordinates[:, : 1 + rank // 6], item_cooccurrence),
+        _content_lift(implicit, content, rank),
+        *_bayesian_features(targets, information, item_cooccurrence, rank, sampling_effort),
     ]
     return Factors(
         torch.cat([block.users for block in blocks], dim=1),
@@ -96,12 +98,12 @@ def _implicit_features(implicit: SparseMatrix, content: ContentVectors, item_coo
 
 
 def _explicit_features(
-    targets: SparseMatrix, content: ContentVectors, user_cooccurrence: Tensor, item_cooccurrence: Tensor, rank: int
+    targets: SparseMatrix, content: ContentVectors, user_cooccurrence: Tensor, item_cooccurrence: Tensor
 ) -> Iterator[Factors]:
-    """Yield the biases, and the predictions of their residuals by ridge regressions and by ALS."""
+    """Yield the biases, and the predictions of their residuals by ridge regressions."""
     user_counts, item_counts = targets.row_counts(), targets.T.row_counts()
     user_bias = targets.value.new_zeros(len(user_counts))
-    for _ in range(ALS_ITERATIONS):
+    for _ in range(BIAS_ITERATIONS):
         item_sums = targets.T.row_sums(targets.value - user_bias[targets.row])
         item_bias = item_sums / (item_counts + BIAS_PENALTY)
         user_bias = targets.row_sums(targets.value - item_bias[targets.column]) / (user_counts + BIAS_PENALTY)
@@ -123,19 +125,96 @@ def _explicit_features(
     )
     yield _one_sided([user_bias, user_deviation], [item_bias, item_deviation, prior, content_prior])
 
-    # Each user has a ridge regression on the items' vectors, and each item has one on the users' vectors.
-    items = torch.cat([items, item_bias[:, None]], dim=1)
-    yield _dot(ridge_by_row(residuals, items, REGRESSION_PENALTY), items)
+    # Each user has a ridge regression on the items' content, and each item has one on the users' vectors.
     yield _dot(ridge_by_row(residuals, content.items, CONTENT_PENALTY), content.items)
     users = torch.cat([content.users, user_cooccurrence, user_bias[:, None]], dim=1)
     yield _dot(users, ridge_by_row(residuals.T, users, REGRESSION_PENALTY))
 
-    # The residuals are also factorized by alternating least squares (ALS).
-    items = torch.randn(len(item_counts), max(1, rank // 8)).to(items) / 10
-    for _ in range(ALS_ITERATIONS):
-        users = ridge_by_row(residuals, items, FACTOR_PENALTY)
-        items = ridge_by_row(residuals.T, users, FACTOR_PENALTY)
-    yield _dot(users, items)
+
+def _cold_item_features(
+    implicit: SparseMatrix, content: ContentVectors, user_coordinates: Tensor, item_cooccurrence: Tensor
+) -> Iterator[Factors]:
+    """Yield the user's taste for rare items, and two matches with vectors that are predicted from the item's content.
+
+    An item without interactions has zeros for all its collaborative vectors. Predicting them tells the network, for
+    example, that films of neighbouring years have one audience, which the similarity of their attributes cannot.
+    """
+    user_counts, item_counts = implicit.row_sums(implicit.value), implicit.T.row_sums(implicit.value)
+    rarity = 1 / (item_counts[:, None] + COUNT_SMOOTHING)
+    mean_rarity = (item_counts @ rarity / item_counts.sum().clamp(min=1)).clamp(min=1e-9)
+    user_rarity = (implicit @ rarity + COUNT_SMOOTHING * mean_rarity) / (user_counts[:, None] + COUNT_SMOOTHING)
+    yield _dot((user_rarity / mean_rarity).log(), torch.ones_like(rarity))
+
+    design = torch.cat([content.items, torch.ones_like(rarity)], dim=1)
+    warm = design * (item_counts > 0)[:, None]
+    gram = warm.T @ warm
+    gram.diagonal().add_(CONTENT_PENALTY)
+
+    def predict(vectors: Tensor) -> Tensor:
+        predicted: Tensor = design @ torch.linalg.solve(gram, warm.T @ vectors)
+        return predicted
+
+    # The rare items of a history say most about which other rare items the user would choose.
+    yield _dot(normalize(implicit @ (item_cooccurrence * rarity.sqrt())), predict(item_cooccurrence))
+    # With orthonormal components, this estimates the user's share of the item's audience, relative to their activity.
+    users = normalize(user_coordinates, dim=0) / (user_counts[:, None] + COUNT_SMOOTHING).sqrt()
+    yield _dot(users * implicit.value.sum(), predict(implicit.T @ users / (item_counts[:, None] + 2)))
+
+
+def _content_lift(implicit: SparseMatrix, content: ContentVectors, rank: int) -> Factors:
+    """Compute how many times more of the user's history than of everyone's has nearly the item's content."""
+    user_counts, item_counts = implicit.row_sums(implicit.value), implicit.T.row_sums(implicit.value)
+    items = rbf_features(content.items, torch.randperm(len(item_counts))[:rank])
+    # Everyone has the popular items, so they say little about a user.
+    weighted = items / (item_counts[:, None] + COUNT_SMOOTHING).sqrt()
+    everyone = item_counts @ weighted / item_counts.sum().clamp(min=1)
+    users = (implicit @ weighted + COUNT_SMOOTHING * everyone) / (user_counts[:, None] + COUNT_SMOOTHING)
+    expected = (items @ everyone).clamp(min=0)
+    return _dot(users, items / (expected + expected.mean() / 10).clamp(min=1e-9)[:, None])
+
+
+def _side_information(implicit: SparseMatrix, coordinates: Tensor, content: Tensor, rank: int) -> list[Tensor]:
+    """Describe each row of `implicit` for BPMF, by its count, its SVD coordinates and its content.
+
+    Each group has its strongest columns first, and rows whose mean squared length is 1.
+    """
+    counts = implicit.row_sums(implicit.value).log1p()[:, None]
+    components = torch.linalg.eigh((content.T @ content).double()).eigenvectors.flip(1)[:, :rank].float()
+    groups = [counts - counts.mean(), coordinates, content @ components]
+    # A component's sign is arbitrary and differs between processors, but it would change the sampler's draws.
+    groups = [group.where(group.pow(3).sum(dim=0) >= 0, -group) for group in groups]
+    return [group / group.square().sum(dim=1).mean().sqrt().clamp(min=1e-3) for group in groups]
+
+
+def _bayesian_features(
+    targets: SparseMatrix, information: list[list[Tensor]], item_cooccurrence: Tensor, rank: int, effort: int
+) -> Iterator[Factors]:
+    """Yield BPMF's prediction, and those of its residuals by each user's ridge and kernel ridge regression."""
+    burn_in, n_samples = affordable_sweeps(targets, effort, max_samples=1 + rank // 4)
+    users, items = fit_bpmf(targets, information[0], information[1], max(2, rank // 20), burn_in, n_samples)
+    bpmf = _dot(users, items)
+    yield bpmf
+    residuals = targets.with_values(targets.value - bpmf.for_pairs(targets.row, targets.column).flatten())
+    yield _dot(ridge_by_row(residuals, item_cooccurrence, REGRESSION_PENALTY), item_cooccurrence)
+
+    # The landmarks are drawn in proportion to their entries, so that the kernel is most exact where it is used most.
+    landmarks = torch.multinomial(targets.T.row_counts().cpu() + 1e-3, min(rank, len(items)))
+    # BPMF leaves the singular values with the users, and a distance between items needs the square roots of those.
+    items = rbf_features(items * users.norm(dim=0).sqrt(), landmarks)
+    yield _dot(ridge_by_row(residuals, items, KERNEL_PENALTY), items)
+
+
+def rbf_features(vectors: Tensor, landmarks: Tensor) -> Tensor:
+    """Map (items, width) vectors to features whose dot products approximate their RBF kernel, by Nyström's method.
+
+    The result has at most one column for each of the (landmarks,) indexes, and is exact for the items among those.
+    """
+    vectors, landmarks = normalize(vectors), landmarks.to(vectors.device)
+    kernel = (KERNEL_SHARPNESS * (vectors @ vectors[landmarks].T - 1)).exp()
+    values, components = torch.linalg.eigh(kernel[landmarks].double())
+    kept = values > MIN_KERNEL_EIGENVALUE
+    features: Tensor = kernel @ (components[:, kept] / values[kept].sqrt()).float()
+    return features
 
 
 def _dot(users: Tensor, items: Tensor) -> Factors:

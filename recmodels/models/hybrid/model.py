@@ -1,4 +1,4 @@
-"""The hybrid: stacked generalization, with a small network on the out-of-fold outputs of closed-form predictors."""
+"""The hybrid: stacked generalization, with a small network on the out-of-fold outputs of simpler predictors."""
 
 import math
 from collections.abc import Mapping
@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
+from recmodels.data.histories import Histories
 from recmodels.models.hybrid.content import ContentVectors
+from recmodels.models.hybrid.factors import Factors
 from recmodels.models.hybrid.folds import assign_folds
-from recmodels.models.hybrid.meta_features import N_META_FEATURES, Factors, fit_meta_features
-from recmodels.models.neural import NeuralRecommender
+from recmodels.models.hybrid.meta_features import N_META_FEATURES, fit_meta_features
+from recmodels.models.neural import SCORING_BATCH_SIZE, NeuralRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.linear_algebra import SparseMatrix
@@ -21,8 +23,10 @@ from recmodels.progress import track
 from recmodels.settings import Bounds, Dimension, HiddenSize, LayerCount
 from recmodels.training.trainer import TrainerSettings
 
-# The products of this many pairs fit in a CPU's cache.
-CPU_CHUNK_PAIRS = 256
+# The fit on all rows makes every score, so its sampler gets this many times the budget of a fold's.
+FINAL_SAMPLING_EFFORT = 4
+# The catalogue is scored for as many users at once as make about this many pairs.
+CATALOGUE_CHUNK_PAIRS = 1 << 18
 
 
 class HybridSettings(TrainerSettings):
@@ -55,17 +59,22 @@ class Hybrid(NeuralRecommender):
     """Trains a network on out-of-fold meta-features, and scores with meta-features fitted on all training rows."""
 
     settings_class = HybridSettings
+    version = 3
 
     def __init__(self, features: Features, settings: HybridSettings) -> None:
         super().__init__(features, settings)
         # The widths of these depend on the data, so they are resized when they are fitted or loaded.
         self.users, self.items, self.readout = (nn.Buffer(torch.zeros(0, 0)) for _ in range(3))
-        self.register_load_state_dict_pre_hook(_resize_buffers)  # type: ignore[no-untyped-call]
-        self.mean, self.deviation = nn.Buffer(torch.zeros(N_META_FEATURES)), nn.Buffer(torch.ones(N_META_FEATURES))
+        self.register_load_state_dict_pre_hook(_resize_to_state)  # type: ignore[no-untyped-call]
         self.unit = nn.Buffer(torch.ones(()))
         self.out_of_fold: Tensor = nn.Buffer(torch.zeros(0, N_META_FEATURES), persistent=False)
-        self.network = mlp(2 * N_META_FEATURES, settings.hidden, settings.layers, 1)
-        self.shortcut = nn.Parameter(torch.zeros(2 * N_META_FEATURES))
+        self.build_network(N_META_FEATURES)
+
+    def build_network(self, n_meta_features: int) -> None:
+        """Create an untrained stacking network for this number of meta-features."""
+        self.mean, self.deviation = nn.Buffer(torch.zeros(n_meta_features)), nn.Buffer(torch.ones(n_meta_features))
+        self.network = mlp(2 * n_meta_features, self.settings.hidden, self.settings.layers, 1)
+        self.shortcut = nn.Parameter(torch.zeros(2 * n_meta_features))
 
     def precompute(self, rows: Interactions) -> None:
         features, device = self.features, self.mean.device
@@ -74,7 +83,7 @@ class Hybrid(NeuralRecommender):
         deviation = self.scale * (rows.target / self.scale).std(correction=0).clamp(min=1e-6)
         is_interaction = self.task.is_interaction(rows.target)
 
-        def fit_on(used: Tensor) -> Factors:
+        def fit_on(used: Tensor, sampling_effort: int = 1) -> Factors:
             def matrix(kept: Tensor, values: Tensor) -> SparseMatrix:
                 return SparseMatrix(
                     rows.user[kept], rows.item[kept], values[kept], (features.n_users, features.n_items)
@@ -83,14 +92,14 @@ class Hybrid(NeuralRecommender):
             targets = matrix(used, (rows.target - features.target_mean) / deviation)
             # The entries are scaled up to make up for the held-out fold, so that counts mean the same as on all rows.
             implicit = matrix(used & is_interaction, torch.ones_like(rows.target) / used.float().mean())
-            return fit_meta_features(targets, implicit, content, self.settings.dimension)
+            return fit_meta_features(targets, implicit, content, self.settings.dimension, sampling_effort)
 
         fold = assign_folds(cpu_rows, features, self.settings.folds).to(device)
         self.out_of_fold = torch.zeros(len(rows), N_META_FEATURES, device=device)
         for number in track(fold.unique().tolist(), "hybrid", "folds"):
             held_out = fold == number
-            self.out_of_fold[held_out] = _meta_features(fit_on(~held_out), rows.user[held_out], rows.item[held_out])
-        self.users, self.items, self.readout = vars(fit_on(fold >= 0)).values()
+            self.out_of_fold[held_out] = fit_on(~held_out).for_pairs(rows.user[held_out], rows.item[held_out])
+        self.users, self.items, self.readout = vars(fit_on(fold >= 0, FINAL_SAMPLING_EFFORT)).values()
         deviations, mean = torch.std_mean(self.out_of_fold, dim=0, correction=0)
         self.mean.copy_(mean)
         # The network has learned nothing about a constant meta-feature, so an infinite deviation zeroes it.
@@ -99,7 +108,17 @@ class Hybrid(NeuralRecommender):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         factors = Factors(self.users, self.items, self.readout)
-        return self._stack(_meta_features(factors, to_device(self.users, user), to_device(self.items, item)))
+        return self._stack(factors.for_pairs(to_device(self.users, user), to_device(self.items, item)))
+
+    @torch.no_grad()
+    def score_items(self, histories: Histories) -> Tensor:
+        factors, n_items = Factors(self.users, self.items, self.readout), self.features.n_items
+        batch_size = SCORING_BATCH_SIZE if self.users.is_cpu else CATALOGUE_CHUNK_PAIRS
+        scores = []
+        for users in histories.users.split(max(1, CATALOGUE_CHUNK_PAIRS // n_items)):
+            meta_features = factors.for_all_items(to_device(self.users, users)).flatten(1).T
+            scores += [self._stack(batch.contiguous()) for batch in meta_features.split(batch_size)]
+        return torch.cat(scores).view(-1, n_items).cpu()
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, float]:
         return self._stack(gather(self.out_of_fold, batch)), 0.0
@@ -114,18 +133,11 @@ class Hybrid(NeuralRecommender):
         return self.to_scores(output * self.unit)
 
 
-def _meta_features(factors: Factors, user: Tensor, item: Tensor) -> Tensor:
-    """Compute the (pairs, meta-features) of (pairs,) users and items."""
-    size = CPU_CHUNK_PAIRS if user.is_cpu else 64 * CPU_CHUNK_PAIRS
-    return torch.cat(
-        [
-            factors.users.index_select(0, users).mul_(factors.items.index_select(0, items)) @ factors.readout
-            for users, items in zip(user.split(size), item.split(size), strict=True)
-        ]
-    )
-
-
-def _resize_buffers(model: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
-    """Give the factors the shapes that they have in the state that is about to be loaded."""
+def _resize_to_state(model: Hybrid, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Give the model the shapes of the state that is about to be loaded."""
     for name in ("users", "items", "readout"):
         model.get_buffer(name).resize_(state[prefix + name].shape)
+    # A model of an earlier version has fewer meta-features. Its factors alone define them, so it scores as it did.
+    if model.readout.shape[1] != len(model.mean):
+        model.build_network(model.readout.shape[1])
+        model.to(model.readout.device)
