@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from recmodels.nn.layers import mlp
 from recmodels.progress import track
 
-QUERIES_PER_STEP = 32
-LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.05
+QUERIES_PER_STEP, MIN_STEPS_PER_EPOCH = 32, 32
+LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.3
 # One user in this many is kept from the gradient steps, and chooses the epoch.
 STOPPING_ONE_IN = 10
+# Fewer than this could not tell a good network from a lucky one, so none is trained.
+MIN_STOPPING_QUERIES = 20
 # The features' means and deviations are taken from about this many queries.
 STATISTICS_QUERIES = 2000
 
@@ -41,15 +43,16 @@ class Examples:
 class Ranker(nn.Module):
     """Scores each candidate from its features, taken both as they are and relative to the query's other candidates.
 
-    Untrained, it keeps the order of the first feature, which is the score that chose the candidates.
+    The first feature must be the score that chose the candidates. Where there is too little data for the network to
+    do better than that score, the ranker returns it.
     """
 
     def __init__(self, n_features: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.mean, self.deviation = nn.Buffer(torch.zeros(n_features)), nn.Buffer(torch.ones(n_features))
         self.network = mlp(2 * n_features, hidden, layers, 1)
-        self.first_weight = nn.Parameter(torch.ones(()))
-        nn.init.zeros_(self.network[-1].get_parameter("weight"))
+        # This is 1 once the network has been trained. Adding the two scores did worse than the network alone.
+        self.network_share = nn.Buffer(torch.zeros(()))
 
     def forward(self, features: Tensor) -> Tensor:
         """Map (queries, candidates, features) to (queries, candidates) logits."""
@@ -59,8 +62,7 @@ class Ranker(nn.Module):
         inputs = torch.cat([absolute, relative], dim=2)
         # Scores have long tails. This bounds them, and costs less than tanh.
         inputs = inputs / inputs.abs().mul_(0.25).add_(1)
-        logits: Tensor = self.network(inputs).squeeze(2) + self.first_weight * inputs[..., len(self.mean)]
-        return logits
+        return torch.lerp(relative[..., 0], self.network(inputs).squeeze(2), self.network_share)
 
     def fit(self, examples: Examples, epochs: int) -> list[float]:
         """Minimise the softmax loss of the held-out items among the candidates, and keep the best epoch.
@@ -70,7 +72,7 @@ class Ranker(nn.Module):
         """
         is_stopping = torch.randperm(int(examples.users.max()) + 1)[examples.users] % STOPPING_ONE_IN == 0
         stopping, training = is_stopping.nonzero().flatten(), (~is_stopping).nonzero().flatten()
-        if not len(stopping) or not len(training):
+        if len(stopping) < MIN_STOPPING_QUERIES or not len(training):
             return []
         sample = examples.features[:: max(1, len(examples.users) // STATISTICS_QUERIES)]
         deviation, mean = torch.std_mean(sample, dim=(0, 1), correction=0)
@@ -78,12 +80,14 @@ class Ranker(nn.Module):
         # The network learns nothing about a constant feature, so an infinite deviation zeroes it.
         self.deviation.copy_(deviation.where(deviation > 1e-6 * (mean.abs() + 1e-3), torch.inf))
 
-        steps = epochs * math.ceil(len(training) / QUERIES_PER_STEP)
+        batch_size = min(QUERIES_PER_STEP, math.ceil(len(training) / MIN_STEPS_PER_EPOCH))
+        steps = epochs * math.ceil(len(training) / batch_size)
         optimizer = torch.optim.AdamW(self.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
         losses, best = [self._mean_loss(examples, stopping)], copy.deepcopy(self.state_dict())
+        self.network_share.fill_(1)
         for _ in track(range(epochs), "ranker", "epochs"):
-            for batch in training[torch.randperm(len(training))].split(QUERIES_PER_STEP):
+            for batch in training[torch.randperm(len(training))].split(batch_size):
                 optimizer.zero_grad()
                 (self._loss(examples, batch) / len(batch)).backward()
                 optimizer.step()
@@ -95,7 +99,8 @@ class Ranker(nn.Module):
         return losses
 
     def _loss(self, examples: Examples, batch: Tensor) -> Tensor:
-        return -(self(examples.features[batch]).log_softmax(dim=1) * examples.relevance[batch]).sum()
+        logits: Tensor = self(examples.features[batch])
+        return -(logits.log_softmax(dim=1) * examples.relevance[batch]).sum()
 
     @torch.no_grad()
     def _mean_loss(self, examples: Examples, queries: Tensor) -> float:
