@@ -63,7 +63,7 @@ def test_the_models_defaults_are_as_documented():
 
 
 def test_every_model_and_benchmark_is_documented():
-    text = (DOCS / "models.md").read_text() + (DOCS / "benchmarks.md").read_text()
+    text = "".join((DOCS / name).read_text() for name in ("models.md", "list-models.md", "benchmarks.md"))
     assert [name for name in (*MODELS, *built_in_benchmarks()) if f"`{name}`" not in text] == []
 
 

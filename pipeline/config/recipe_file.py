@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.config.recipe import Recipe, Seed, to_valid_name
 from pipeline.config.section import Section
+from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import SYNTHETIC
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
@@ -57,6 +58,7 @@ def load_recipe(
     """
     known = setting_names()
     layers = [*_read_with_parents(name_or_file, Path(), ()), (None, dict(overrides or {}))]
+    _drop_split_kind_of_other_task(layers)
     tree: dict[str, Any] = {}
     origins: dict[str, str] = {}
     for file, settings in layers:
@@ -71,6 +73,15 @@ def load_recipe(
     if "name" not in tree.get("source", {}):
         raise RecmillError(f'{name_or_file} names no dataset.\nBegin it with a line such as extends = "ml-1m-gmcf".')
     return _validate(tree, origins)
+
+
+def _drop_split_kind_of_other_task(layers: list[tuple[Path | None, dict[str, Any]]]) -> None:
+    """Let a list task have its own default split, and not the random one of a paper on labels or ratings."""
+    tasks = [settings["task"] for _, settings in layers if "task" in settings]
+    if tasks and predicts_lists(str(tasks[-1])):
+        for file, settings in layers:
+            if file and file.parent == BUILT_IN and settings.get("split.kind") in ("user-ratio", "global-ratio"):
+                del settings["split.kind"]
 
 
 def parse_audit_bounds(overrides: Mapping[str, Any]) -> dict[str, Any]:

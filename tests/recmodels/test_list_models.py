@@ -148,7 +148,7 @@ def test_linear_next_is_a_ridge_regression_from_each_prefix_to_the_next_item(blo
     x = np.array([decayed(items[:end], 0.6, 4) for items in sequences for end in range(1, len(items))])
     y = np.eye(ACTIVE)[[item for items in sequences for item in items[1:]]]
     weights = np.linalg.solve(x.T @ x + 2 * math.sqrt((x**2).sum(0).mean()) * np.eye(ACTIVE), x.T @ y)
-    model = build("linear-next", decay=0.6, max_history=4, regularization=2)
+    model = build("linear-next", decay=0.6, history=4, regularization=2)
     model.learn(histories_of(sequences), CPU)
     assert_scores(model, np.array([decayed(items, 0.6, 4) for items in SESSIONS]) @ weights)
 

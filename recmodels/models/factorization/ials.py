@@ -14,6 +14,8 @@ from recmodels.settings import Bounds, Choice, LogUniform
 
 # In training, each solve starts from the last one's result, so a few steps are enough. A new history starts from zero.
 TRAINING_STEPS, SCORING_STEPS = 3, 12
+# A row whose squared residual is below this takes no further steps.
+CONVERGED = 1e-14
 
 
 class IalsSettings(MemorySettings):
@@ -54,7 +56,7 @@ class Ials(HistoryRecommender):
             users, items = self._solve(by_user, items, n_items, users)
             items, users = self._solve(by_item, users, n_users, items)
         # The last rotation serves every later solve.
-        self.weights["items"] = items @ torch.linalg.eigh(items.T @ items).eigenvectors
+        self.weights["items"] = items @ _principal_axes(items)
 
     def encode(self, histories: Histories) -> Tensor:
         """Solve for the (users, dimension) vectors of these histories."""
@@ -71,7 +73,7 @@ class Ials(HistoryRecommender):
 
     def _solve(self, observed: "_Observed", fixed: Tensor, n_fixed: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
         """Improve one side's vectors, and return both sides, rotated so that the fixed side's Gram is diagonal."""
-        rotation = torch.linalg.eigh(fixed.T @ fixed).eigenvectors
+        rotation = _principal_axes(fixed)
         fixed = fixed @ rotation
         return self._conjugate_gradients(observed, fixed, n_fixed, start @ rotation, TRAINING_STEPS), fixed
 
@@ -97,12 +99,19 @@ class Ials(HistoryRecommender):
         for _ in range(steps):
             product = observed.gram_times(fixed, direction).addcmul_(diagonal, direction)
             # A row that has converged, or has no entries, would otherwise divide zero by zero.
-            step = size / torch.linalg.vecdot(direction, product)[:, None].clamp(min=1e-30)
+            is_active = size > CONVERGED
+            step = (size / torch.linalg.vecdot(direction, product)[:, None]).where(is_active, 0)
             solution.addcmul_(step, direction)
             preconditioned = residual.addcmul_(step, product, value=-1) / preconditioner
             previous, size = size, torch.linalg.vecdot(residual, preconditioned)[:, None]
-            direction = preconditioned.addcmul_(size / previous.clamp(min=1e-30), direction)
+            direction = preconditioned.addcmul_((size / previous).where(is_active, 0), direction)
         return solution
+
+
+def _principal_axes(vectors: Tensor) -> Tensor:
+    """Return the (dimension, dimension) rotation that makes the Gram matrix of (rows, dimension) vectors diagonal."""
+    axes: Tensor = torch.linalg.eigh((vectors.T @ vectors).double()).eigenvectors
+    return axes.float()
 
 
 class _Observed:

@@ -25,7 +25,7 @@ class LinearNextSettings(DenseItemSettings):
     # Each event of a history counts this many times as much as the one after it.
     decay: Annotated[float, Bounds(0, 1), Choice([0.3, 0.5, 0.6, 0.7, 0.8, 0.9])] = 0.8
     # Only this many of the latest events count.
-    max_history: Annotated[int, Bounds(1, 10_000)] = 20
+    history: Annotated[int, Bounds(1, 10_000)] = 20
     # The L2 penalty is this times the root of the Gram matrix's mean diagonal, so that one value suits most datasets.
     regularization: Annotated[float, Bounds(1e-3, 1e6), LogUniform(2.0, 200.0)] = 17.0
 
@@ -43,10 +43,10 @@ class LinearNext(HistoryRecommender):
         settings, n_items = self.settings, self.features.n_items
         items = settings.choose_items("linear-next", torch.bincount(histories.items, minlength=n_items), "sasrec")
         events, later = positions_among(items, n_items)[histories.items], histories.steps_from_end
-        weights = settings.decay ** torch.arange(settings.max_history, dtype=torch.float32)
+        weights = settings.decay ** torch.arange(settings.history, dtype=torch.float32)
         gram = torch.zeros(len(items), len(items), device=device)
         transitions = []
-        for lag in range(min(settings.max_history, int(later.max())) + 1):
+        for lag in range(min(settings.history, int(later.max())) + 1):
             first = ((later >= lag) & (events >= 0) & (events.roll(-lag) >= 0)).nonzero().flatten()
             earlier, following = events[first].to(device), events[first + lag].to(device)
             if lag:
@@ -70,5 +70,5 @@ class LinearNext(HistoryRecommender):
 
     def score_items(self, histories: Histories) -> Tensor:
         settings = self.settings
-        recent = recency_matrix(histories, self.features.n_items, settings.decay, settings.max_history, self.device)
+        recent = recency_matrix(histories, self.features.n_items, settings.decay, settings.history, self.device)
         return score_by_item_weights(recent, self.weights)

@@ -94,3 +94,17 @@ def test_an_unknown_recipe_suggests_the_nearest():
 def test_tags_cannot_be_asked_of_a_release_without_any(tmp_path, overrides):
     with pytest.raises(RecmillError, match="ml-1m has no tags"):
         dataset_stages(load_recipe("ml-1m-gmcf", overrides), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "kind"),
+    [
+        ("ml-100k", {"task": "next-item"}, "auto"),
+        ("demo", {"task": "ranking"}, "auto"),
+        ("demo", {"task": "labels"}, "user-ratio"),
+        ("demo", {"task": "next-item", "split.kind": "user-ratio"}, "user-ratio"),
+        ("ml-100k-u1", {"task": "ranking"}, "given-test"),
+    ],
+)
+def test_a_list_task_does_not_inherit_the_random_split_of_a_paper_on_pairs(name, settings, kind):
+    assert load_recipe(name, settings).split.kind == kind

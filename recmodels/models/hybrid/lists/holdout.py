@@ -92,27 +92,30 @@ class Holdout:
 
 def infer_holdout(train: Interactions, valid: Interactions | None, features: Features) -> Holdout:
     """Tell how the validation rows were split from the training rows. Without them, the task decides."""
-    has_order = features.task.has_order
     if not valid:
-        return Holdout("next" if has_order else "random")
-    if _mostly(~torch.isin(valid.item, train.item)):
-        return Holdout("items")
-    # Without times, the order of a file says nothing under `ranking`. It may well be the order of the item ids.
-    is_later = has_order
+        return Holdout("next" if features.task.has_order else "random")
     if train.timestamp is not None and valid.timestamp is not None:
         times = train.timestamp.sort().values
         if _mostly(valid.timestamp >= times[len(times) * 99 // 100]) and _mostly(valid.timestamp > times[0]):
             low, high = LATEST_SHARES
             return Holdout("latest", min(high, max(low, len(valid) / len(train))))
-        never = torch.full((features.n_users,), NO_TIME)
-        first, last = (
-            never.scatter_reduce(0, train.user, train.timestamp, how, include_self=False)[valid.user]
-            for how in ("amin", "amax")
-        )
-        is_later |= _mostly(valid.timestamp >= last) and bool((valid.timestamp > first).float().mean() > 0.5)
-    if not is_later:
+    if _mostly(~torch.isin(valid.item, train.item)):
+        return Holdout("items")
+    if not _ends_each_history(train, valid, features):
         return Holdout("random")
     return Holdout("next" if len(valid.user.unique()) >= AGREEMENT * len(valid) else "latest-by-user")
+
+
+def _ends_each_history(train: Interactions, valid: Interactions, features: Features) -> bool:
+    """Tell whether the validation rows come after their users' training rows."""
+    known, held_out = (train.row_id, valid.row_id) if features.task.has_order else (train.timestamp, valid.timestamp)
+    # Under `ranking`, the order of a file without times says nothing. It may well be the order of the item ids.
+    if known is None or held_out is None:
+        return False
+    never = torch.full((features.n_users,), NO_TIME)
+    first, last = (never.scatter_reduce(0, train.user, known, how, include_self=False) for how in ("amin", "amax"))
+    # Where all of a user's times are equal, a row is no earlier than the last without being any later.
+    return _mostly(held_out >= last[valid.user]) and bool((held_out > first[valid.user]).float().mean() > 0.5)
 
 
 def _mostly(mask: Tensor) -> bool:
