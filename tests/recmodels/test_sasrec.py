@@ -247,12 +247,12 @@ def test_without_a_second_event_of_any_user_it_ranks_by_popularity():
 def test_the_defaults_follow_the_size_of_the_data_and_leave_given_values_alone():
     def adapted(*sizes, **given):
         settings = SasRecSettings(**given).adapted_to(features_of(*sizes))
-        return settings.dimension, settings.history, settings.dropout, settings.batch_size
+        return settings.dimension, settings.history, settings.dropout, settings.batch_size, settings.negatives
 
-    assert adapted(10, 20, 50) == (64, 16, 0.5, 64)
-    assert adapted(5000, 2000, 2_000_000) == (128, 64, 0.1, 1024)
-    assert adapted(500_000, 200_000, 2_000_000) == (64, 16, 0.5, 8192)
-    assert adapted(10, 20, 50, dimension=8, history=3, dropout=0, batch_size=7) == (8, 3, 0, 7)
+    assert adapted(10, 20, 50) == (64, 16, 0.5, 64, 256)
+    assert adapted(5000, 2000, 2_000_000) == (128, 64, 0.1, 1024, 256)
+    assert adapted(500_000, 200_000, 2_000_000) == (64, 16, 0.5, 8192, 1024)
+    assert adapted(10, 20, 50, dimension=8, history=3, dropout=0, batch_size=7) == (8, 3, 0, 7, 256)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
     patience: Annotated[int, Bounds(AUTO, 100_000)] = AUTO
     learning_rate: Annotated[float, Bounds(AUTO, 10), LogUniform(1e-3, 1e-2)] = AUTO
     shrinkage: float = 0.0
-    averaging: float = 1.0
+    averaging: float = 3.0
+    negatives: Annotated[int, Bounds(AUTO, 1_000_000)] = AUTO
     popularity_power: float = 0.5
 
     @classmethod
@@ -83,6 +84,7 @@ class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
             history=_positive_or(self.history, _power_of_two(4 * rows_per_user, 16, 64)),
             dropout=self.dropout if self.dropout >= 0 else dropout,
             batch_size=_positive_or(self.batch_size, batch_size),
+            negatives=_positive_or(self.negatives, _power_of_two(features.n_items / 16, 256, 1024)),
             patience=_positive_or(self.patience, 3 if n_rows >= LARGE else 5),
             learning_rate=self.learning_rate if self.learning_rate > 0 else 0.32 / max(dimension, 64),
         )

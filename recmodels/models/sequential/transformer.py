@@ -73,8 +73,9 @@ class Block(nn.Module):
         if wanted is not None:
             states, attended = gather(states, wanted), gather(attended, wanted)
         states = states + self.dropout(self.output(attended))
-        update: Tensor = self.dropout(self.contract(functional.gelu(self.expand(self.feed_forward_norm(states)))))
-        return states + update
+        hidden = functional.gelu(self.expand(self.feed_forward_norm(states)))
+        updated: Tensor = states + self.dropout(self.contract(hidden))
+        return updated
 
 
 class CausalTransformer(nn.Module):
