@@ -38,6 +38,12 @@ def scale_by_degree(matrix: SparseMatrix, row_power: float, column_power: float)
     return matrix.with_values(matrix.value / rows[matrix.row] ** row_power / columns[matrix.column] ** column_power)
 
 
+def normalize_users(matrix: SparseMatrix, power: float) -> SparseMatrix:
+    """Divide each row by its sum to a power, and keep the matrix's norm, so that a penalty means the same as before."""
+    scaled = scale_by_degree(matrix, power, 0).value
+    return matrix.with_values(scaled * matrix.value.norm() / scaled.norm())
+
+
 @dataclass(frozen=True)
 class CsrMatrix:
     """A matrix in compressed sparse row form. Its product with a narrow matrix is thrice as fast as torch's own."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -50,10 +51,21 @@ class SparseMatrix:
 
     def to_csr(self) -> Tensor:
         """Convert to a torch tensor in compressed sparse row form."""
+        with ignoring_sparse_warnings():
+            return self.to_coo().to_sparse_csr()
+
+    def to_coo(self) -> Tensor:
+        """Convert to a coalesced torch tensor in coordinate form."""
         positions = torch.stack([self.row, self.column])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_coo_tensor(positions, self.value, self.shape, check_invariants=False).to_sparse_csr()
+        return torch.sparse_coo_tensor(positions, self.value, self.shape, check_invariants=False).coalesce()
+
+
+@contextmanager
+def ignoring_sparse_warnings() -> Iterator[None]:
+    """Keep torch from telling users that its compressed sparse tensors are in beta."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        yield
 
 
 def truncated_svd(matrix: SparseMatrix, rank: int, iterations: int = POWER_ITERATIONS) -> tuple[Tensor, Tensor, Tensor]:

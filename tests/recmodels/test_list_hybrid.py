@@ -144,11 +144,15 @@ def test_the_ranker_learns_what_the_blend_misses_and_keeps_the_blend_without_eno
     features = torch.randn(400, 10, 3)
     relevance = torch.nn.functional.one_hot(features[..., 1].abs().argmax(dim=1), 10).float()
     trained, starved = Ranker(3, 32, 2), Ranker(3, 32, 2)
-    trained.fit(Examples(features, relevance, torch.arange(400)), 5)
-    assert starved.fit(Examples(features[:50], relevance[:50], torch.arange(50)), 5) == []
-    unseen = torch.randn(200, 10, 3)
-    assert (trained(unseen).argmax(dim=1) == unseen[..., 1].abs().argmax(dim=1)).float().mean() > 0.8
-    assert torch.equal(starved(unseen).argsort(), unseen[..., 0].argsort())
+    is_unseen = torch.ones(400, 10, dtype=torch.bool)
+    trained.fit(Examples(features, is_unseen, relevance, torch.arange(400)), 5)
+    assert starved.fit(Examples(features[:50], is_unseen[:50], relevance[:50], torch.arange(50)), 5) == []
+    new = torch.randn(400, 10, 3)
+    assert (trained(new, is_unseen).argmax(dim=1) == new[..., 1].abs().argmax(dim=1)).float().mean() > 0.8
+    assert torch.equal(starved(new, is_unseen).argsort(), new[..., 0].argsort())
+    # Seen items that only fill up the candidates change nothing.
+    filled = trained(torch.cat([new, 5 + new], dim=1), torch.cat([is_unseen, ~is_unseen], dim=1))
+    torch.testing.assert_close(filled[:, :10], trained(new, is_unseen), atol=1e-4, rtol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +177,10 @@ def test_a_session_is_scored_like_a_user_with_the_same_history(few_candidates):
     user = dataset.histories(["train"]).select(torch.tensor([4]))
     session = Histories(torch.tensor([UNKNOWN_USER]), user.offsets, user.items)
     assert torch.equal(model.score_items(session), model.score_items(user))
+
+
+def test_a_history_of_the_whole_catalogue_gets_finite_scores(few_candidates):
+    assert few_candidates[1].score_items(histories_of(list(range(30)), [], [3] * 300)).isfinite().all()
 
 
 def test_a_refit_keeps_the_ranker_and_learns_the_new_rows(few_candidates):

@@ -9,12 +9,12 @@ from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender
 from recmodels.models.linear.item_item import (
     DenseItemSettings,
-    cooccurrence_blocks,
+    gram_blocks,
     invert_with_penalty,
     score_by_item_weights,
     select_columns,
 )
-from recmodels.nn.interaction_matrix import interaction_matrix, scale_by_degree
+from recmodels.nn.interaction_matrix import interaction_matrix, normalize_users
 from recmodels.settings import Bounds, Choice, LogUniform
 
 
@@ -37,11 +37,10 @@ class Ease(HistoryRecommender):
     def learn(self, histories: Histories, device: torch.device) -> None:
         matrix = interaction_matrix(histories, self.features.n_items, device)
         items = self.settings.choose_items("ease", matrix.T.row_counts(), "chebycf or item-knn")
-        scaled = scale_by_degree(matrix, self.settings.user_normalization, 0)
-        scaled = select_columns(scaled.with_values(scaled.value * matrix.value.norm() / scaled.value.norm()), items)
-        gram = matrix.value.new_empty(len(items), len(items))
-        for rows, block in cooccurrence_blocks(scaled, scaled):
-            gram[rows] = block
+        scaled = select_columns(normalize_users(matrix, self.settings.user_normalization), items)
+        gram = matrix.value.new_zeros(len(items), len(items))
+        for block in gram_blocks(scaled):
+            gram[block.row, block.column] = block.value
         inverse = invert_with_penalty(gram, self.settings.regularization * gram.diagonal().mean().sqrt())
         weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
         self.weights = self.settings.to_weights(weights, items, self.features.n_items)

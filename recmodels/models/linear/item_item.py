@@ -8,8 +8,8 @@ from torch import Tensor
 
 from recmodels.models.history_based import MemorySettings
 from recmodels.nn.interaction_matrix import CsrMatrix
-from recmodels.nn.linear_algebra import SparseMatrix
-from recmodels.nn.ragged import concat_ranges, offsets_of
+from recmodels.nn.linear_algebra import SparseMatrix, ignoring_sparse_warnings
+from recmodels.nn.ragged import offsets_of
 from recmodels.settings import Bounds
 
 # Work on item pairs is done in blocks of about this many, which bounds its memory.
@@ -77,23 +77,19 @@ def positions_among(chosen: Tensor, count: int) -> Tensor:
     return chosen.new_full((count,), -1).index_copy_(0, chosen, torch.arange(len(chosen), device=chosen.device))
 
 
-def cooccurrence_blocks(left: SparseMatrix, right: SparseMatrix) -> Iterator[tuple[slice, Tensor]]:
-    """Yield the product of `left.T` and `right`, which have the same rows, as dense blocks of its rows."""
-    by_item, by_user = CsrMatrix.from_coordinates(left.T), CsrMatrix.from_coordinates(right)
-    n_columns = right.shape[1]
-    lengths = by_user.offsets.diff()
-    # A row costs its own cells, and one product for each event of each of its item's users.
-    cost = n_columns + left.T.row_sums(lengths[left.row]).long()
-    _, sizes = (offsets_of(cost) // BLOCK_PAIRS).unique_consecutive(return_counts=True)
-    start = 0
-    for size in sizes.tolist():
-        offsets = by_item.offsets[start : start + size + 1]
-        user, value = (part[offsets[0] : offsets[-1]] for part in (by_item.column, by_item.value))
-        entry, source = concat_ranges(by_user.offsets[user], lengths[user])
-        positions = (torch.repeat_interleave(offsets.diff()) * n_columns)[source] + by_user.column[entry]
-        block = value.new_zeros(size * n_columns).index_add_(0, positions, value[source] * by_user.value[entry])
-        yield slice(start, start + size), block.view(size, n_columns)
-        start += size
+def gram_blocks(matrix: SparseMatrix) -> Iterator[SparseMatrix]:
+    """Yield the (items, items) Gram matrix of a (users, items) matrix in parts, each with some rows in their order."""
+    whole, n_items = matrix.to_coo(), matrix.shape[1]
+    # A row has at most one entry for each event of each of its item's users.
+    n_entries = matrix.T.row_sums(matrix.row_counts()[matrix.row]).long().clamp(max=n_items)
+    # Each product reads the whole matrix, so a block is no smaller than that.
+    block_of_entry = (offsets_of(n_entries) // max(BLOCK_PAIRS, len(matrix.value)))[matrix.column]
+    for block in block_of_entry.unique():
+        kept = block_of_entry == block
+        rows = SparseMatrix(matrix.column[kept], matrix.row[kept], matrix.value[kept], matrix.T.shape)
+        with ignoring_sparse_warnings():
+            product = torch.sparse.mm(rows.to_coo(), whole).coalesce()
+        yield SparseMatrix(product.indices()[0], product.indices()[1], product.values(), (n_items, n_items))
 
 
 def invert_with_penalty(gram: Tensor, penalty: float | Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender, MemorySettings
-from recmodels.models.linear.item_item import cooccurrence_blocks, score_by_item_weights, select_columns
-from recmodels.nn.interaction_matrix import interaction_matrix, scale_by_degree
+from recmodels.models.linear.item_item import gram_blocks, score_by_item_weights
+from recmodels.nn.interaction_matrix import interaction_matrix, normalize_users
+from recmodels.nn.ragged import offsets_of
 from recmodels.settings import Bounds, Choice
 
 
@@ -33,19 +34,21 @@ class ItemKnn(HistoryRecommender):
     def learn(self, histories: Histories, device: torch.device) -> None:
         settings, n_items = self.settings, self.features.n_items
         matrix = interaction_matrix(histories, n_items, device)
-        items = matrix.column.unique()
-        k = min(settings.neighbours, len(items))
+        k = min(settings.neighbours, n_items)
         settings.check_memory("item-knn", 8 * n_items * k, "Choose ials, lower train.neighbours")
-        scaled = scale_by_degree(matrix, settings.user_normalization, 0)
-        scaled = select_columns(scaled.with_values(scaled.value * matrix.value.norm() / scaled.value.norm()), items)
+        scaled = normalize_users(matrix, settings.user_normalization)
         popularity = scaled.T.row_sums(scaled.value.square())
         as_source, as_neighbour = popularity ** (1 - settings.popularity_power), popularity**settings.popularity_power
-        neighbours, values = items.new_zeros(n_items, k, dtype=torch.int32), popularity.new_zeros(n_items, k)
-        for rows, block in cooccurrence_blocks(scaled, scaled):
-            block.diagonal(rows.start).zero_()
-            block /= torch.outer(as_source[rows], as_neighbour).add_(settings.similarity_shrinkage)
-            best = block.topk(k, sorted=False)
-            neighbours[items[rows]], values[items[rows]] = items[best.indices].int(), best.values
+        neighbours, values = scaled.row.new_zeros(n_items, k, dtype=torch.int32), popularity.new_zeros(n_items, k)
+        for block in gram_blocks(scaled):
+            item, other = block.row, block.column
+            similarity = block.value / (as_source[item] * as_neighbour[other] + settings.similarity_shrinkage)
+            similarity.masked_fill_(item == other, 0)
+            # The bits of positive floats sort as the floats do, so one sort orders by item and then by similarity.
+            order = ((item << 32) - similarity.view(torch.int32)).argsort(stable=True)
+            rank = torch.arange(len(item), device=device) - offsets_of(block.row_counts())[item]
+            best, rank = order[rank < k], rank[rank < k]
+            neighbours[item[best], rank], values[item[best], rank] = other[best].int(), similarity[best]
         self.weights = {"neighbours": neighbours, "values": values}
 
     def score_items(self, histories: Histories) -> Tensor:

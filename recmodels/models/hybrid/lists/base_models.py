@@ -31,10 +31,11 @@ MAX_DENSE_ITEMS = 15_000
 MIN_DENSE_COVERAGE = 0.8
 # Above this many items, only the largest weights of each are kept, which loses little and makes the model small.
 MAX_UNPRUNED_ITEMS, PRUNED_NEIGHBOURS = 4000, 500
-# The models on the graph visit every event for each user that they score. These bound the events, and that product.
-MAX_GRAPH_EVENTS, MAX_GRAPH_VISITS = 3_000_000, 6e10
+# The models on the graph visit every event and item for each user that they score. An item costs as much as this
+# many events. The limits are on the cost of one user, and of all.
+GRAPH_COST_OF_ITEM, MAX_GRAPH_COST_OF_USER, MAX_GRAPH_COST = 10, 3_000_000, 5e10
 # SASRec catches up on the rows that were held out in this many epochs.
-CATCH_UP_EPOCHS = 2
+CATCH_UP_EPOCHS = 3
 
 CLASSES: dict[str, type[HistoryRecommender]] = {
     "ials": Ials,
@@ -77,7 +78,8 @@ def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int)
         plan["broad-ials"] = {"dimension": 64, "unobserved_weight": 0.3, "regularization": 0.12}
         if affords_dense:
             plan["ease"] = dense
-        if n_events <= MAX_GRAPH_EVENTS and n_events * len(histories) <= MAX_GRAPH_VISITS:
+        graph_cost = n_events + GRAPH_COST_OF_ITEM * len(counts)
+        if graph_cost <= min(MAX_GRAPH_COST_OF_USER, MAX_GRAPH_COST / len(histories)):
             # The low frequencies are features of their own.
             plan |= {"chebycf": {"low_pass_weight": 0.0, "low_pass_rank": 1, "degree_power": 0.35}, "user-knn": {}}
     if holdout.is_in_order and affords_dense:

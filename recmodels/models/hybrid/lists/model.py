@@ -102,7 +102,7 @@ class ListHybrid(Recommender):
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
         candidates = self.retrieval.candidates(histories, self.settings.candidates)
-        return _merge_scores(candidates, self.ranker(candidates.features).log_softmax(dim=1))
+        return _merge_scores(candidates, self.ranker(candidates.features, candidates.is_unseen))
 
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
         return score_pairs_from_histories(self, self.training_histories, users, items)
@@ -164,24 +164,23 @@ class ListHybrid(Recommender):
             block = torch.arange(start, min(start + size, len(queries.histories)))
             histories, targets = queries.histories.select(block), queries.targets.select(block)
             candidates = retrieval.candidates(histories, self.settings.candidates)
-            is_new_target = targets.to_dense(n_items).index_put_((histories.rows, histories.items), torch.tensor(False))
-            is_hit = is_new_target.gather(1, candidates.items.cpu())
+            is_hit = targets.to_dense(n_items).gather(1, candidates.items.cpu()) & candidates.is_unseen.cpu()
             # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
-            relevance, kept = is_hit / targets.lengths[:, None].sqrt(), is_hit.any(dim=1)
-            parts.append(
-                Examples(candidates.features[kept], relevance[kept].to(candidates.features), histories.users[kept])
-            )
+            relevance, kept = (is_hit / targets.lengths[:, None].sqrt()).to(candidates.features), is_hit.any(dim=1)
+            columns = (candidates.features, candidates.is_unseen, relevance, histories.users)
+            parts.append(Examples(*(column[kept] for column in columns)))
         return parts
 
 
 def _merge_scores(candidates: Candidates, reranked: Tensor) -> Tensor:
     """Return (users, items) scores, in which the candidates have their (users, candidates) reranked ones."""
-    blend, seen = candidates.blend, candidates.seen
-    candidate_blend = candidates.features[..., 0].sort(dim=1).values
-    ascending = reranked.sort(dim=1).values
+    blend, seen, is_unseen = candidates.blend, candidates.seen, candidates.is_unseen
+    candidate_blend, descending = candidates.features[..., 0], reranked.sort(dim=1, descending=True).values
+    last = (is_unseen.sum(dim=1, keepdim=True) - 1).clamp(min=0)
+    scores = blend + (descending.gather(1, last) - candidate_blend.gather(1, last) - 1)
+    scores.scatter_(1, candidates.items, reranked.where(is_unseen, scores.gather(1, candidates.items)))
     # The ranker has never met a seen item, so one takes the score at the rank that its blend has among the candidates.
-    n_below = (candidate_blend[seen.row] <= blend[seen.row, seen.column][:, None]).sum(dim=1)
-    scores = blend + (ascending[:, :1] - candidate_blend[:, :1] - 1)
-    is_high = n_below > 0
-    scores[seen.row[is_high], seen.column[is_high]] = ascending[seen.row[is_high], n_below[is_high] - 1]
-    return scores.scatter_(1, candidates.items, reranked)
+    rank = ((candidate_blend[seen.row] > blend[seen.row, seen.column][:, None]) & is_unseen[seen.row]).sum(dim=1)
+    is_high = rank <= last[seen.row, 0]
+    scores[seen.row[is_high], seen.column[is_high]] = descending[seen.row[is_high], rank[is_high]]
+    return scores

@@ -19,6 +19,8 @@ STOPPING_ONE_IN = 10
 MIN_STOPPING_QUERIES = 20
 # The features' means and deviations are taken from about this many queries.
 STATISTICS_QUERIES = 2000
+# Minus infinity would give NaN for a user who has seen every item.
+MASKED = -100.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Examples:
 
     # (queries, candidates, features)
     features: Tensor
+    # A (queries, candidates) mask. It is false for the seen items that fill up a query with too few others.
+    is_unseen: Tensor
     # The (queries, candidates) weight of each candidate in the loss. It is 0 unless the candidate was held out.
     relevance: Tensor
     # The (queries,) user indexes, on the CPU.
@@ -35,7 +39,7 @@ class Examples:
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:
         """Join the parts, and empty their list so that the features are not held twice for long."""
-        columns = [torch.cat([getattr(part, name) for part in parts]) for name in ("features", "relevance", "users")]
+        columns = [torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])]
         parts.clear()
         return cls(*columns)
 
@@ -54,15 +58,17 @@ class Ranker(nn.Module):
         # This is 1 once the network has been trained. Adding the two scores did worse than the network alone.
         self.network_share = nn.Buffer(torch.zeros(()))
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Map (queries, candidates, features) to (queries, candidates) logits."""
+    def forward(self, features: Tensor, is_unseen: Tensor) -> Tensor:
+        """Map (queries, candidates, features) to (queries, candidates) log-probabilities among the unseen ones."""
+        averaging = (is_unseen / is_unseen.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
         absolute = (features - self.mean) / self.deviation
-        centred = absolute - absolute.mean(dim=1, keepdim=True)
-        relative = centred * (centred.square().mean(dim=1, keepdim=True) + 1e-4).rsqrt()
+        centred = absolute - averaging @ absolute
+        relative = centred * (averaging @ centred.square() + 1e-4).rsqrt()
         inputs = torch.cat([absolute, relative], dim=2)
         # Scores have long tails. This bounds them, and costs less than tanh.
         inputs = inputs / inputs.abs().mul_(0.25).add_(1)
-        return torch.lerp(relative[..., 0], self.network(inputs).squeeze(2), self.network_share)
+        logits = torch.lerp(relative[..., 0], self.network(inputs).squeeze(2), self.network_share)
+        return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=1)
 
     def fit(self, examples: Examples, epochs: int) -> list[float]:
         """Minimise the softmax loss of the held-out items among the candidates, and keep the best epoch.
@@ -74,8 +80,8 @@ class Ranker(nn.Module):
         stopping, training = is_stopping.nonzero().flatten(), (~is_stopping).nonzero().flatten()
         if len(stopping) < MIN_STOPPING_QUERIES or not len(training):
             return []
-        sample = examples.features[:: max(1, len(examples.users) // STATISTICS_QUERIES)]
-        deviation, mean = torch.std_mean(sample, dim=(0, 1), correction=0)
+        sample = slice(None, None, max(1, len(examples.users) // STATISTICS_QUERIES))
+        deviation, mean = torch.std_mean(examples.features[sample][examples.is_unseen[sample]], dim=0, correction=0)
         self.mean.copy_(mean)
         # The network learns nothing about a constant feature, so an infinite deviation zeroes it.
         self.deviation.copy_(deviation.where(deviation > 1e-6 * (mean.abs() + 1e-3), torch.inf))
@@ -99,8 +105,8 @@ class Ranker(nn.Module):
         return losses
 
     def _loss(self, examples: Examples, batch: Tensor) -> Tensor:
-        logits: Tensor = self(examples.features[batch])
-        return -(logits.log_softmax(dim=1) * examples.relevance[batch]).sum()
+        log_probabilities: Tensor = self(examples.features[batch], examples.is_unseen[batch])
+        return -(log_probabilities * examples.relevance[batch]).sum()
 
     @torch.no_grad()
     def _mean_loss(self, examples: Examples, queries: Tensor) -> float:

@@ -1,6 +1,7 @@
 """The first stage of the hybrid: choosing each history's candidates, and computing their features."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +49,7 @@ class Candidates:
     blend: Tensor
     # The (users, candidates) items with the best blend, best first. They hold a seen item only if no other is left.
     items: Tensor
+    is_unseen: Tensor
     # Their (users, candidates, features), of which the blend is the first.
     features: Tensor
     feature_names: list[str]
@@ -68,37 +70,30 @@ class Retrieval:
     def candidates(self, histories: Histories, count: int) -> Candidates:
         """Choose at most `count` candidates for each history."""
         seen = interaction_matrix(histories, len(self.content), self.content.device)
-        blend, scores = self.content.new_zeros(seen.shape), {}
-        for name, dense in self._scores(histories, seen):
-            scores[name] = dense
-            if weight := self._blend_weights.get(name):
+        scores = dict(self._scores(histories, seen))
+        blend = self._prior.repeat(len(histories), 1)
+        for name, weight in self._blend_weights.items():
+            if name not in scores:
+                continue
+            with _hiding(scores[name], seen):
+                best = scores[name].amax(dim=1, keepdim=True).nan_to_num_(neginf=0)
+            if name == "sasrec":
                 # Logits have no zero to scale from. The root of the probabilities is as flat as the other scores.
-                unseen = dense.index_put((seen.row, seen.column), dense.new_tensor(-1e4))
-                best = unseen.amax(dim=1, keepdim=True)
-                if name == "sasrec":
-                    blend.add_((dense - best).clamp_(max=0).mul_(0.5).exp_(), alpha=weight)
-                else:
-                    blend.addcmul_(dense, (weight / best).where(best > 1e-9, 0))
-        chosen = blend.index_put((seen.row, seen.column), blend.new_tensor(-torch.inf))
-        items = chosen.topk(min(count, seen.shape[1])).indices
+                blend.add_((scores[name] - best).clamp_(max=0).mul_(0.5).exp_(), alpha=weight)
+            else:
+                blend.addcmul_(scores[name], (weight / best).where(best > 1e-9, 0))
+        with _hiding(blend, seen):
+            values, items = blend.topk(min(count, seen.shape[1]))
 
-        features = {"blend": blend.gather(1, items)}
-        features |= {
-            name: dense.gather(1, items) for name, dense in scores.items() if name not in ("popularity", "trend")
-        }
+        features = {name: dense.gather(1, items) for name, dense in {"blend": blend, **scores}.items()}
         features |= self._other_features(histories, seen, items)
         stacked = torch.stack([feature.expand_as(items) for feature in features.values()], dim=2)
-        return Candidates(blend, items, stacked, list(features), seen)
+        return Candidates(blend, items, values.isfinite(), stacked, list(features), seen)
 
     def _scores(self, histories: Histories, seen: SparseMatrix) -> Iterator[tuple[str, Tensor]]:
-        """Yield the name and the (users, items) scores of all that can bring an item among the candidates."""
+        """Yield the name and the (users, items) scores of each base model, and of the content."""
         yield from self.models.score(histories)
         degree = self.statistics["degree"]
-        yield "popularity", degree.sqrt().expand(seen.shape)
-        if "trend" in self._blend_weights and "trends" in self.statistics:
-            yield "trend", self.statistics["trends"][:, 1].sqrt().expand(seen.shape)
-        if "without events" in self._blend_weights:
-            yield "without events", (degree == 0).float().expand(seen.shape)
         if self.content.shape[1]:
             if self.holdout.kind == "next":
                 seen = recency_matrix(histories, len(degree), 0.7, 20, degree.device)
@@ -126,9 +121,30 @@ class Retrieval:
         return BLEND_WEIGHTS | (ORDERED_BLEND_WEIGHTS if self.holdout.is_in_order else {})
 
     @cached_property
+    def _prior(self) -> Tensor:
+        """The (items,) part of the blend that is the same for every user. It is all that an empty history gets."""
+        degree = self.statistics["degree"]
+        parts = {"popularity": degree.sqrt(), "without events": (degree == 0).float()}
+        if "trends" in self.statistics:
+            parts["trend"] = self.statistics["trends"][:, 1].sqrt()
+        weighted = [
+            self._blend_weights.get(name, 0) * part / part.max().clamp(min=1e-9) for name, part in parts.items()
+        ]
+        return torch.stack(weighted).sum(dim=0)
+
+    @cached_property
     def _spaces(self) -> dict[str, Tensor]:
         """The (items, width) unit vectors by which candidates are compared with a history's items."""
         spaces = self.models.item_vectors() | {"content": self.content}
         if self.holdout.is_in_order:
             spaces["graph"] = self.statistics["low_frequencies"]
         return {name: normalize(vectors) for name, vectors in spaces.items() if vectors.shape[1]}
+
+
+@contextmanager
+def _hiding(scores: Tensor, seen: SparseMatrix) -> Iterator[None]:
+    """Set the seen items' (users, items) scores to minus infinity for a while, which costs far less than a copy."""
+    saved = scores[seen.row, seen.column]
+    scores[seen.row, seen.column] = -torch.inf
+    yield
+    scores[seen.row, seen.column] = saved
