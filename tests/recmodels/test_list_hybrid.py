@@ -85,7 +85,7 @@ def test_without_real_times_the_order_of_a_file_counts_only_under_next_item(time
 @pytest.mark.parametrize("kind", ["random", "next", "latest-by-user", "latest", "items"])
 def test_the_base_models_never_know_a_target_and_the_histories_never_hold_a_later_event(kind):
     histories, holdout = random_log()[0].histories(features_of()), Holdout(kind)
-    folds = list(holdout.folds(histories, 150))
+    folds = list(holdout.folds(histories, 150, 10))
     assert sum(len(queries.histories) for fold in folds for queries in fold.queries) >= 75
     for fold in folds:
         for queries in fold.queries:

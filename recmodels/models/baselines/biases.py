@@ -1,11 +1,14 @@
 """The bias baseline: the global mean, plus a bias for the user and one for the item."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
 from recmodels.models.pairs import PairRecommender
 from recmodels.nn.ragged import gather
+from recmodels.settings import Settings
 from recmodels.training.pair_settings import PairSettings
 
 
@@ -19,7 +22,7 @@ class BiasesSettings(PairSettings):
 class Biases(PairRecommender):
     """Scores a pair as the sum of a global bias, the user's bias and the item's bias."""
 
-    settings_class = BiasesSettings
+    settings_class: ClassVar[type[Settings]] = BiasesSettings
     scoring_cost = 1 / 12
 
     def __init__(self, features: Features, settings: PairSettings) -> None:

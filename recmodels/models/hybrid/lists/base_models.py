@@ -34,6 +34,8 @@ MAX_UNPRUNED_ITEMS, PRUNED_NEIGHBOURS = 4000, 500
 # The models on the graph visit every event and item for each user that they score. An item costs as much as this
 # many events. The limits are on the cost of one user, and of all.
 GRAPH_COST_OF_ITEM, MAX_GRAPH_COST_OF_USER, MAX_GRAPH_COST = 10, 3_000_000, 5e10
+# The random folds hold out a tenth each, so there can be no more than this.
+MAX_FOLDS = 10
 # SASRec catches up on the rows that were held out in this many epochs.
 CATCH_UP_EPOCHS = 3
 
@@ -87,6 +89,12 @@ def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int)
     if holdout.kind == "next" and sasrec_tokens:
         plan["sasrec"] = {"max_tokens": sasrec_tokens}
     return plan
+
+
+def affordable_folds(histories: Histories) -> int:
+    """Return on how many folds the base models may be fitted. A matrix inversion costs the cube of its items."""
+    n_items = min(len(histories.items.unique()), MAX_DENSE_ITEMS)
+    return min(MAX_FOLDS, int(2 * (MAX_DENSE_ITEMS / n_items) ** 3))
 
 
 class BaseModels:

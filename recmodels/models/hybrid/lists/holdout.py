@@ -19,10 +19,9 @@ HoldoutKind = Literal["random", "next", "latest-by-user", "latest", "items"]
 # A kind is recognised if at least this share of the validation rows fits it.
 AGREEMENT = 0.9
 # The share of the events that one fold holds out. More would weaken the base models, and fewer would teach too little.
-SHARE = 0.15
+SHARE = 0.1
 # Under `latest`, a fold holds out as many events as the validation rows have, within these shares.
-LATEST_SHARES = (0.02, SHARE)
-MAX_FOLDS = 5
+LATEST_SHARES = (0.02, 0.15)
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,14 @@ class Holdout:
         """Whether the held-out events come after the others, so that a history's order can help."""
         return self.kind in ("next", "latest-by-user", "latest")
 
-    def folds(self, histories: Histories, n_queries: int) -> Iterator[Fold]:
+    def folds(self, histories: Histories, n_queries: int, max_folds: int) -> Iterator[Fold]:
         """Yield folds with about `n_queries` queries in all, or fewer. If they are in order, the oldest is first."""
         if self.kind == "next":
             yield _next_item_fold(histories, n_queries)
             return
         position = self._positions(histories)
         n_users = len(histories.rows[position < self.share].unique())
-        n_folds = min(MAX_FOLDS, max(1, round(n_queries / max(1, n_users))))
+        n_folds = min(max_folds, max(1, round(n_queries / max(1, n_users))))
         if self.is_in_order:
             # Each further fold starts earlier, and at least half of the events should be left to learn from.
             n_folds = min(n_folds, max(1, int(0.5 / self.share)))

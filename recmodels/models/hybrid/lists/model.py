@@ -16,7 +16,7 @@ from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
 from recmodels.models.history_based import WEIGHTS, load_histories, save_histories, score_pairs_from_histories
 from recmodels.models.hybrid.content import ContentVectors
-from recmodels.models.hybrid.lists.base_models import BaseModels, Plan, plan_base_models
+from recmodels.models.hybrid.lists.base_models import BaseModels, Plan, affordable_folds, plan_base_models
 from recmodels.models.hybrid.lists.holdout import Holdout, HoldoutKind, Queries, infer_holdout
 from recmodels.models.hybrid.lists.ranker import Examples, Ranker
 from recmodels.models.hybrid.lists.retrieval import Candidates, Retrieval
@@ -36,10 +36,10 @@ class ListHybridSettings(Settings):
     # How the ranker's training events are held out. `auto` does as the validation rows were.
     holdout: Literal["auto", HoldoutKind] = "auto"
     # The ranker learns from about this many histories, if the data has enough.
-    queries: Annotated[int, Bounds(1, 10_000_000)] = 24_000
+    queries: Annotated[int, Bounds(1, 10_000_000)] = 40_000
     hidden: Annotated[HiddenSize, Choice([32, 64, 128])] = 64
     layers: LayerCount = 2
-    epochs: Annotated[int, Bounds(1, 100_000), Choice([2, 5, 10])] = 5
+    epochs: Annotated[int, Bounds(1, 100_000), Choice([2, 4, 8])] = 4
     # SASRec trains on at most about this many events. With 0, it is left out.
     max_tokens: Annotated[int, Bounds(0, 10**12)] = 25_000_000
 
@@ -77,7 +77,7 @@ class ListHybrid(Recommender):
         content = normalize(ContentVectors.from_features(self.features, CONTENT_RANK, context.device).items)
         latest = Retrieval(holdout, BaseModels(self.features, self.plan, holdout.is_in_order), {}, content)
         parts: list[Examples] = []
-        for fold in holdout.folds(histories, self.settings.queries):
+        for fold in holdout.folds(histories, self.settings.queries, affordable_folds(histories)):
             # A tiny dataset can leave either side of a fold empty.
             if len(fold.known.items) and len(fold.following.items):
                 models = BaseModels(self.features, self.plan, holdout.is_in_order)

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from recmodels.nn.layers import mlp
 from recmodels.progress import track
 
+# They differ only in their random start, and each has its own loss. Their mean is better than any one of them.
+N_NETWORKS = 3
 QUERIES_PER_STEP, MIN_STEPS_PER_EPOCH = 32, 32
 LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.3
 # One user in this many is kept from the gradient steps, and chooses the epoch.
@@ -54,12 +56,16 @@ class Ranker(nn.Module):
     def __init__(self, n_features: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.mean, self.deviation = nn.Buffer(torch.zeros(n_features)), nn.Buffer(torch.ones(n_features))
-        self.network = mlp(2 * n_features, hidden, layers, 1)
-        # This is 1 once the network has been trained. Adding the two scores did worse than the network alone.
+        self.networks = nn.ModuleList(mlp(2 * n_features, hidden, layers, 1) for _ in range(N_NETWORKS))
+        # This is 1 once the networks have been trained. Adding the two scores did worse than the networks alone.
         self.network_share = nn.Buffer(torch.zeros(()))
 
     def forward(self, features: Tensor, is_unseen: Tensor) -> Tensor:
         """Map (queries, candidates, features) to (queries, candidates) log-probabilities among the unseen ones."""
+        return self._by_network(features, is_unseen).mean(dim=0).log_softmax(dim=1)
+
+    def _by_network(self, features: Tensor, is_unseen: Tensor) -> Tensor:
+        """Return each network's own log-probabilities, as (networks, queries, candidates)."""
         averaging = (is_unseen / is_unseen.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
         absolute = (features - self.mean) / self.deviation
         centred = absolute - averaging @ absolute
@@ -67,8 +73,9 @@ class Ranker(nn.Module):
         inputs = torch.cat([absolute, relative], dim=2)
         # Scores have long tails. This bounds them, and costs less than tanh.
         inputs = inputs / inputs.abs().mul_(0.25).add_(1)
-        logits = torch.lerp(relative[..., 0], self.network(inputs).squeeze(2), self.network_share)
-        return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=1)
+        outputs = torch.stack([network(inputs).squeeze(2) for network in self.networks])
+        logits = torch.lerp(relative[..., 0], outputs, self.network_share)
+        return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=2)
 
     def fit(self, examples: Examples, epochs: int) -> list[float]:
         """Minimise the softmax loss of the held-out items among the candidates, and keep the best epoch.
@@ -105,7 +112,7 @@ class Ranker(nn.Module):
         return losses
 
     def _loss(self, examples: Examples, batch: Tensor) -> Tensor:
-        log_probabilities: Tensor = self(examples.features[batch], examples.is_unseen[batch])
+        log_probabilities = self._by_network(examples.features[batch], examples.is_unseen[batch]).mean(dim=0)
         return -(log_probabilities * examples.relevance[batch]).sum()
 
     @torch.no_grad()
