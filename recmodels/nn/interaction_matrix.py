@@ -1,5 +1,6 @@
 """Histories as a sparse (users, items) matrix, and fast products with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,9 @@ from torch.nn.functional import embedding_bag, pad
 
 from recmodels.data.histories import Histories
 from recmodels.nn.linear_algebra import SparseMatrix
+
+# The columns of this many users fit in a CPU's cache, which makes a sparse product about thrice as fast.
+CPU_CHUNK_USERS = 32
 
 
 def interaction_matrix(histories: Histories, n_items: int, device: torch.device) -> SparseMatrix:
@@ -42,6 +46,13 @@ def normalize_users(matrix: SparseMatrix, power: float) -> SparseMatrix:
     """Divide each row by its sum to a power, and keep the matrix's norm, so that a penalty means the same as before."""
     scaled = scale_by_degree(matrix, power, 0).value
     return matrix.with_values(scaled * matrix.value.norm() / scaled.norm())
+
+
+def map_by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """Overwrite a (users, items) tensor with the results of a function of (items, some users) tensors."""
+    for chunk in rows.split(CPU_CHUNK_USERS) if rows.is_cpu else [rows]:
+        chunk.copy_(function(chunk.T.contiguous()).T)
+    return rows
 
 
 @dataclass(frozen=True)

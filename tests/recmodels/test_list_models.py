@@ -91,13 +91,14 @@ def test_ease_can_keep_to_the_most_popular_items_and_to_the_largest_weights(bloc
     assert_scores(model, dense(SESSIONS) @ weights)
 
 
-def test_item_knn_sums_the_similarities_to_the_nearest_neighbours(block_size):
+@pytest.mark.parametrize(("neighbours_of", "axis"), [("candidate", 0), ("history", 1)])
+def test_item_knn_sums_the_similarities_to_the_nearest_neighbours(block_size, neighbours_of, axis):
     x = normalised_rows(0.5)
     popularity = (x**2).sum(0)
     similarity = x.T @ x / (np.outer(popularity**0.7, popularity**0.3) + 2)
     np.fill_diagonal(similarity, 0)
-    similarity[similarity < np.sort(similarity)[:, [-4]]] = 0
-    model = learned("item-knn", neighbours=4, similarity_shrinkage=2, popularity_power=0.3)
+    similarity[similarity < np.sort(similarity, axis).take([-4], axis)] = 0
+    model = learned("item-knn", neighbours=4, neighbours_of=neighbours_of, similarity_shrinkage=2, popularity_power=0.3)
     assert_scores(model, dense(SESSIONS) @ similarity)
 
 

@@ -10,14 +10,12 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender, MemorySettings
-from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, scale_by_degree
+from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, scale_by_degree
 from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
 from recmodels.settings import Bounds, Choice
 
 # The singular values of a normalised graph fall slowly.
 SVD_ITERATIONS = 6
-# The signals of this many users fit in a CPU's cache, which makes the sparse products about thrice as fast.
-CPU_CHUNK_USERS = 32
 
 
 class ChebyCfSettings(MemorySettings):
@@ -27,7 +25,7 @@ class ChebyCfSettings(MemorySettings):
     # The higher it is, the wider is the band of middle frequencies that the filter passes alike.
     flatness: Annotated[float, Bounds(0.01, 100), Choice([1.0, 1.5, 2.0, 3.0, 4.0, 8.0, 20.0])] = 4.0
     # An ideal low-pass filter on the `low_pass_rank` lowest frequencies is added with this weight.
-    low_pass_weight: Annotated[float, Bounds(0, 100), Choice([0.0, 0.1, 0.2, 0.3, 0.5, 1.0])] = 0.3
+    low_pass_weight: Annotated[float, Bounds(0, 100), Choice([0.0, 0.1, 0.2, 0.3, 0.6, 1.0])] = 0.3
     # With 0, it is one for each 2,500 training pairs, from 8 to 256.
     low_pass_rank: Annotated[int, Bounds(0, 8192), Choice([32, 64, 128, 256, 512])] = 0
     # The history is divided by each item's degree to this power, and the scores are multiplied by it.
@@ -60,10 +58,7 @@ class ChebyCf(HistoryRecommender):
         scale = (degree**self.settings.degree_power).where(degree > 0, 0)
         matrix = interaction_matrix(histories, self.features.n_items, self.device)
         matrix = matrix.with_values((matrix.value / scale[matrix.column]).nan_to_num(posinf=0))
-        signals = matrix.to_dense()
-        chunks = signals.split(CPU_CHUNK_USERS) if signals.is_cpu else [signals]
-        for chunk in chunks:
-            chunk.copy_(self._filter(chunk.T.contiguous()).T)
+        signals = map_by_chunks(self._filter, matrix.to_dense())
         signals.addmm_(CsrMatrix.from_coordinates(matrix) @ low, low.T, alpha=self.settings.low_pass_weight)
         return signals.mul_(scale)
 

@@ -1,6 +1,6 @@
 """Item-based nearest neighbours (Deshpande and Karypis, 2004), with the asymmetric cosine of Aiolli (2013)."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
@@ -8,25 +8,28 @@ from torch import Tensor
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender, MemorySettings
 from recmodels.models.linear.item_item import gram_blocks, score_by_item_weights
-from recmodels.nn.interaction_matrix import interaction_matrix, normalize_users
+from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, normalize_users
 from recmodels.nn.ragged import offsets_of
 from recmodels.settings import Bounds, Choice
 
 
 class ItemKnnSettings(MemorySettings):
-    """The settings of `item-knn`. With the last two at 0.5 and 0, the similarity is the cosine."""
+    """The settings of `item-knn`. Without shrinkage and at a power of 0.5, the similarity is the cosine."""
 
     neighbours: Annotated[int, Bounds(1, 100_000), Choice([10, 20, 50, 100, 200, 500])] = 100
+    # Whose neighbours are kept. A candidate's give better lists. Those of the history's items are quicker to score,
+    # since the work then grows with the history and not with the catalogue.
+    neighbours_of: Literal["candidate", "history"] = "candidate"
     # It is added to the similarity's denominator, so that a few shared users do not make two rare items alike.
-    similarity_shrinkage: Annotated[float, Bounds(0, 1_000_000), Choice([0.0, 1.0, 5.0, 20.0, 100.0])] = 0.0
-    # The denominator has the neighbour's popularity to this power, and the history item's to one minus it.
+    similarity_shrinkage: Annotated[float, Bounds(0, 1_000_000), Choice([0.0, 1.0, 5.0, 20.0, 100.0])] = 10.0
+    # The denominator has the candidate's popularity to this power, and the history item's to one minus it.
     popularity_power: Annotated[float, Bounds(0, 1), Choice([0.2, 0.3, 0.4, 0.5, 0.6, 0.7])] = 0.5
     # A user's row is divided by its length to this power.
     user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.25, 0.5])] = 0.5
 
 
 class ItemKnn(HistoryRecommender):
-    """Scores an item by its summed similarity to those items of the history that have it as a neighbour."""
+    """Scores an item by its summed similarity to its neighbours in the history."""
 
     settings_class = ItemKnnSettings
     settings: ItemKnnSettings
@@ -38,11 +41,12 @@ class ItemKnn(HistoryRecommender):
         settings.check_memory("item-knn", 8 * n_items * k, "Choose ials, lower train.neighbours")
         scaled = normalize_users(matrix, settings.user_normalization)
         popularity = scaled.T.row_sums(scaled.value.square())
-        as_source, as_neighbour = popularity ** (1 - settings.popularity_power), popularity**settings.popularity_power
+        power = settings.popularity_power if settings.neighbours_of == "history" else 1 - settings.popularity_power
+        as_owner, as_neighbour = popularity ** (1 - power), popularity**power
         neighbours, values = scaled.row.new_zeros(n_items, k, dtype=torch.int32), popularity.new_zeros(n_items, k)
         for block in gram_blocks(scaled):
             item, other = block.row, block.column
-            similarity = block.value / (as_source[item] * as_neighbour[other] + settings.similarity_shrinkage)
+            similarity = block.value / (as_owner[item] * as_neighbour[other] + settings.similarity_shrinkage)
             similarity.masked_fill_(item == other, 0)
             # The bits of positive floats sort as the floats do, so one sort orders by item and then by similarity.
             order = ((item << 32) - similarity.view(torch.int32)).argsort(stable=True)
@@ -52,4 +56,10 @@ class ItemKnn(HistoryRecommender):
         self.weights = {"neighbours": neighbours, "values": values}
 
     def score_items(self, histories: Histories) -> Tensor:
-        return score_by_item_weights(interaction_matrix(histories, self.features.n_items, self.device), self.weights)
+        matrix = interaction_matrix(histories, self.features.n_items, self.device)
+        if self.settings.neighbours_of == "history":
+            return score_by_item_weights(matrix, self.weights)
+        neighbours, values = self.weights["neighbours"], self.weights["values"]
+        offsets = torch.arange(len(values) + 1, dtype=neighbours.dtype, device=self.device) * values.shape[1]
+        by_candidate = CsrMatrix(offsets, neighbours.flatten(), values.flatten())
+        return map_by_chunks(by_candidate.__matmul__, matrix.to_dense())

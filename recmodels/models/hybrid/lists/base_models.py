@@ -74,7 +74,8 @@ def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int)
     n_events, n_items = len(histories.items), int(counts.count_nonzero())
     affords_dense = int(counts[:MAX_DENSE_ITEMS].sum()) >= MIN_DENSE_COVERAGE * n_events
     dense = {"max_items": MAX_DENSE_ITEMS, "neighbours": PRUNED_NEIGHBOURS if n_items > MAX_UNPRUNED_ITEMS else 0}
-    plan: Plan = {"ials": {}, "item-knn": {}}
+    # Without shrinkage, the neighbours bring in rare items, which the other models pass over.
+    plan: Plan = {"ials": {}, "item-knn": {"neighbours_of": "history", "similarity_shrinkage": 0.0}}
     # The next item depends little on a history as a set, so two models of that are enough there.
     if holdout.kind != "next":
         plan["broad-ials"] = {"dimension": 64, "unobserved_weight": 0.3, "regularization": 0.12}

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender
-from recmodels.models.linear.chebycf import CPU_CHUNK_USERS
-from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, scale_by_degree
+from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, scale_by_degree
 from recmodels.nn.linear_algebra import SparseMatrix
 
 
@@ -25,10 +24,7 @@ class UserKnn(HistoryRecommender):
     def score_items(self, histories: Histories) -> Tensor:
         to_similarities, to_votes = self._matrices
         matrix = scale_by_degree(interaction_matrix(histories, self.features.n_items, self.device), 0.5, 0)
-        scores = matrix.to_dense()
-        for chunk in scores.split(CPU_CHUNK_USERS) if scores.is_cpu else [scores]:
-            chunk.copy_((to_votes @ (to_similarities @ chunk.T).square_()).T)
-        return scores.sqrt_()
+        return map_by_chunks(lambda items: to_votes @ (to_similarities @ items).square_(), matrix.to_dense()).sqrt_()
 
     @cached_property
     def _matrices(self) -> tuple[CsrMatrix, CsrMatrix]:
