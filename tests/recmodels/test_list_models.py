@@ -144,7 +144,9 @@ def decayed(items, decay, window):
     return vector[:ACTIVE]
 
 
-def test_linear_next_is_a_ridge_regression_from_each_prefix_to_the_next_item(block_size):
+@pytest.mark.parametrize("density", [0, 1], ids=["dense", "sparse"])
+def test_linear_next_is_a_ridge_regression_from_each_prefix_to_the_next_item(block_size, monkeypatch, density):
+    monkeypatch.setattr("recmodels.models.sequential.linear_next.MAX_SPARSE_DENSITY", density)
     sequences = [*SEQUENCES[:-1], [4, 4, 2, 4, 1, 2]]
     x = np.array([decayed(items[:end], 0.6, 4) for items in sequences for end in range(1, len(items))])
     y = np.eye(ACTIVE)[[item for items in sequences for item in items[1:]]]

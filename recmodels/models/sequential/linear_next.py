@@ -18,6 +18,9 @@ from recmodels.nn.interaction_matrix import CsrMatrix, recency_matrix
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.settings import Bounds, Choice, LogUniform
 
+# Above this share of entries, a dense product is the quicker one.
+MAX_SPARSE_DENSITY = 0.05
+
 
 class LinearNextSettings(DenseItemSettings):
     """The settings of `linear-next`."""
@@ -44,31 +47,33 @@ class LinearNext(HistoryRecommender):
         items = settings.choose_items("linear-next", torch.bincount(histories.items, minlength=n_items), "sasrec")
         events, later = positions_among(items, n_items)[histories.items], histories.steps_from_end
         weights = settings.decay ** torch.arange(settings.history, dtype=torch.float32)
-        gram = torch.zeros(len(items), len(items), device=device)
-        transitions = []
+        # The rows of `transitions` are the next items, and its columns the items before them.
+        gram, transitions = (torch.zeros(len(items), len(items), device=device) for _ in range(2))
         for lag in range(min(settings.history, int(later.max())) + 1):
             first = ((later >= lag) & (events >= 0) & (events.roll(-lag) >= 0)).nonzero().flatten()
             earlier, following = events[first].to(device), events[first + lag].to(device)
-            if lag:
-                transitions.append((following, earlier, weights[lag - 1].to(device).expand(len(first))))
             # Two events appear together in the regressors of each later event whose window holds both.
             products = torch.cat([torch.zeros(1), (weights[lag:] * weights[: len(weights) - lag]).cumsum(0)])
             values = products[later[first + lag].clamp(max=len(products) - 1)].to(device)
             gram.view(-1).index_add_(0, earlier * len(items) + following, values)
             if lag:
-                gram.view(-1).index_add_(0, following * len(items) + earlier, values)
+                backwards = following * len(items) + earlier
+                gram.view(-1).index_add_(0, backwards, values)
+                transitions.view(-1).index_add_(0, backwards, torch.full_like(values, float(weights[lag - 1])))
         inverse = invert_with_penalty(gram, settings.regularization * gram.diagonal().mean().clamp(min=1).sqrt())
-        if transitions:
-            row, column, value = (torch.cat(parts) for parts in zip(*transitions, strict=True))
-            summed = SparseMatrix(row, column, value, (len(items), len(items))).to_csr()
-            targets = CsrMatrix(summed.crow_indices(), summed.col_indices(), summed.values())
-            for block in inverse.split(max(1, BLOCK_PAIRS // 8 // len(items))):
-                block.copy_((targets @ block.T).T)
-        else:
-            inverse.zero_()
-        self.weights = settings.to_weights(inverse, items.to(device), n_items)
+        for block in transitions.split(max(1, BLOCK_PAIRS // len(items))):
+            block.copy_(_multiply(block, inverse))
+        self.weights = settings.to_weights(inverse.copy_(transitions.T), items.to(device), n_items)
 
     def score_items(self, histories: Histories) -> Tensor:
         settings = self.settings
         recent = recency_matrix(histories, self.features.n_items, settings.decay, settings.history, self.device)
         return score_by_item_weights(recent, self.weights)
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply two dense matrices, of which the left one may be mostly zeros."""
+    row, column = left.nonzero(as_tuple=True)
+    if len(row) > MAX_SPARSE_DENSITY * left.numel():
+        return left @ right
+    return CsrMatrix.from_coordinates(SparseMatrix(row, column, left[row, column], (len(left), len(right)))) @ right
