@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from recmodels.errors import ModelError
 from recmodels.settings import Settings
 
 if TYPE_CHECKING:
@@ -108,6 +109,17 @@ class Recommender(ABC):
     def user_item_vectors(self) -> tuple[Tensor, Tensor] | None:
         """Return the (users, width) and (items, width) vectors if a score is their dot product, and else None."""
         return None
+
+    def with_new_items(self, features: Features) -> Self:
+        """Return a recommender that also scores further items, by their side information alone. This one is unchanged.
+
+        Args:
+            features: The fitted model's features, with the new items after the others.
+        """
+        raise ModelError(
+            "This model knows items only by their ids, so it cannot add new ones.\n"
+            "Train hybrid, content or sasrec, or train this model again on data that has the new items."
+        )
 
     @abstractmethod
     def save(self, folder: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_origin, get_type_hints
 
-from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS
+from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS, item_vectors_file
 from recmodels.errors import ModelError
 
 Value = int | float | str | bool
@@ -107,6 +107,28 @@ class Settings:
     def search_grid(self) -> dict[str, Choice]:
         """Return the values of each setting in a grid search."""
         return {name: values for name, values in self.search_space().items() if isinstance(values, Choice)}
+
+
+class ItemVectorSettings(Settings):
+    """The setting of the models that read whatever item vectors a dataset has."""
+
+    # The encoders whose vectors are read: "all", "none", or their names with commas between them.
+    vectors: str = "all"
+
+    def required_tables(self) -> tuple[str, ...]:
+        return (*super().required_tables(), *map(item_vectors_file, sorted(self._names - {"all", "none"})))
+
+    def optional_tables(self) -> tuple[str, ...]:
+        return (*super().optional_tables(), *([item_vectors_file("*")] if "all" in self._names else []))
+
+    def reads_vectors_of(self, encoder: str) -> bool:
+        """Tell whether an encoder is among those chosen."""
+        return bool(self._names & {"all", encoder})
+
+    @property
+    def _names(self) -> set[str]:
+        # A recipe's list arrives as text, with its brackets and quotes.
+        return set(re.findall(r"[\w-]+", self.vectors.lower()))
 
 
 @dataclass(frozen=True)

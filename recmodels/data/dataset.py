@@ -14,6 +14,7 @@ from torch import Tensor
 
 from recmodels.data.dataset_folder import (
     INTERACTIONS,
+    ITEM_TERMS,
     ITEMS,
     PROFILE_TAGS,
     SEEN,
@@ -27,13 +28,15 @@ from recmodels.data.dataset_folder import (
 from recmodels.data.histories import NO_TIME, Histories
 from recmodels.data.tables import column_tensor, index_in, read_table, vector_tensor
 from recmodels.errors import ModelError
-from recmodels.settings import Settings
+from recmodels.settings import ItemVectorSettings, Settings
 from recmodels.tasks import Task, find_task
 
 SPLITS = ("train", "valid", "test")
 SIDES = ("user", "item")
 # Among each side's fields, this one is number 0.
 ID_FIELD = "id"
+# Among the features' tensors, the name of an encoder's item vectors is this and then the encoder's name.
+ITEM_VECTORS_PREFIX = "item_vectors."
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ class Features:
     `tensors` holds the side information that the model's settings ask for. With "user" or "item" for SIDE, it may have:
 
     - SIDE_attribute_owner, SIDE_attribute, SIDE_attribute_weight and SIDE_attribute_field, each (attribute pairs,).
-    - SIDE_vectors (users or items, dimension) and SIDE_n_tags (users or items,).
+    - SIDE_vectors (users or items, dimension) and SIDE_n_tags (users or items,), from the encoder of train.embedding.
+    - item_vectors.ENCODER (items, dimension), for each encoder of train.vectors.
+    - item_term_owner, item_term and item_term_weight, each (term pairs,): the TF-IDF matrix of the items' texts.
     - tagging_user, tagging_item and tagging_tag, each (taggings,) and oldest first. A user or item that the dataset
       lacks is -1, and a tag is a row of tag_vectors (tags, dimension).
     """
@@ -110,6 +115,15 @@ class Features:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     # Networks learn ratings in this unit, which is about their standard deviation. Those of release 0.1.0 used 1.
     target_unit: float = 1.0
+
+    @property
+    def item_vectors(self) -> dict[str, Tensor]:
+        """The (items, dimension) vectors of each encoder of train.vectors. An item that has none has zeros."""
+        return {
+            name.removeprefix(ITEM_VECTORS_PREFIX): tensor
+            for name, tensor in sorted(self.tensors.items())
+            if name.startswith(ITEM_VECTORS_PREFIX)
+        }
 
 
 @dataclass(frozen=True)
@@ -172,7 +186,11 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
         tensors |= _tagging_tensors(tables.pop(PROFILE_TAGS), users, items, vocabulary)
     for name, table in tables.items():
         side = "user" if "user_idx" in table.column_names else "item"
-        if name.startswith("embeddings/"):
+        if name == ITEM_TERMS:
+            tensors |= _term_tensors(table)
+        elif name.startswith("embeddings/") and isinstance(settings, ItemVectorSettings):
+            tensors[ITEM_VECTORS_PREFIX + name.split("/")[1]] = vector_tensor(table)
+        elif name.startswith("embeddings/"):
             tensors |= {f"{side}_vectors": vector_tensor(table), f"{side}_n_tags": column_tensor(table, "n_tags")}
         else:
             tensors |= _attribute_tensors(table, side)
@@ -237,6 +255,14 @@ def _attribute_tensors(attributes: pa.Table, side: str) -> dict[str, Tensor]:
         f"{side}_attribute": attribute,
         f"{side}_attribute_weight": weight / largest.where(largest > 0, 1)[attribute],
         f"{side}_attribute_field": index_in(attributes["field"], pa.array([ID_FIELD, *other_fields])),
+    }
+
+
+def _term_tensors(terms: pa.Table) -> dict[str, Tensor]:
+    return {
+        "item_term_owner": column_tensor(terms, "item_idx"),
+        "item_term": column_tensor(terms, "term_idx"),
+        "item_term_weight": column_tensor(terms, "weight", np.float32),
     }
 
 

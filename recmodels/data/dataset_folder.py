@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,13 @@ MANIFEST = "manifest.json"
 INTERACTIONS, USERS, ITEMS, SEEN = "interactions.parquet", "users.parquet", "items.parquet", "seen.parquet"
 USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
 PROFILE_TAGS, TAGS = "profile_tags.parquet", "tags.parquet"
+# The TF-IDF weight of each term of each item's text, from before the SVD.
+ITEM_TERMS = "embeddings/tfidf/item_terms.parquet"
+
+
+def item_vectors_file(encoder: str) -> str:
+    """Return the file of an encoder's item vectors. For "*", it is a pattern that matches those of every encoder."""
+    return f"embeddings/{encoder}/{ITEMS}"
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -44,8 +52,9 @@ def split_kind(manifest: Mapping[str, Any]) -> str | None:
 
 
 def tables_to_read(required: Iterable[str], optional: Iterable[str], present: Collection[str]) -> list[str]:
-    """Return the required files, and those of the optional ones that are present."""
-    return [*required, *(name for name in optional if name in present)]
+    """Return the required files, and the present ones that match an optional name, which may hold a wildcard."""
+    matching = (name for pattern in optional for name in sorted(present) if fnmatchcase(name, pattern))
+    return list(dict.fromkeys([*required, *matching]))
 
 
 def require_tables(tables: Iterable[str], present: Collection[str], dataset: str) -> None:
@@ -55,7 +64,7 @@ def require_tables(tables: Iterable[str], present: Collection[str], dataset: str
             continue
         remedy = "Prepare it again."
         if name.startswith("embeddings/"):
-            remedy = f"Prepare it with {name.split('/')[1]}.enabled=true, or choose another train.embedding."
+            remedy = f"Prepare it with {name.split('/')[1]}.enabled=true, or choose other vectors."
         raise ModelError(f"{dataset} has no {name}.\n{remedy}")
 
 
