@@ -88,6 +88,11 @@ class Settings:
         return {}
 
     @classmethod
+    def legacy_values(cls) -> dict[str, Value]:
+        """Return the values to load a model with if it was saved before these settings were added."""
+        return {}
+
+    @classmethod
     def unused_under(cls, task: str | None) -> set[str]:
         """Return the names of the settings that have no effect under this task."""
         return set()

@@ -83,7 +83,9 @@ def load_recommender(
             settings = CustomModule.settings_class(**description["settings"])
             recommender = CustomModule(features, settings, unpickle_module(folder) if module is None else module)
         else:
-            recommender = find_class(model, task)(features, settings_for(model, description["settings"], task=task))
+            model_class = find_class(model, task)
+            values = model_class.settings_class.legacy_values() | description["settings"]
+            recommender = model_class(features, settings_for(model, values, task=task))
         recommender.load(folder, device)
     except _UNREADABLE as error:
         raise incomplete_folder(folder, error) from None
