@@ -18,7 +18,7 @@ from recmodels.settings import EVALUATION_SETTINGS
 MODEL_FORMAT_VERSION = 2
 DESCRIPTION, FEATURES, HISTORIES = "model.json", "features.npz", "histories.parquet"
 METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "training.json"
-USER_METRICS = "user_metrics.parquet"
+USER_METRICS, WEIGHTS = "user_metrics.parquet", "weights.npz"
 # After any refit, the first subfolder holds the model of the training rows. After both refits, the second holds the
 # model of the training and validation rows. Only evaluation reads them.
 BEFORE_REFIT, TESTED = "before_refit", "tested"

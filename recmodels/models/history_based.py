@@ -10,13 +10,14 @@ from torch import Tensor
 
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
+from recmodels.data.model_folder import WEIGHTS as WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender
 from recmodels.serving.ranking import score_blocks
 from recmodels.settings import Bounds, Settings
 
-WEIGHTS, TRAINING_HISTORIES = "weights.npz", "training_histories.npz"
+TRAINING_HISTORIES = "training_histories.npz"
 
 
 class MemorySettings(Settings):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features, Interactions
+from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
 from recmodels.nn.device import choose_precision
@@ -18,7 +19,6 @@ from recmodels.recommender import FitContext, Recommender
 from recmodels.settings import Settings
 from recmodels.training.trainer import Trainer, TrainerSettings
 
-WEIGHTS = "weights.npz"
 SCORING_BATCH_SIZE = 4096
 
 

@@ -53,18 +53,6 @@ class LabelsTask(Task):
     def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
         return scores.sigmoid()
 
-    def score_offset(self, features: Features) -> float:
-        return 0.0
-
-    def score_unit(self, features: Features) -> float:
-        return 1.0
-
-    def score_scale(self, targets: Tensor) -> float:
-        return 1.0
-
-    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
-        return 0.0
-
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
         positives = torch.bincount(train.item, train.target.double(), features.n_items)
         # Negatives are drawn uniformly, so an item's odds are its positives against an equal share of all negatives.

@@ -18,7 +18,8 @@ from recmodels.nn.ragged import gather, to_float32
 from recmodels.settings import Bounds, Settings
 
 # Up to this many items, `auto` is the full softmax for a model that scores them all with one matrix product.
-MAX_ITEMS_FOR_SOFTMAX = 4096
+# A model whose steps cost more for each item passes `choose_loss` a lower limit.
+DEFAULT_SOFTMAX_LIMIT = 4096
 # A group that shares n negatives has this many times n rows. If a large batch shared one draw, that would cost hardly
 # less, and the few items drawn would take all of its gradient.
 ROWS_PER_NEGATIVE = 4
@@ -33,7 +34,7 @@ class NegativeSettings(Settings):
     # Negatives are drawn in proportion to their popularity to this power, so 0 draws them uniformly.
     popularity_power: Annotated[float, Bounds(0, 2)] = 0.0
 
-    def choose_loss(self, n_items: int, max_items_for_softmax: int = MAX_ITEMS_FOR_SOFTMAX) -> str:
+    def choose_loss(self, n_items: int, max_items_for_softmax: int = DEFAULT_SOFTMAX_LIMIT) -> str:
         """Return the name of the loss for a catalogue of this size."""
         raise NotImplementedError
 
@@ -43,7 +44,7 @@ class ListLossSettings(NegativeSettings):
 
     loss: Literal["auto", "softmax", "sampled-softmax", "bpr"] = "auto"
 
-    def choose_loss(self, n_items: int, max_items_for_softmax: int = MAX_ITEMS_FOR_SOFTMAX) -> str:
+    def choose_loss(self, n_items: int, max_items_for_softmax: int = DEFAULT_SOFTMAX_LIMIT) -> str:
         """Return the name of the loss. `auto` samples negatives only where the full softmax would cost more."""
         if self.loss != "auto":
             return self.loss

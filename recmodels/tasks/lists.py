@@ -81,18 +81,6 @@ class RankingTask(Task):
     def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
         return scores
 
-    def score_offset(self, features: Features) -> float:
-        return 0.0
-
-    def score_unit(self, features: Features) -> float:
-        return 1.0
-
-    def score_scale(self, targets: Tensor) -> float:
-        return 1.0
-
-    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
-        return 0.0
-
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
         return torch.bincount(train.item, train.target.double(), features.n_items)
 

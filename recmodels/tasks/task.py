@@ -111,6 +111,28 @@ class Task(ABC):
         value = metrics[self.stopping_metric]
         return -value if self.higher_is_better(self.stopping_metric) else value
 
+    def score_offset(self, features: Features) -> float:
+        """Return what to add to a network's output, which starts near zero."""
+        return 0.0
+
+    def score_unit(self, features: Features) -> float:
+        """Return what to multiply a network's output by. Its loss is computed in this unit too."""
+        return 1.0
+
+    def score_scale(self, targets: Tensor) -> float:
+        """Return what to multiply a standardised output by to make it a score."""
+        return 1.0
+
+    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
+        """Return the score of a pair that a model knows nothing about.
+
+        Args:
+            features: The statistics of the training rows.
+            rating: The rating that the user has chosen for such pairs, if any.
+            stars: The rating to predict otherwise, on a scale of five stars.
+        """
+        return 0.0
+
     @abstractmethod
     def check_targets(self, targets: Tensor, split: str) -> None:
         """Refuse a split whose targets cannot be learned or measured."""
@@ -126,28 +148,6 @@ class Task(ABC):
     @abstractmethod
     def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
         """Convert a model's scores to what users are shown: probabilities or ratings."""
-
-    @abstractmethod
-    def score_offset(self, features: Features) -> float:
-        """Return what to add to a network's output, which starts near zero."""
-
-    @abstractmethod
-    def score_unit(self, features: Features) -> float:
-        """Return what to multiply a network's output by. Its loss is computed in this unit too."""
-
-    @abstractmethod
-    def score_scale(self, targets: Tensor) -> float:
-        """Return what to multiply a standardised output by to make it a score."""
-
-    @abstractmethod
-    def default_score(self, features: Features, rating: float | None, stars: float) -> float:
-        """Return the score of a pair that a model knows nothing about.
-
-        Args:
-            features: The statistics of the training rows.
-            rating: The rating that the user has chosen for such pairs, if any.
-            stars: The rating to predict otherwise, on a scale of five stars.
-        """
 
     @abstractmethod
     def popularity_scores(self, train: Interactions, features: Features) -> Tensor:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
+from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, PAIR_TASKS, FitContext, Recommender
 from recmodels.settings import Bounds, Choice, Settings
 
-WEIGHTS = "weights.npz"
 SECONDS_PER_DAY = 86_400
 
 

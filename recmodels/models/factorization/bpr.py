@@ -5,7 +5,7 @@ from typing import Annotated
 from recmodels.models.factorization.mf import MatrixFactorization
 from recmodels.recommender import LIST_TASKS
 from recmodels.settings import Choice, Dimension, LogUniform
-from recmodels.tasks.list_losses import MAX_ITEMS_FOR_SOFTMAX, NegativeSettings
+from recmodels.tasks.list_losses import DEFAULT_SOFTMAX_LIMIT, NegativeSettings
 from recmodels.training.pair_settings import BY_DENSITY, Shrinkage
 from recmodels.training.trainer import TrainerSettings
 
@@ -22,7 +22,7 @@ class BprSettings(NegativeSettings, TrainerSettings):
     negatives: int = 16
     popularity_power: Annotated[float, Choice([0.0, 0.25, 0.5])] = 0.0
 
-    def choose_loss(self, n_items: int, max_items_for_softmax: int = MAX_ITEMS_FOR_SOFTMAX) -> str:
+    def choose_loss(self, n_items: int, max_items_for_softmax: int = DEFAULT_SOFTMAX_LIMIT) -> str:
         return "bpr"
 
 

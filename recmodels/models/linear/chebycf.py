@@ -65,7 +65,7 @@ class ChebyCf(HistoryRecommender):
     def _filter(self, signals: Tensor) -> Tensor:
         """Apply the Chebyshev polynomial of the rescaled Laplacian to (items, users) signals, which it overwrites."""
         to_users, to_items = self._graph
-        first, second, *others = plateau_coefficients(self.settings.order, self.settings.flatness)
+        first, second, *others = self._coefficients
         # The Laplacian is I - R'R, and rescaled to [-1, 1] it is I - 2R'R.
         previous, current = signals, torch.add(signals, to_items @ (to_users @ signals), alpha=-2)
         filtered = (first * previous).add_(current, alpha=second)
@@ -74,6 +74,10 @@ class ChebyCf(HistoryRecommender):
             previous, current = current, following
             filtered.add_(current, alpha=coefficient)
         return filtered
+
+    @cached_property
+    def _coefficients(self) -> list[float]:
+        return plateau_coefficients(self.settings.order, self.settings.flatness)
 
     @cached_property
     def _graph(self) -> tuple[CsrMatrix, CsrMatrix]:
