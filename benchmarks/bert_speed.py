@@ -99,7 +99,7 @@ def main() -> None:
     tags = read_tags(arguments.archive)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        model = HubEncoder("bert-base-uncased", "main", work).fetch(FileHashes(work / "hashes"))
+        model = HubEncoder("bert", "bert-base-uncased", "main", work).fetch(FileHashes(work / "hashes"))
         encoder = BertEncoder(model, "cpu")
         encoder.encode([encoder.windows([tag])[0][0] for tag in encoder.tokenize(tags[TAG][:8].to_list())])
         for kind, texts in {"tags": [[tag] for tag in tags[TAG]], "profiles": profile_windows(encoder, tags)}.items():

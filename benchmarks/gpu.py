@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertModel
 
 from benchmarks.measure import medians, seconds_of
-from pipeline.stages.embeddings.bert_encoder import BATCH_TOKENS, Tokens, batches_by_length
 from pipeline.stages.embeddings.packed_bert import PackedBert
+from pipeline.stages.embeddings.transformer import BATCH_TOKENS, Tokens, batches_by_length
 from recmodels.data.dataset import Features, Interactions
 from recmodels.models.gmcf.model import Gmcf
 from recmodels.models.gmcf.settings import GmcfSettings

@@ -2,15 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, create_model
 
 from pipeline.config.section import Address, Bound, Section
 from pipeline.config.task import Task
 from pipeline.stages.attributes.stage import AttributeSettings
 from pipeline.stages.audit.stage import AuditSettings
+from pipeline.stages.embeddings.item_encoder import EncoderSettings, find_encoders
 from pipeline.stages.embeddings.stage import BertSettings, ProfileSettings, Word2vecSettings
+from pipeline.stages.encoders.text import TextSettings
 from pipeline.stages.filter.stage import FilterSettings, LabelSettings
 from pipeline.stages.imdb.stage import ImdbSettings
 from pipeline.stages.negatives.stage import NegativeSettings
@@ -59,7 +61,7 @@ class LatestSettings(Section):
         return self.model_dump(exclude={"name"}, exclude_none=True)
 
 
-class Recipe(Section):
+class _Recipe(Section):
     """A recipe holds every setting of a dataset, and those of the models that are trained on it."""
 
     seed: Seed = 0
@@ -77,10 +79,17 @@ class Recipe(Section):
     profiles: ProfileSettings = ProfileSettings()
     word2vec: Word2vecSettings = Word2vecSettings()
     bert: BertSettings = BertSettings()
+    # It is named here, unlike the other encoders' sections, because they all read the text that it describes.
+    text: TextSettings = TextSettings()
     audit: AuditSettings = AuditSettings()
     latest: LatestSettings = LatestSettings()
     # The models validate this section, because the pipeline does not know them.
     train: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def encoders(self) -> dict[str, EncoderSettings]:
+        """Return the sections of the item encoders, by their names."""
+        return {name: section for name, section in self if isinstance(section, EncoderSettings)}
 
     def portable(self) -> dict[str, Any]:
         """Return the settings that shape the data, without paths or anything else that belongs to one machine."""
@@ -104,4 +113,16 @@ class Recipe(Section):
             settings["word2vec"]["vectors"] = "file"
         if Path(self.bert.model).is_absolute():
             settings["bert"]["model"] = "folder"
-        return settings
+        return settings | {name: section.portable() for name, section in self.encoders.items()}
+
+
+# Each module in pipeline/stages/encoders adds its section, which a type checker cannot follow.
+if TYPE_CHECKING:
+    Recipe = _Recipe
+else:
+    Recipe = create_model(
+        "Recipe",
+        __base__=_Recipe,
+        __doc__=_Recipe.__doc__,
+        **{name: (settings, settings()) for name, settings in find_encoders().items()},
+    )

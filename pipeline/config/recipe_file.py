@@ -209,10 +209,10 @@ def resolve_path_setting(key: str, value: Any, base: Path) -> Any:
     match key:
         case "source.path" if re.match("https?://", str(value)):
             return value
-        case "source.path" | "imdb.path" | "imdb.corrections" | "download.ca_bundle":
+        case _ if key.endswith(".path") or key in ("imdb.corrections", "download.ca_bundle"):
             return path
         case "word2vec.vectors" if value not in (GOOGLE_NEWS, TRAIN_VECTORS):
             return str(path)
-        case "bert.model" if isinstance(value, Path) or value.startswith((".", "~")) or path.is_dir():
+        case "bert.model" | "text.model" if isinstance(value, Path) or value.startswith((".", "~")) or path.is_dir():
             return str(path)
     return value

@@ -1,6 +1,6 @@
 """Define every column name and table schema. Types are given by their Arrow names, so no library is imported."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 ROW_ID = "row_id"
@@ -15,7 +15,7 @@ POSITION = "position"
 TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
-WORD = "word"
+WORD, TEXT, TERM, TERM_IDX, IDF = "word", "text", "term", "term_idx", "idf"
 # Every user and item has this field, whose value is its id.
 ID_FIELD = "id"
 
@@ -52,6 +52,10 @@ COLUMN_TYPES = {
     OOV: "bool",
     N_TAGS: "int32",
     WORD: "string",
+    TEXT: "string",
+    TERM: "string",
+    TERM_IDX: "int32",
+    IDF: "float32",
 }
 
 
@@ -80,8 +84,13 @@ class Side:
     profiles: Table
 
     def vectors(self, encoder: str) -> Table:
-        """Return the table of this side's profile vectors from `encoder`."""
+        """Return the table of this side's vectors from `encoder`."""
         return Table(f"embeddings/{encoder}/{self.table.file}", (self.idx, VECTOR, N_TAGS))
+
+    def encoders(self, files: Iterable[str]) -> list[str]:
+        """Return the sorted names of the encoders that have vectors of this side among a folder's `files`."""
+        names = {file: file.split("/")[1] for file in files if "/" in file}
+        return sorted(name for file, name in names.items() if file == self.vectors(name).file)
 
 
 # The read stage writes these tables for every source.
@@ -89,6 +98,8 @@ RAW_INTERACTIONS = Table(
     "raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT, POSITION)
 )
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
+# It holds the whole cells of those columns of the items that the attributes have only in part, or not at all.
+RAW_ITEM_TEXTS = Table("raw_item_texts.parquet", (ITEM_ID, FIELD, VALUE))
 RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 
 # These files pass between stages, and are not published.
@@ -108,6 +119,9 @@ INTERACTIONS = Table(
 )
 SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
 PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
+ITEM_TEXTS = Table("item_texts.parquet", (ITEM_IDX, TEXT), (N_TAGS,))
+TERMS = Table("embeddings/tfidf/terms.parquet", (TERM_IDX, TERM, IDF, VECTOR))
+ITEM_TERMS = Table("embeddings/tfidf/item_terms.parquet", (ITEM_IDX, TERM_IDX, WEIGHT))
 IMDB_UNMATCHED_FILE = "imdb_unmatched.csv"
 
 

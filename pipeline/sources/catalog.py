@@ -203,6 +203,12 @@ RELEASES = {
         _S3REC_BEAUTY,
         "Amazon reviews; McAuley and others (2015), as prepared for S3-Rec by Zhou and others (2020). Cite both.",
     ),
+    "citeulike-cold": Release(
+        None,
+        (OWN_TABLES,),
+        "CiteULike-a; Wang, Chen and Li (2013), as split for ALDI by Huang and others (2023). Cite both.",
+        has_ratings=False,
+    ),
     "ml-1m-sequences": _on_github(
         "ml-1m-sequences",
         "kang205/SASRec",

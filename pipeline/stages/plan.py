@@ -22,6 +22,7 @@ from pipeline.stages.embeddings.stage import (
 from pipeline.stages.filter.stage import filter_stage
 from pipeline.stages.generate.stage import generate_stage
 from pipeline.stages.imdb.stage import corrections_stage, credits_stage, match_stage, search_stage
+from pipeline.stages.item_texts.stage import ITEM_TEXTS_STAGE, item_texts_stage, names_tags
 from pipeline.stages.negatives.stage import negatives_stage
 from pipeline.stages.oversample.stage import oversample_stage
 from pipeline.stages.raw_inputs import RawInputs
@@ -39,7 +40,7 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     Args:
         recipe: The settings of the dataset.
         raw_dir: The folder that holds downloads, and raw files that were placed by hand.
-        device: Where BERT runs: "auto", "cpu" or "cuda".
+        device: Where the transformer encoders run: "auto", "cpu" or "cuda".
 
     Returns:
         The stages, each after those that it reads. The last writes the dataset folder.
@@ -49,8 +50,12 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     if not raw.release.takes_own_tables:
         check_task(recipe.task, raw.has_ratings)
 
+    planned = (section.stage(recipe, raw, device) for section in recipe.encoders.values())
+    item_encoders = [stage for stage in planned if stage]
+    text_columns = recipe.text.columns if any(ITEM_TEXTS_STAGE in stage.upstream for stage in item_encoders) else ()
+
     stages = [generate_stage()] if raw.is_generated else []
-    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task))
+    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task, text_columns))
     if recipe.filter.min_tagged:
         raw.require_tags(remedy="filter.min_tagged=0")
     filtered = filter_stage(recipe.task, recipe.filter, recipe.labels)
@@ -67,10 +72,20 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     imdb_stages = _imdb_stages(recipe, raw)
     stages += [*imdb_stages, attributes_stage(recipe.attributes, imdb_stages)]
 
-    if recipe.word2vec.enabled or recipe.bert.enabled:
+    embeds_tags, text_has_tags = (
+        recipe.word2vec.enabled or recipe.bert.enabled,
+        raw.has_tags and names_tags(text_columns),
+    )
+    if embeds_tags:
         raw.require_tags(remedy="word2vec.enabled=false and bert.enabled=false")
+    if embeds_tags or text_has_tags:
         profiles = profiles_stage(interactions, recipe.profiles, recipe.split)
-        stages += [profiles, *_encoder_stages(recipe, raw, device, profiles=profiles, indexes=filtered)]
+        stages += [profiles, *_tag_encoder_stages(recipe, raw, device, profiles=profiles, indexes=filtered)]
+    if text_columns:
+        stages.append(item_texts_stage(text_columns, recipe.columns.title, raw.has_tags))
+    elif "columns" in recipe.text.model_fields_set and "enabled" not in recipe.text.model_fields_set:
+        log.warning("text.columns is not used, because text.enabled is false.")
+    stages += item_encoders
 
     stages.append(audit_stage(stages, recipe.portable()))
     stages.append(dataset_stage(stages, recipe.portable()))
@@ -83,7 +98,7 @@ def embedding_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> lis
         raise RecmillError(f"source.{unused[0]} does not change how tags are embedded.\nLeave it out.")
     raw = RawInputs(recipe, raw_dir)
     tags = read_tags_stage(raw.source[SOURCE], recipe.source, recipe.columns)
-    stages = [tags, *_encoder_stages(recipe, raw, device, profiles=tags, indexes=tags)]
+    stages = [tags, *_tag_encoder_stages(recipe, raw, device, profiles=tags, indexes=tags)]
     stages.append(embeddings_folder_stage(stages, recipe.portable()))
     return stages
 
@@ -104,7 +119,7 @@ def _imdb_stages(recipe: Recipe, raw: RawInputs) -> list[Stage]:
     return stages
 
 
-def _encoder_stages(recipe: Recipe, raw: RawInputs, device: str, profiles: Stage, indexes: Stage) -> list[Stage]:
+def _tag_encoder_stages(recipe: Recipe, raw: RawInputs, device: str, profiles: Stage, indexes: Stage) -> list[Stage]:
     inputs = encoder_inputs(profiles, indexes)
     stages = []
     if recipe.word2vec.enabled:
@@ -114,5 +129,6 @@ def _encoder_stages(recipe: Recipe, raw: RawInputs, device: str, profiles: Stage
             stages.append(convert_word_vectors_stage(raw.word_vectors()))
         stages.append(word2vec_stage(inputs))
     if recipe.bert.enabled:
-        stages.append(bert_stage(inputs, raw.bert_model(), recipe.bert, device))
+        model = raw.transformer("bert", recipe.bert.model, recipe.bert.revision)
+        stages.append(bert_stage(inputs, model, recipe.bert, device))
     return stages

@@ -135,12 +135,11 @@ class RawInputs:
             )
         return LocalFile(Path(vectors))
 
-    def bert_model(self) -> RawInput:
-        """Return the encoder that bert.model names: a local folder, or a model on the Hugging Face hub."""
-        bert = self._recipe.bert
-        if Path(bert.model).is_absolute():
-            return encoder_folder(Path(bert.model))
-        return HubEncoder(bert.model, bert.revision, self._raw_dir, self._recipe.download.offline)
+    def transformer(self, section: str, model: str, revision: str) -> RawInput:
+        """Return the `model` that a section names: a local folder, or a model on the Hugging Face hub."""
+        if Path(model).is_absolute():
+            return encoder_folder(section, Path(model))
+        return HubEncoder(section, model, revision, self._raw_dir, self._recipe.download.offline)
 
     def require_tags(self, remedy: str) -> None:
         """Raise an error if the source has no tags. `remedy` names the settings that do without them."""
@@ -162,6 +161,11 @@ class RawInputs:
                 "Give that folder with --source, or give an absolute path."
             )
         if INTERACTION_ROWS not in {*named, *self.release.remote_tables}:
+            if (name := self._recipe.source.name) != CUSTOM:
+                raise RecmillError(
+                    f"{name} has no address that recmill can download it from.\n"
+                    "Give the zip or folder of its tables with --source. docs/sources.md describes them."
+                )
             raise RecmillError("The recipe custom reads your own tables.\nGive their folder with --source.")
         remotes = self.release.remote_tables.items()
         return {table_input(table): self._remote(remote) for table, remote in remotes if table not in named}

@@ -55,6 +55,7 @@ CHANGES = {
     "bert.enabled": (False, set()),
     "bert.precision": ("bfloat16", {"bert"}),
     "bert.pooling": ("mean", {"bert"}),
+    "tfidf.enabled": (True, {"item-texts", "tfidf"}),
 }
 WITHOUT_EFFECT = {
     "download.mirror": "http://127.0.0.1",
@@ -63,6 +64,7 @@ WITHOUT_EFFECT = {
     "download.offline": True,
     "download.max_age_hours": 1,
     "bert.batch_tokens": 64,
+    "text.batch_tokens": 64,
     "train.epochs": 3,
 }
 TESTED_WITH_THEIR_STAGE = {
@@ -72,6 +74,8 @@ TESTED_WITH_THEIR_STAGE = {
     "word2vec.vectors",
     "bert.model",
     "bert.revision",
+    *("text.enabled", "text.columns", "text.model", "text.revision", "text.precision", "tfidf.dimension"),
+    "own_vectors.path",
     "profiles.exclude",
     "imdb.corrections",
     *(name for name in setting_names() if name.startswith(("columns.", "audit.", "latest."))),

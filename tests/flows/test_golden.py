@@ -37,7 +37,7 @@ def summarise(folder):
     for path in sorted(folder.rglob("*.*")):
         if path.suffix == ".parquet":
             for column in pl.read_parquet(path):
-                if column.name in ("vector", "score"):
+                if column.name in ("vector", "score") or (column.dtype.is_float() and path.parent.name == "tfidf"):
                     add_floats(column.to_numpy() - column.to_numpy().mean())
                 else:
                     digest.update(json.dumps([path.name, column.name, column.to_list()]).encode())
@@ -68,6 +68,20 @@ def catalogue_scores(plan, out):
     return model.version, out
 
 
+def item_encoder_outputs(demo, demo_settings, folder):
+    """Return the version and the folder of each stage that the demo runs only for its item vectors."""
+    ids = pl.read_parquet(demo.path / "items.parquet")["item_id"]
+    pl.DataFrame({"item_id": ids[1:], "vector": np.arange(2.0 * len(ids[1:])).reshape(-1, 2)}).write_parquet(
+        folder / "v.pq"
+    )
+    settings = {"text.enabled": True, "text.model": demo_settings["bert.model"], "tfidf.dimension": 8}
+    settings |= {"text.columns": "title,genres,director,tags", "own_vectors.path": folder / "v.pq"}
+    plan = make_plan(make_request("demo", None, None, None, demo_settings | settings, demo.path.parents[2], "cpu"))
+    outcomes = map_stages(plan.stages[:-2], plan.store.ensure)
+    stages = [stage for stage in plan.stages if stage.name in ("item-texts", "text", "tfidf", "own")]
+    return {stage.name: (stage.version, outcomes[stage.name].artifact.path) for stage in stages}
+
+
 @pytest.fixture(scope="module")
 def outputs(demo, demo_settings, tmp_path_factory):
     corrections = write_folder(tmp_path_factory.mktemp("golden"), {"a.csv": "item_id,imdb_id\n1,none\n"}) / "a.csv"
@@ -88,6 +102,7 @@ def outputs(demo, demo_settings, tmp_path_factory):
     for model, task in first_list_tasks().items():
         request = make_request("demo", model, None, None, settings | {"task": task}, demo.path.parents[2], "cpu")
         found[f"{model} for lists"] = catalogue_scores(make_plan(request), tmp_path_factory.mktemp("scores"))
+    found |= item_encoder_outputs(demo, demo_settings, corrections.parent)
     tags = outcomes["dataset"].artifact.path / "profile_tags.parquet"
     settings = demo_settings | {"word2vec.vectors": "train"}
     options = {"data_dir": demo.path.parents[2], "device": "cpu"}

@@ -17,6 +17,7 @@ class RawTables:
         items: The item id, and those of title, year and IMDb id that the source has.
         user_fields: The users' attributes, as built by the `fields` module.
         item_fields: The items' attributes, in the same form.
+        item_texts: The item id, field and value of the items' free text, besides their titles.
         tags: The item id and the tag, with the user id and timestamp if the source has them.
         notes: Further entries for the manifest's "read" section.
     """
@@ -25,5 +26,6 @@ class RawTables:
     items: pl.DataFrame
     user_fields: pl.DataFrame
     item_fields: pl.DataFrame
+    item_texts: pl.DataFrame = field(default_factory=pl.DataFrame)
     tags: pl.DataFrame = field(default_factory=pl.DataFrame)
     notes: StageReport = field(default_factory=dict)

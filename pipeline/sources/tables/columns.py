@@ -1,10 +1,11 @@
 """Describe the columns that a reader wants from a file, and the open file that supplies them."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
+
+from pipeline.sources.tables.headers import header_key
 
 # Every block has these two extra columns: each row's line or row number, and its number of fields.
 LINE, FIELD_COUNT = "#line", "#width"
@@ -94,8 +95,3 @@ class TableStream:
     blocks: Callable[[Mapping[str, int]], Iterator[pl.DataFrame]]
     semicolons: bool = False
     dtype: Callable[[str], pl.DataType] = lambda name: pl.String()
-
-
-def header_key(name: str) -> str:
-    """Normalise a column name, so that User-ID, user_id and userId compare equal."""
-    return re.sub(r"[\s_.\-\"']+", "", name).casefold()

@@ -17,14 +17,14 @@ BLOCK_ROWS = 1 << 19
 
 def open_parquet(stream: io.BufferedIOBase, file_name: str) -> TableStream:
     """Open a Parquet stream as a table. `file_name` is used in messages."""
-    with _explain_read_errors(file_name):
+    with explain_read_errors(file_name):
         file = pq.ParquetFile(stream)
         schema = file.schema_arrow
 
     def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
         stored_names = {name: schema.names[index] for name, index in positions.items()}
         first_row = 1
-        with _explain_read_errors(file_name):
+        with explain_read_errors(file_name):
             for batch in file.iter_batches(BLOCK_ROWS, columns=list(stored_names.values())):
                 block = pl.DataFrame(
                     _normalise(pl.Series(name, batch[stored]), stored, file_name)
@@ -34,7 +34,7 @@ def open_parquet(stream: io.BufferedIOBase, file_name: str) -> TableStream:
                 first_row += len(batch)
 
     def dtype(name: str) -> pl.DataType:
-        with _explain_read_errors(file_name):
+        with explain_read_errors(file_name):
             return _normalise(pl.Series(pa.nulls(0, schema.field(name).type)), name, file_name).dtype
 
     return TableStream(f"{file_name}, row", schema.names, blocks, dtype=dtype)
@@ -60,7 +60,8 @@ def _normalise(cells: pl.Series, stored_name: str, file_name: str) -> pl.Series:
 
 
 @contextmanager
-def _explain_read_errors(file_name: str) -> Iterator[None]:
+def explain_read_errors(file_name: str) -> Iterator[None]:
+    """Turn the errors of reading a Parquet file into one that names the file."""
     try:
         yield
     except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:

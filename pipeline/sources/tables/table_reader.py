@@ -22,9 +22,9 @@ from pipeline.sources.tables.columns import (
     Column,
     TableStream,
     TextFormat,
-    header_key,
 )
 from pipeline.sources.tables.discovery import SourceFiles
+from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.json_lists import open_json_lists
 from pipeline.sources.tables.parquet import open_parquet
 from pipeline.sources.tables.sequences import open_sequences

@@ -22,6 +22,7 @@ _SECTIONS = (
     "profiles",
     "word2vec",
     "bert",
+    "item_texts",
     "audit",
 )
 
@@ -79,5 +80,7 @@ def merge_reports(context: BuildContext, recipe: dict[str, Any]) -> StageReport:
     for name, manifest in manifests.items():
         if "dropped" in manifest:
             report["dropped"][name] = manifest["dropped"]
+        if "encoders" in manifest:
+            report["encoders"] = report.get("encoders", {}) | manifest["encoders"]
         report.update({section: manifest[section] for section in _SECTIONS if section in manifest})
     return report

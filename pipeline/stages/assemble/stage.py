@@ -5,8 +5,10 @@ from typing import Any
 
 from pipeline.config import schema
 from pipeline.config.schema import INTERACTIONS, ITEMS, USERS
+from pipeline.stages.embeddings.item_encoder import find_encoders
 from pipeline.stages.generate.stage import GENERATE
 from pipeline.stages.inputs import Inputs, from_stage
+from pipeline.stages.item_texts.stage import ITEM_TEXTS_STAGE
 from pipeline.store.stage import Stage, StageOutput
 
 DATASET, EMBEDDINGS = "dataset", "embeddings"
@@ -22,6 +24,7 @@ PUBLISHED = {
     "tags": [schema.PROFILE_TAGS, USERS.table, ITEMS.table],
     "word2vec": [schema.TAG_VECTORS["word2vec"], USERS.vectors("word2vec"), ITEMS.vectors("word2vec")],
     "bert": [schema.TAG_VECTORS["bert"], USERS.vectors("bert"), ITEMS.vectors("bert")],
+    ITEM_TEXTS_STAGE: [schema.ITEM_TEXTS],
 }
 
 
@@ -29,7 +32,7 @@ def dataset_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
     """Return the stage that assembles the dataset folder. `recipe` is `Recipe.portable()`."""
     return Stage(
         DATASET,
-        version=3,
+        version=4,
         builder="pipeline.stages.assemble.builder:build",
         inputs=published_files(earlier),
         settings={"recipe": recipe, "sources": _raw_input_names(earlier)},
@@ -53,7 +56,8 @@ def published_files(stages: Sequence[Stage]) -> Inputs:
     """Return the files that the finished folder takes from `stages`."""
     names = {stage.name for stage in stages}
     files: Inputs = {}
-    for name, tables in PUBLISHED.items():
+    of_encoders = {kind.name: [ITEMS.vectors(kind.name), *kind.other_tables] for kind in find_encoders().values()}
+    for name, tables in (PUBLISHED | of_encoders).items():
         if name in names:
             files |= from_stage(name, *tables)
     if "imdb-match" in names:

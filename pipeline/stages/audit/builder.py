@@ -18,6 +18,7 @@ from pipeline.stages.audit.dataset import AuditedDataset
 from pipeline.stages.audit.list_warnings import LIST_WARNINGS
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics
+from pipeline.stages.audit.vector_checks import VECTOR_CHECKS
 from pipeline.store.artifact import read_manifest
 from pipeline.store.hashing import hash_file
 from pipeline.store.stage import BuildContext, StageReport
@@ -90,7 +91,7 @@ def run_checks(
         yield from check_bounds(statistics, bounds)
 
     checks: dict[str, list[str]] = {}
-    for check in (*extra_checks, *CHECKS, within_bounds):
+    for check in (*extra_checks, *CHECKS, *VECTOR_CHECKS, within_bounds):
         failures = checks[check.__name__] = []
         try:
             failures.extend(check(data))

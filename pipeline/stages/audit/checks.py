@@ -10,6 +10,8 @@ from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_ID,
     ITEM_IDX,
+    ITEM_TEXTS,
+    ITEMS,
     LABEL,
     N_TAGS,
     NANOSECOND,
@@ -56,44 +58,44 @@ def sampled_negatives(data: AuditedDataset) -> Failures:
         ("a logged negative", rows.filter(pl.col(LABEL) == 0, ~pl.col(SAMPLED))),
     ):
         known = rows.filter(SAMPLED).join(others, on=PAIR).filter(is_known).unique([*PAIR, "order"])
-        yield from _fail_if_any(data, f"a sampled negative is {what}", known)
+        yield from fail_if_any(data, f"a sampled negative is {what}", known)
     if data.recipe["negatives"]["pool"] == "unrated":
         # The rated pairs that have a row were checked above. The others are low ratings, which every split knows.
         low_ratings = data.read(SEEN).join(data.observed, on=PAIR, how="anti")
         rated = data.rows.filter(SAMPLED).join(low_ratings, on=PAIR, how="semi")
-        yield from _fail_if_any(data, "a sampled negative was rated", rated)
+        yield from fail_if_any(data, "a sampled negative was rated", rated)
 
 
 def disjoint_splits(data: AuditedDataset) -> Failures:
     """Check that each row is in one known split, and that no row id, pair or row of a log is repeated across them."""
     rows = data.rows
-    yield from _fail_if_any(
+    yield from fail_if_any(
         data, "a row is in no split", rows.filter(~pl.col(SPLIT).is_in([TRAIN, VALID, TEST]).fill_null(False))
     )
-    yield from _fail_if_any(data, "a row_id occurs twice", rows.filter(is_duplicated(rows, pl.col(ROW_ID))))
+    yield from fail_if_any(data, "a row_id occurs twice", rows.filter(is_duplicated(rows, pl.col(ROW_ID))))
     repeated = rows.filter(is_duplicated(rows, PAIR_KEY))
     is_given = data.split_kind.startswith("given")
     if SAMPLED in rows.columns:
         # The splits draw independently unless they avoid held-out rows. sampled_negatives compares with observed rows.
         one_draw = PAIR if negatives_avoid_held_out(data.manifest) else [*PAIR, SPLIT]
         drawn_twice = repeated.filter(SAMPLED).filter(pl.len().over(one_draw) > 1)
-        yield from _fail_if_any(data, "a negative was sampled twice", drawn_twice.unique(PAIR))
+        yield from fail_if_any(data, "a negative was sampled twice", drawn_twice.unique(PAIR))
         repeated = repeated.filter(~pl.col(SAMPLED)).filter(pl.len().over(PAIR) > 1)
     if data.manifest["read"]["repeats"] == "keep":
         if data.has_lists:
             # A split by time, or the source's own, may hold out a repeat, which only gets a warning.
             if not is_given and data.split_kind not in TIME_KINDS:
-                yield from _fail_if_any(data, "a pair is in two splits", data.repeated_held_out.unique(PAIR))
+                yield from fail_if_any(data, "a pair is in two splits", data.repeated_held_out.unique(PAIR))
         # In a source's own split they may be separate events, so there they only get a warning.
         elif not is_given:
-            yield from _fail_if_any(data, "identical rows are in two splits", identical_rows_in_two_splits(data))
+            yield from fail_if_any(data, "identical rows are in two splits", identical_rows_in_two_splits(data))
         return
     in_two_splits = pl.col(SPLIT).n_unique().over(PAIR) > 1
     remedy = " (fix the split column, or set source.repeats=keep for a log)" if is_given else ""
-    yield from _fail_if_any(
+    yield from fail_if_any(
         data, f"an interaction is in two splits{remedy}", repeated.filter(in_two_splits).unique(PAIR)
     )
-    yield from _fail_if_any(data, "an interaction occurs twice", repeated.filter(~in_two_splits).unique(PAIR))
+    yield from fail_if_any(data, "an interaction occurs twice", repeated.filter(~in_two_splits).unique(PAIR))
 
 
 def identical_rows_in_two_splits(data: AuditedDataset) -> pl.DataFrame:
@@ -107,19 +109,19 @@ def split_protocol(data: AuditedDataset) -> Failures:
     """Check that training has no cold item, and under a split by time no row later than a held-out one."""
     if data.split_kind == "cold-items":
         shared = data.rows.filter(~IS_HELD_OUT).join(data.rows.filter(IS_HELD_OUT), on=ITEM_IDX, how="semi")
-        yield from _fail_if_any(data, "a cold item is trained on", shared)
+        yield from fail_if_any(data, "a cold item is trained on", shared)
     if data.is_split_by_timestamps:
         training = _with_first_held_out_time(data, data.rows.filter(~IS_HELD_OUT))
         is_late = pl.col(TIMESTAMP) > pl.col("first_held_out")
         if NANOSECOND in data.time_columns:
             in_same_second = pl.col(TIMESTAMP) == pl.col("first_held_out")
             is_late |= in_same_second & (pl.col(NANOSECOND) > pl.col("first_held_out_nanosecond"))
-        yield from _fail_if_any(data, "a training row is later than a held-out one", training.filter(is_late))
+        yield from fail_if_any(data, "a training row is later than a held-out one", training.filter(is_late))
     if data.has_lists and data.split_kind in TIME_KINDS:
-        yield from _fail_if_any(data, "a row follows one of a later split", rows_after_a_later_split(data.rows))
+        yield from fail_if_any(data, "a row follows one of a later split", rows_after_a_later_split(data.rows))
     if data.is_sequential and data.split_kind == "given-test":
         late = rows_after_a_later_split(data.rows.filter(pl.col(SPLIT) != TEST))
-        yield from _fail_if_any(data, "a training row follows the validation row", late)
+        yield from fail_if_any(data, "a training row follows the validation row", late)
 
 
 def rows_after_a_later_split(rows: pl.DataFrame) -> pl.DataFrame:
@@ -142,10 +144,10 @@ def histories(data: AuditedDataset) -> Failures:
         value = pl.col(name).cast(pl.Int64).fill_null(-(2**63))
         is_before_previous = (value < value.shift()) | ((value == value.shift()) & is_before_previous)
     is_misplaced = is_before_previous | (pl.col(ROW_ID) <= pl.col(ROW_ID).shift())
-    yield from _fail_if_any(data, "a row is out of the order of user, time and row_id", rows.filter(is_misplaced))
-    yield from _fail_if_any(data, "a row is oversampled", rows.filter(pl.col(REPEAT) > 1))
+    yield from fail_if_any(data, "a row is out of the order of user, time and row_id", rows.filter(is_misplaced))
+    yield from fail_if_any(data, "a row is oversampled", rows.filter(pl.col(REPEAT) > 1))
     seen = data.read(SEEN).select(PAIR_KEY).to_series()
-    yield from _fail_if_any(data, f"a pair is not in {SEEN.file}", rows.filter(~PAIR_KEY.is_in(seen.implode())))
+    yield from fail_if_any(data, f"a pair is not in {SEEN.file}", rows.filter(~PAIR_KEY.is_in(seen.implode())))
 
 
 def profile_tags(data: AuditedDataset) -> Failures:
@@ -154,21 +156,21 @@ def profile_tags(data: AuditedDataset) -> Failures:
         return
     tags = data.with_indexes(data.read(PROFILE_TAGS))
     leaked = tags.join(data.rows.filter(IS_HELD_OUT), on=PAIR, how="semi")
-    yield from _fail_if_any(data, "a held-out pair's tag is in a profile", leaked)
+    yield from fail_if_any(data, "a held-out pair's tag is in a profile", leaked)
     if data.is_split_by_timestamps:
         is_late = pl.col(TIMESTAMP).is_null() | (pl.col(TIMESTAMP) >= pl.col("first_held_out"))
-        yield from _fail_if_any(
+        yield from fail_if_any(
             data, "a tag from the held-out time is in a profile", _with_first_held_out_time(data, tags).filter(is_late)
         )
     # The checks above would mean nothing if the encoders had embedded other tags than the listed ones.
-    for encoder in data.encoders:
+    for encoder in data.tag_encoders:
         unlisted = data.read(TAG_VECTORS[encoder]).join(tags, on=TAG, how="anti")
-        yield from _fail_if_any(data, f"{encoder} embedded a tag that {PROFILE_TAGS.file} lacks", unlisted)
+        yield from fail_if_any(data, f"{encoder} embedded a tag that {PROFILE_TAGS.file} lacks", unlisted)
         for side in SIDES:
             listed = tags.group_by(side.idx).agg(listed=pl.col(TAG).n_unique())
             counted = data.read(side.vectors(encoder)).join(listed, on=side.idx, how="left")
             differing = counted.filter(pl.col(N_TAGS).ne_missing(pl.col("listed").fill_null(0)))
-            yield from _fail_if_any(
+            yield from fail_if_any(
                 data, f"a {encoder} profile has other tags than {PROFILE_TAGS.file} lists", differing
             )
 
@@ -176,8 +178,8 @@ def profile_tags(data: AuditedDataset) -> Failures:
 def oversampling(data: AuditedDataset) -> Failures:
     """Check that only training rows are repeated, and that every row counts at least once."""
     repeat = pl.col(REPEAT).fill_null(0)
-    yield from _fail_if_any(data, "a held-out row is oversampled", data.rows.filter(IS_HELD_OUT, repeat > 1))
-    yield from _fail_if_any(data, "a row has a repeat below 1", data.rows.filter(repeat < 1))
+    yield from fail_if_any(data, "a held-out row is oversampled", data.rows.filter(IS_HELD_OUT, repeat > 1))
+    yield from fail_if_any(data, "a row has a repeat below 1", data.rows.filter(repeat < 1))
 
 
 def indexes(data: AuditedDataset) -> Failures:
@@ -186,16 +188,19 @@ def indexes(data: AuditedDataset) -> Failures:
     for side in SIDES:
         index = data.read(side.table).select(side.idx, side.id)
         is_invalid = pl.col(side.idx).ne_missing(pl.int_range(pl.len())) | pl.col(side.id).is_duplicated()
-        yield from _fail_if_any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_invalid))
+        yield from fail_if_any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_invalid))
         attributes = data.read(side.attributes)
-        vectors = {side.vectors(encoder).file: data.read(side.vectors(encoder)) for encoder in data.encoders}
+        per_index = [side.vectors(encoder) for encoder in side.encoders(data.files)]
+        if side == ITEMS and ITEM_TEXTS in data:
+            per_index.append(ITEM_TEXTS)
+        vectors = {table.file: data.read(table) for table in per_index}
         referencing = {INTERACTIONS.file: data.rows, SEEN.file: seen, side.attributes.file: attributes, **vectors}
         for file, rows in referencing.items():
             unknown = rows.select(side.idx).unique().join(index, on=side.idx, how="anti")
-            yield from _fail_if_any(data, f"{file} has an index without its row in {side.table.file}", unknown)
+            yield from fail_if_any(data, f"{file} has an index without its row in {side.table.file}", unknown)
         for file, rows in {side.attributes.file: attributes.filter(pl.col(FIELD) == ID_FIELD), **vectors}.items():
             once = rows.filter(pl.col(side.idx).is_unique())
-            yield from _fail_if_any(
+            yield from fail_if_any(
                 data, f"an index is without its one row in {file}", index.join(once, on=side.idx, how="anti")
             )
 
@@ -207,15 +212,15 @@ def finite_values(data: AuditedDataset) -> Failures:
             yield f"{table.file} has a vector that is not finite ({count:,} in all)"
     for side in SIDES:
         weights = data.read(side.attributes).filter(~pl.col(WEIGHT).is_finite().fill_null(False))
-        yield from _fail_if_any(data, "an attribute's weight is not finite", weights)
+        yield from fail_if_any(data, "an attribute's weight is not finite", weights)
     if data.has_lists:
         is_positive = pl.col(WEIGHT).is_finite() & (pl.col(WEIGHT) > 0)
-        yield from _fail_if_any(
+        yield from fail_if_any(
             data, "a row's weight is not a finite, positive number", data.rows.filter(~is_positive.fill_null(False))
         )
         return
     is_valid = pl.col(RATING).is_finite() if RATING in data.rows.columns else pl.col(LABEL).is_in([0, 1])
-    yield from _fail_if_any(
+    yield from fail_if_any(
         data, "a rating is not finite, or a label is not 0 or 1", data.rows.filter(~is_valid.fill_null(False))
     )
 
@@ -270,7 +275,7 @@ def _is_finite_vector(vectors: pl.Series) -> pl.Series:
     return lists.list.eval(pl.element().is_finite().fill_null(False)).list.all().fill_null(False)
 
 
-def _fail_if_any(data: AuditedDataset, message: str, rows: pl.DataFrame) -> Failures:
+def fail_if_any(data: AuditedDataset, message: str, rows: pl.DataFrame) -> Failures:
     """Yield `message` with an example and a count, if there are any offending `rows`."""
     if rows.height:
         first = data.with_ids(rows.sort(rows.columns).head(1)).row(0, named=True)

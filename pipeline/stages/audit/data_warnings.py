@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.config.schema import ITEM_ID, RATING, SPLIT, TEST, USER_ID, USER_IDX, VALID
+from pipeline.config.schema import ITEM_ID, ITEM_TEXTS, RATING, SPLIT, TEST, TEXT, USER_ID, USER_IDX, VALID
 from pipeline.stages.audit.checks import identical_rows_in_two_splits
 from pipeline.stages.audit.dataset import PAIR, AuditedDataset
 from pipeline.stages.audit.stage import NEGATIVES_LEAK, negatives_avoid_held_out
@@ -19,6 +19,8 @@ Warnings = Iterator[str]
 _OUTLIER_SHARE, _MIN_RATINGS = 0.05, 10
 # An outlier lies beyond a gap that is this many times the scale of the ratings before it.
 _OUTLIER_GAP = 3
+# Most catalogues have a few items without a title, which the manifest counts.
+_SHARE_WITHOUT_TEXT = 0.1
 
 
 def leaking_negatives(data: AuditedDataset) -> Warnings:
@@ -134,10 +136,24 @@ def empty_splits(data: AuditedDataset) -> Warnings:
         )
 
 
+def encoder_warnings(data: AuditedDataset) -> Warnings:
+    """Warn if many items have no text, and repeat what the encoders found, so that a cached run shows it too."""
+    if ITEM_TEXTS in data:
+        texts = data.read(ITEM_TEXTS)[TEXT]
+        if texts.null_count() > _SHARE_WITHOUT_TEXT * len(texts):
+            yield (
+                f"{texts.null_count():,} of the {len(texts):,} items have no text, so their vectors are zeros.\n"
+                "Check that the items table lists them, or name more columns in text.columns."
+            )
+    for report in data.manifest.get("encoders", {}).values():
+        yield from report.get("warnings", ())
+
+
 WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
     leaking_negatives,
     identical_rows_across_given_splits,
     constant_ratings,
     outlying_ratings,
     empty_splits,
+    encoder_warnings,
 )

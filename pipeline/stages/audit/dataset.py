@@ -11,11 +11,13 @@ import pyarrow.parquet as pq
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
+    ITEMS,
     NANOSECOND,
     SAMPLED,
     SIDES,
     SPLIT,
     TAG_VECTORS,
+    TERMS,
     TEST,
     TIMESTAMP,
     TRAIN,
@@ -109,18 +111,20 @@ class AuditedDataset:
         return [name for name in (TIMESTAMP, NANOSECOND) if name in self.rows.columns]
 
     @property
-    def encoders(self) -> list[str]:
-        """Return the names of the encoders whose vectors the dataset has."""
+    def tag_encoders(self) -> list[str]:
+        """Return the names of the encoders that embedded the dataset's tags and profiles."""
         return [name for name, table in TAG_VECTORS.items() if table in self]
 
     @property
+    def item_encoders(self) -> list[str]:
+        """Return the names of the other encoders, which have only item vectors."""
+        return [name for name in ITEMS.encoders(self.files) if name not in self.tag_encoders]
+
+    @property
     def vector_tables(self) -> list[Table]:
-        """Return the tag, user and item vector tables of every encoder."""
-        tables = []
-        for encoder in self.encoders:
-            tables.append(TAG_VECTORS[encoder])
-            tables += [side.vectors(encoder) for side in SIDES]
-        return tables
+        """Return every table that has vectors."""
+        tables = [table for table in (*TAG_VECTORS.values(), TERMS) if table in self]
+        return tables + [side.vectors(encoder) for side in SIDES for encoder in side.encoders(self.files)]
 
     def with_ids(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Add the user and item ids that belong to the indexes in `rows`."""

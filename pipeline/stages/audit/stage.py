@@ -34,7 +34,7 @@ def audit_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
             raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {section}.enabled=true.")
     return Stage(
         "audit",
-        version=3,
+        version=4,
         builder="pipeline.stages.audit.builder:build",
         inputs=published_files(earlier),
         settings={"recipe": recipe},

@@ -34,9 +34,9 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
             "held_out_repeats": _share(repeats, observed.select(IS_HELD_OUT.sum()).item()),
             "held_out_repeat_count": repeats,
         }
-    if data.encoders:
+    if data.tag_encoders:
         # Every encoder has the same tag counts.
-        profiles = data.read(ITEMS.vectors(data.encoders[0]))
+        profiles = data.read(ITEMS.vectors(data.tag_encoders[0]))
         of_cold = profiles.join(cold[ITEMS], on=ITEM_IDX, how="semi")[N_TAGS]
         of_warm = profiles.join(observed.filter(~IS_HELD_OUT), on=ITEM_IDX, how="semi")[N_TAGS]
         statistics["cold_items_with_tags"] = int((of_cold > 0).sum())
@@ -48,7 +48,7 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
     statistics["shortfall_count"] = negatives["shortfall"]
     if IMDB_ID in (items := data.read(ITEMS.table)).columns:
         statistics["imdb_coverage"] = _share(items[IMDB_ID].count(), items.height)
-    if "word2vec" in data.encoders:
+    if "word2vec" in data.tag_encoders:
         oov = data.read(TAG_VECTORS["word2vec"])[OOV]
         statistics["oov_rate"] = _share(int(oov.sum()), len(oov))
     return statistics

@@ -1,1 +1,1 @@
-"""The embedding stages collect tag profiles, and encode them with Word2vec and BERT."""
+"""This package has the stages that embed tag profiles, and the code that all encoders share."""

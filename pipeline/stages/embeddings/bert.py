@@ -1,24 +1,26 @@
 """Embed each tag and each profile with BERT's [CLS] vector."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.config.schema import Side
-from pipeline.progress import log
-from pipeline.stages.embeddings.bert_encoder import BertEncoder, Tokens
+from pipeline.stages.embeddings.bert_encoder import BertEncoder
+from pipeline.stages.embeddings.cached_encoding import cache_name, fill_cache
+from pipeline.stages.embeddings.sentence_config import stated_pooling
 from pipeline.stages.embeddings.stage import Pooling
-from pipeline.stages.embeddings.vector_cache import VectorCache
-from pipeline.stages.embeddings.vectors import Matrix, TagProfiles, pooling_weights, read_profiles, write_vectors
-from pipeline.store.hashing import hash_value
+from pipeline.stages.embeddings.transformer import Tokens
+from pipeline.stages.embeddings.vectors import (
+    TagProfiles,
+    encoder_report,
+    pooling_weights,
+    read_profiles,
+    write_vectors,
+)
 from pipeline.store.stage import BuildContext, StageReport
-
-# New vectors are saved to the cache after this many texts or seconds, which bounds the work that a kill loses.
-SAVE_TEXTS, SAVE_SECONDS = 8192, 10.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Texts:
 def build(context: BuildContext, bert: Mapping[str, Any], device: str, batch_tokens: int | None) -> StageReport:
     """Load the encoder and write the vectors. `bert` holds the recipe's `pooling` and `precision`."""
     encoder = BertEncoder(context.inputs["bert.model"], device, bert["precision"], batch_tokens)
-    return embed(context, encoder, bert["pooling"])
+    report = embed(context, encoder, bert["pooling"])
+    report["encoders"]["bert"]["warnings"] = _pooling_warnings(context.inputs["bert.model"])
+    return report
 
 
 def build_shard(
@@ -50,17 +54,18 @@ def build_shard(
     """Encode shard `number` of `count` into the vector cache, where `build` then finds it."""
     encoder = BertEncoder(context.inputs["bert.model"], device, bert["precision"], batch_tokens)
     texts = _collect_texts(read_profiles(context), encoder, bert["pooling"])
-    _fill_cache(context, encoder, texts.distinct, number, count)
+    fill_cache(context, encoder, texts.distinct, number, count)
 
 
 def embed(context: BuildContext, encoder: BertEncoder, pooling: Pooling) -> StageReport:
     """Encode the texts that the cache lacks, and write the tag, user and item vectors."""
     profiles = read_profiles(context)
     texts = _collect_texts(profiles, encoder, pooling)
-    cache, new = _fill_cache(context, encoder, texts.distinct)
+    cache, new = fill_cache(context, encoder, texts.distinct)
     write_vectors(context, "bert", profiles, cache.read, texts.tag_weights, texts.profile_weights)
     return {
-        "cache": _cache_name(context, encoder),
+        "cache": cache_name(context, encoder),
+        **encoder_report("bert", encoder.dimension, len(texts.distinct), cache.seconds()),
         "bert": {
             "dimension": encoder.dimension,
             "precision": encoder.precision,
@@ -100,31 +105,11 @@ def _collect_texts(profiles: TagProfiles, encoder: BertEncoder, pooling: Pooling
     return Texts(list(rows), pooling_weights([[row] for row in tag_rows]), profile_weights, truncated, windowed)
 
 
-def _fill_cache(
-    context: BuildContext, encoder: BertEncoder, texts: list[Tokens], shard: int = 0, n_shards: int = 1
-) -> tuple[VectorCache, list[int]]:
-    """Encode one shard of the texts that the cache lacks. Return the cache and the positions of those texts."""
-    cache = VectorCache(context.cache / _cache_name(context, encoder), texts, encoder.dimension)
-    new = [row for row in cache.missing() if row % n_shards == shard]
-    counts = f"{len(new):,} new texts of {len(texts):,}"
-    log.info("bert: encoding %s, on %s in %s", counts, encoder.device.type, encoder.precision)
-    _encode_into(cache, encoder, texts, new)
-    return cache, new
-
-
-def _cache_name(context: BuildContext, encoder: BertEncoder) -> str:
-    return f"{hash_value(context.fingerprints['bert.model'])[:20]}-{encoder.precision}"
-
-
-def _encode_into(cache: VectorCache, encoder: BertEncoder, texts: list[Tokens], new: list[int]) -> None:
-    rows: list[int] = []
-    parts: list[Matrix] = []
-    saved_at = time.monotonic()
-    for batch, vectors in encoder.batches([texts[row] for row in new]):
-        rows += [new[position] for position in batch]
-        parts.append(vectors)
-        if len(rows) >= SAVE_TEXTS or time.monotonic() - saved_at >= SAVE_SECONDS:
-            cache.add(rows, np.concatenate(parts))
-            rows, parts, saved_at = [], [], time.monotonic()
-    if rows:
-        cache.add(rows, np.concatenate(parts))
+def _pooling_warnings(folder: Path) -> list[str]:
+    modes = stated_pooling(folder)
+    if not modes or "cls" in modes:
+        return []
+    return [
+        f"bert.model was trained for {' and '.join(modes)} pooling, but [bert] takes its [CLS] vector.\n"
+        "To use it as it was trained, give it as text.model, with text.enabled=true and text.columns=tags."
+    ]

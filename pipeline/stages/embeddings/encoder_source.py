@@ -1,4 +1,4 @@
-"""Locate a BERT encoder. A local folder is identified by its files, and a model on the hub by its commit."""
+"""Locate a transformer model. A local folder is identified by its files, and a model on the hub by its commit."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import RecmillError
+from pipeline.stages.embeddings.sentence_config import module_folders
 from pipeline.store.atomic import write_atomically
 from pipeline.store.hashing import FileHashes, hash_value
 from pipeline.store.local_inputs import LocalFolder
@@ -14,27 +15,29 @@ from pipeline.store.size_limit import raise_if_size_limit
 _CONFIG_PATTERNS = ("*.json", "*.txt", "*.model")
 # A repository often holds both formats, and the first is preferred.
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+_FOLDER_FILE = "model-folder.txt"
 
 
-def encoder_folder(path: Path) -> LocalFolder:
-    """Return a local model folder as an input that is identified by its configuration, tokenizer and weights."""
-    if not (path / "config.json").is_file():
+def encoder_folder(section: str, path: Path) -> LocalFolder:
+    """Return the folder that a section's `model` names, identified by its configuration, tokenizer and weights."""
+    folders = [path, *(path / name for name in module_folders(path))]
+    if not any((folder / "config.json").is_file() for folder in folders):
         raise RecmillError(
-            f"bert.model: {path} is not a folder with a config.json.\n"
+            f"{section}.model: {path} is not a folder with a config.json.\n"
             "Give a folder written by save_pretrained, or a model's name on the Hugging Face hub."
         )
-    return LocalFolder(
-        path, [file for pattern in (*_CONFIG_PATTERNS, *_WEIGHT_PATTERNS) for file in path.glob(pattern)]
-    )
+    patterns = (*_CONFIG_PATTERNS, *_WEIGHT_PATTERNS)
+    return LocalFolder(path, [file for folder in folders for pattern in patterns for file in folder.glob(pattern)])
 
 
 @dataclass(frozen=True)
 class HubEncoder:
-    """This input is a model on the Hugging Face hub.
+    """This input is the model on the Hugging Face hub that a section's `model` names.
 
     A branch is resolved to its commit once for each data directory, so that a cached run needs no network.
     """
 
+    section: str
     name: str
     revision: str
     raw_dir: Path
@@ -50,37 +53,65 @@ class HubEncoder:
 
     def fetch(self, hashes: FileHashes) -> Path:
         """Download the model unless the hub's cache has it, and return its folder."""
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
-        from huggingface_hub import constants, snapshot_download
+        folder = download_encoder(self.section, self.name, self.fingerprint(hashes) or self.revision, self.offline)
+        write_atomically(self._commit_file, folder.name)
+        return folder
 
-        revision = self.fingerprint(hashes) or self.revision
+
+def download_encoder(section: str, name: str, revision: str, offline: bool) -> Path:
+    """Return the folder of a model in the hub's cache, which is named after its commit, after any download."""
+
+    def download(subfolder: str, commit: str) -> Path:
         for weights in _WEIGHT_PATTERNS:
-            try:
-                folder = Path(
-                    snapshot_download(
-                        self.name,
-                        revision=revision,
-                        allow_patterns=[*_CONFIG_PATTERNS, weights],
-                        ignore_patterns="*/*",
-                        local_files_only=self.offline,
-                    )
-                )
-            # The hub client's errors share no base class with those of the HTTP library under it.
-            except Exception as error:
-                raise_if_size_limit(error, Path(constants.HF_HUB_CACHE))
-                if self.offline:
-                    raise RecmillError(
-                        f"bert.model: {self.name} has not been downloaded yet.\nRun without --offline, or give a "
-                        "folder with --set bert.model=PATH."
-                    ) from None
-                reason = str(error).strip().partition("\n")[0]
-                raise RecmillError(
-                    f"bert.model: could not get {self.name} from the Hugging Face hub "
-                    f"({reason}).\nCheck the name and the connection, give a "
-                    "folder with --set bert.model=PATH, or turn BERT off with --set bert.enabled=false."
-                ) from None
-            if any(folder.glob(weights)):
-                write_atomically(self._commit_file, folder.name)
-                return folder
-        raise RecmillError(f"bert.model: {self.name} has no PyTorch weights.\nChoose another model.")
+            patterns = [f"{subfolder}{pattern}" for pattern in (*_CONFIG_PATTERNS, weights)]
+            folder = _snapshot(section, name, commit, patterns, f"{subfolder}*/*", offline)
+            if any(folder.glob(f"{subfolder}{weights}")):
+                break
+        return folder
+
+    # Of the subfolders, only the modules' are fetched, since the others hold the model in further formats.
+    folder = download("", revision)
+    subfolders = [f"{subfolder}/" for subfolder in module_folders(folder)]
+    for subfolder in subfolders:
+        download(subfolder, folder.name)
+    if not any(any(folder.glob(f"{place}{weights}")) for place in ("", *subfolders) for weights in _WEIGHT_PATTERNS):
+        raise RecmillError(f"{section}.model: {name} has no PyTorch weights.\nChoose another model.")
+    return folder
+
+
+def _snapshot(section: str, name: str, revision: str, allowed: list[str], ignored: str, offline: bool) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    from huggingface_hub import constants, snapshot_download
+
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=allowed, ignore_patterns=ignored, local_files_only=offline
+            )
+        )
+    # The hub client's errors share no base class with those of the HTTP library under it.
+    except Exception as error:
+        raise_if_size_limit(error, Path(constants.HF_HUB_CACHE))
+        if offline:
+            raise RecmillError(
+                f"{section}.model: {name} has not been downloaded yet.\nRun without --offline, or give a "
+                f"folder with --set {section}.model=PATH."
+            ) from None
+        reason = str(error).strip().partition("\n")[0]
+        raise RecmillError(
+            f"{section}.model: could not get {name} from the Hugging Face hub "
+            f"({reason}).\nCheck the name and the connection, give a "
+            f"folder with --set {section}.model=PATH, or do without it with --set {section}.enabled=false."
+        ) from None
+
+
+def remember_folder(cache: Path, folder: Path) -> None:
+    """Note a local model's folder in its vector cache, which unlike a manifest never leaves this machine."""
+    write_atomically(cache / _FOLDER_FILE, str(folder))
+
+
+def remembered_folders(caches: Path) -> list[Path]:
+    """Return the folders that a stage's vector caches have noted, and that still hold a model."""
+    folders = [Path(file.read_text(encoding="utf-8")) for file in sorted(caches.glob(f"*/{_FOLDER_FILE}"))]
+    return [folder for folder in dict.fromkeys(folders) if any(folder.glob("**/config.json"))]

@@ -1,4 +1,4 @@
-"""Compute BERT's [CLS] vectors without padding. This module needs only torch."""
+"""Run BERT without padding. This module needs only torch."""
 
 from collections.abc import Sequence
 from itertools import chain, groupby
@@ -24,14 +24,27 @@ def can_pack(config: Any) -> bool:
 
 
 class PackedBert:
-    """This network concatenates the texts instead of padding them, and computes the last layer for [CLS] alone."""
+    """This network concatenates the texts instead of padding them.
+
+    It is fastest if texts of equal length are adjacent.
+    """
 
     def __init__(self, model: Any) -> None:
         self._embeddings, self._device = model.embeddings, model.device
         self._layers = [_Layer(layer, model.config.num_attention_heads) for layer in model.encoder.layer]
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
-        """Return the (texts, hidden) [CLS] vectors. It is fastest if texts of equal length are adjacent."""
+        """Return the (texts, hidden) [CLS] vectors, for which alone the last layer is computed."""
+        return self._layers[-1](*self._last_layer_input(texts))
+
+    def token_states(self, texts: Sequence[Sequence[int]]) -> list[Tensor]:
+        """Return the last layer's (count, length, hidden) states for each run of texts of equal length."""
+        states, runs, _ = self._last_layer_input(texts)
+        parts = self._layers[-1](states, runs).split([count * length for count, length in runs])
+        return [part.view(*run, -1) for part, run in zip(parts, runs, strict=True)]
+
+    def _last_layer_input(self, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Runs, Tensor]:
+        """Return the (tokens, hidden) states before the last layer, the runs, and each text's first position."""
         runs = [(len(list(run)), length) for length, run in groupby(map(len, texts))]
         tokens = torch.tensor([*chain.from_iterable(texts)], device=self._device)[None]
         positions = torch.cat([torch.arange(length).repeat(count) for count, length in runs])
@@ -41,7 +54,7 @@ class PackedBert:
         )[0]
         for layer in self._layers[:-1]:
             states = layer(states, runs)
-        return self._layers[-1](states, runs, cls_positions)
+        return states, runs, cls_positions
 
 
 class _Layer:

@@ -60,7 +60,8 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
         reasons = "".join(f", {count:,} {reason}" for reason, count in dropped.items() if count)
         raise RecmillError(
             f"None of the source's tags can go into a profile: {tags.height:,} were read{reasons}.\n"
-            "Set word2vec.enabled=false and bert.enabled=false, or change the filter or the split."
+            "Set word2vec.enabled=false and bert.enabled=false and leave tags out of text.columns, or change the "
+            "filter or the split."
         )
 
     tables.write(context, PROFILE_TAGS, kept)

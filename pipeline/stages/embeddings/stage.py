@@ -14,6 +14,7 @@ from pipeline.store.stage import RawInput, Stage
 GOOGLE_NEWS, TRAIN_VECTORS = "google-news", "train"
 
 Pooling = Literal["sequence", "mean"]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 class ProfileSettings(Section):
@@ -37,7 +38,7 @@ class BertSettings(Section):
     enabled: bool = False
     model: str = "bert-base-uncased"
     revision: str = "main"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Precision = "auto"
     pooling: Pooling = "sequence"
     batch_tokens: Size | None = None
 
@@ -90,14 +91,14 @@ def encoder_inputs(profiles: Stage, indexes: Stage) -> Inputs:
 def word2vec_stage(profiles: Inputs) -> Stage:
     """Return the stage that embeds tags and profiles with the word vectors."""
     inputs = profiles | from_stage("word-vectors", schema.WORDS, schema.WORD_VECTORS_FILE)
-    return Stage("word2vec", version=1, builder="pipeline.stages.embeddings.word2vec:build", inputs=inputs)
+    return Stage("word2vec", version=2, builder="pipeline.stages.embeddings.word2vec:build", inputs=inputs)
 
 
 def bert_stage(profiles: Inputs, model: RawInput, bert: BertSettings, device: str) -> Stage:
     """Return the stage that embeds tags and profiles with the encoder `model`."""
     return Stage(
         "bert",
-        version=1,
+        version=2,
         builder="pipeline.stages.embeddings.bert:build",
         inputs=profiles | {"bert.model": model},
         settings={"bert": {"pooling": bert.pooling, "precision": bert.precision}},

@@ -21,6 +21,8 @@ from pipeline.store.size_limit import explaining_size_limit
 # Raise it when a text's vector, or the files' layout, changes. Other versions' folders are not read.
 VERSION = 1
 DIGEST_BYTES = 16
+# A file's metadata says under this key how long its vectors took to compute.
+_SECONDS_KEY = b"seconds"
 
 
 class VectorCache:
@@ -40,26 +42,34 @@ class VectorCache:
         ]
         mark_used(folder)
         self._files: list[Path] = []
+        self._seconds_per_text: list[float] = []
         self._file_numbers, self._row_numbers = np.full(len(texts), -1), np.zeros(len(texts), np.int64)
         digest_positions = {digest: position for position, digest in enumerate(self._digests)}
         for file in sorted(self._folder.glob("*.arrow")):
             try:
                 if hash_file(file) != file.stem:
                     raise ValueError("it has changed since it was written")
-                stored = self._map_file(file)["text"].to_pylist()
+                batch = self._map_file(file)
+                stored = batch["text"].to_pylist()
             except (pa.ArrowException, OSError, ValueError) as error:
                 log.warning("%s cannot be read (%s), so its texts are encoded again. Delete it.", file, error)
                 continue
             positions = np.array([digest_positions.get(digest, -1) for digest in stored], np.int64)
             rows = np.flatnonzero(positions >= 0)
-            self._register(file, positions[rows], rows)
+            seconds = float((batch.schema.metadata or {}).get(_SECONDS_KEY, "nan"))
+            self._register(file, positions[rows], rows, seconds / len(stored))
 
     def missing(self) -> list[int]:
         """Return the positions of the texts that have no cached vector."""
         return np.flatnonzero(self._file_numbers < 0).tolist()
 
-    def add(self, positions: Sequence[int], vectors: NDArray[np.float32]) -> None:
-        """Save the (positions, dimension) `vectors` as a new file."""
+    def seconds(self) -> float | None:
+        """Return how long the texts took to encode, in whichever runs did that. The files of 0.1.0 do not say."""
+        total = float(np.array(self._seconds_per_text)[self._file_numbers].sum())
+        return None if np.isnan(total) else total
+
+    def add(self, positions: Sequence[int], vectors: NDArray[np.float32], seconds: float) -> None:
+        """Save the (positions, dimension) `vectors`, which took `seconds` to compute, as a new file."""
         columns = [
             [self._digests[position] for position in positions],
             pa.FixedSizeListArray.from_arrays(vectors.ravel(), self._dimension),
@@ -70,14 +80,14 @@ class VectorCache:
             with (
                 explaining_size_limit(draft),
                 draft.open("wb") as stream,
-                pa.ipc.new_file(stream, self._schema) as writer,
+                pa.ipc.new_file(stream, self._schema.with_metadata({_SECONDS_KEY: str(seconds)})) as writer,
             ):
                 writer.write_batch(pa.record_batch(columns, schema=self._schema))
             file = self._folder / f"{hash_file(draft)}.arrow"
             publish(draft, file)
         finally:
             draft.unlink(missing_ok=True)
-        self._register(file, np.array(positions), np.arange(len(positions)))
+        self._register(file, np.array(positions), np.arange(len(positions)), seconds / len(positions))
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float32]:
         """Return the (positions, dimension) vectors, all of which must be cached."""
@@ -91,9 +101,12 @@ class VectorCache:
             vectors[in_file] = stored[self._row_numbers[positions[in_file]]]
         return vectors
 
-    def _register(self, file: Path, positions: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
+    def _register(
+        self, file: Path, positions: NDArray[np.int64], rows: NDArray[np.int64], seconds_per_text: float
+    ) -> None:
         self._file_numbers[positions], self._row_numbers[positions] = len(self._files), rows
         self._files.append(file)
+        self._seconds_per_text.append(seconds_per_text)
 
     def _map_file(self, file: Path) -> pa.RecordBatch:
         with pa.memory_map(str(file)) as source:

@@ -1,4 +1,4 @@
-"""Read the profiles, pool vectors and write the three vector tables, as both encoders do."""
+"""Read the tag profiles, pool vectors, and write the encoders' tables and reports."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from pipeline.config.schema import N_TAGS, SIDES, TAG, TAG_VECTORS, VECTOR, Side
+from pipeline.config.schema import ITEM_IDX, ITEMS, N_TAGS, SIDES, TAG, TAG_VECTORS, VECTOR, Side
 from pipeline.stages import tables
-from pipeline.store.stage import BuildContext
+from pipeline.store.stage import BuildContext, StageReport
 
 Matrix = NDArray[np.float32]
 # It maps (n,) row numbers to their (n, dimension) vectors.
@@ -99,3 +99,36 @@ def write_vectors(
         n_tags = [len(tags) for tags in profiles.tag_positions[side]]
         rows = pl.DataFrame({N_TAGS: n_tags}, {N_TAGS: pl.Int32}).with_row_index(side.idx)
         tables.write_groups(context, side.vectors(encoder), row_groups(rows, weights))
+
+
+def write_item_vectors(context: BuildContext, encoder: str, n_items: int, lookup: Lookup) -> None:
+    """Write an encoder's item vectors, holding only one row group in memory at a time.
+
+    Args:
+        context: The stage's inputs and output folder.
+        encoder: The encoder's name, which decides the file's name.
+        n_items: The number of items in the dataset.
+        lookup: Returns the vectors of the given item indexes, with zeros for an item that has none.
+    """
+
+    def row_groups() -> Iterator[pl.DataFrame]:
+        for start in range(0, n_items, tables.VECTORS_PER_GROUP):
+            items = np.arange(start, min(n_items, start + tables.VECTORS_PER_GROUP))
+            vectors = lookup(items)
+            yield pl.DataFrame({ITEM_IDX: items, VECTOR: vectors, N_TAGS: vectors.any(axis=1).astype(np.int32)})
+
+    tables.write_groups(context, ITEMS.vectors(encoder), row_groups())
+
+
+def encoder_report(encoder: str, dimension: int, texts: int, seconds: float | None, **details: object) -> StageReport:
+    """Return an encoder's entry under `encoders` in the manifest.
+
+    Args:
+        encoder: The encoder's name.
+        dimension: The length of its vectors.
+        texts: The number of texts that it encoded.
+        seconds: How long that took, or None if it is not known.
+        details: Further entries. The audit repeats the messages in a list called `warnings`.
+    """
+    seconds = None if seconds is None else round(seconds, 3)
+    return {"encoders": {encoder: {"dimension": dimension, "texts": texts, "seconds": seconds, **details}}}

@@ -1,5 +1,6 @@
 """Embed each tag with word vectors, and each profile as the mean of its tags' vectors."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from pipeline.stages import tables
 from pipeline.stages.embeddings.vectors import (
     Lookup,
     Matrix,
+    encoder_report,
     pooling_weights,
     read_profiles,
     weighted_means,
@@ -29,7 +31,7 @@ WORDS_FOR_SCALE = 10_000
 
 def build(context: BuildContext) -> StageReport:
     """Write the tag, user and item vectors, and report the out-of-vocabulary rate."""
-    profiles = read_profiles(context)
+    profiles, started = read_profiles(context), time.monotonic()
     word_vectors = partial(read_rows, context.inputs[WORD_VECTORS_FILE])
     tag_vectors, oov = embed_tags(profiles.tags, tables.read(context, WORDS)[WORD], word_vectors)
     identity = pooling_weights([[tag] for tag in range(len(tag_vectors))])
@@ -39,7 +41,10 @@ def build(context: BuildContext) -> StageReport:
     )
     log.info("word2vec: %d of %d tags have no known word", oov.sum(), len(oov))
     counts = {"dimension": tag_vectors.shape[1], "tags": len(oov), "oov_tags": int(oov.sum())}
-    return {"word2vec": {**counts, "oov_rate": float(oov.mean())}}
+    return {
+        "word2vec": {**counts, "oov_rate": float(oov.mean())},
+        **encoder_report("word2vec", tag_vectors.shape[1], len(oov), time.monotonic() - started),
+    }
 
 
 def read_rows(path: Path, rows: NDArray[np.int64]) -> Matrix:

@@ -1,7 +1,7 @@
 """Read any source into the same sorted tables. The order of the source's rows matters only to the list tasks."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from pipeline.config.schema import (
     POSITION,
     RATING,
     RAW_INTERACTIONS,
+    RAW_ITEM_TEXTS,
     RAW_ITEMS,
     RAW_TAGS,
     SIDES,
@@ -56,6 +57,7 @@ def build(
     columns: Columns | None = None,
     split: Mapping[str, Any] | None = None,
     keep_order: bool = False,
+    text: Mapping[str, Sequence[str]] | None = None,
 ) -> StageReport:
     """Run the source's reader, and write its interactions, items, tags and fields.
 
@@ -66,16 +68,20 @@ def build(
         split: It is given only if the source may have a split of its own. Its `kind` is None if that is ignored.
         keep_order: Whether each row is an event in a history, as under the list tasks. Its position in the files is
             then recorded, and by default repeated pairs are kept.
+        text: Its `columns` are the ignored columns of the items that are to be read as text.
     """
     columns = columns or Columns()
     outside = {table: str(path) for table in TABLE_SETTINGS if (path := context.inputs.get(table_input(table)))}
     files = find_files(context.inputs.get(SOURCE), source.name, source.table_paths | outside)
     reader = TableReader(files, source.reading, columns.names)
-    raw = _run_reader(reader, source.name, columns, use_split=split is not None and split["kind"] is not None)
+    use_split = split is not None and split["kind"] is not None
+    raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else ())
 
     repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
+    item_texts = _add_missing_columns(raw.item_texts, RAW_ITEM_TEXTS)
+    tables.write(context, RAW_ITEM_TEXTS, item_texts.sort(ITEM_ID, FIELD))
     tables.write(context, RAW_TAGS, _sort_by_ids(tags, [USERS, ITEMS], TAG, TIMESTAMP))
     for side, fields in ((USERS, raw.user_fields), (ITEMS, raw.item_fields)):
         distinct = _sort_by_ids(fields, [side], FIELD, VALUE).filter(is_last_in_run(*fields.columns))
@@ -102,12 +108,14 @@ def build(
     }
 
 
-def _run_reader(reader: TableReader, release: str, columns: Columns, use_split: bool) -> RawTables:
+def _run_reader(
+    reader: TableReader, release: str, columns: Columns, use_split: bool, text_columns: Sequence[str]
+) -> RawTables:
     """Read the tables with the reader of their layout. Without `use_split`, held-out files join the interactions."""
     files = reader.files
     read: Callable[..., RawTables] = pkgutil.resolve_name(files.layout.reader)
     if files.layout.reader == OWN_TABLES.reader:
-        raw = read(reader, columns, use_split)
+        raw = read(reader, columns, use_split, text_columns)
     elif columns == Columns():
         raw = read(reader)
     else:

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, model_validator
 
-from pipeline.config.section import Address, Section
+from pipeline.config.section import Address, Names, Section
 from pipeline.config.task import Task, predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import HELD_OUT_ROWS, RELEASES, LineLayout, Quoting
+from pipeline.sources.tables.headers import header_key
 from pipeline.stages.inputs import Inputs
 from pipeline.stages.split.stage import GIVEN_KINDS, SplitSettings
 from pipeline.store.stage import Stage
@@ -45,16 +46,6 @@ def _check_not_empty(path: str) -> str:
     if not path:
         raise ValueError("every dataset needs interactions")
     return path
-
-
-def _split_at_commas(names: Any) -> Any:
-    """Parse a list that was typed as text after --set."""
-    if not isinstance(names, str):
-        return names
-    return [name.strip().strip("\"'") for name in names.strip("[]").split(",") if name.strip()]
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 
 
 class Reading(Section):
@@ -138,8 +129,13 @@ def table_input(table: str) -> str:
     return f"{SOURCE}.{table}"
 
 
-def read_stage(files: Inputs, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task) -> Stage:
-    """Return the stage that reads the source's raw `files`, which are named SOURCE or by `table_input`."""
+def read_stage(
+    files: Inputs, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task, text_columns: Names
+) -> Stage:
+    """Return the stage that reads the source's raw `files`, which are named SOURCE or by `table_input`.
+
+    Those of `text_columns` that columns.ignore keeps out of the attributes are read as text.
+    """
     outside = [table for table in TABLE_SETTINGS if table_input(table) in files]
     settings: dict[str, Any] = {"source": source.without_paths(outside)}
     if predicts_lists(task):
@@ -147,12 +143,14 @@ def read_stage(files: Inputs, source: SourceSettings, columns: Columns, split: S
     takes_own_tables = RELEASES[source.name].takes_own_tables
     if takes_own_tables:
         settings["columns"] = columns
+        if ignored := [name for name in text_columns if header_key(name) in map(header_key, columns.ignore)]:
+            settings["text"] = {"columns": sorted(ignored)}
     elif columns != Columns():
         raise fixed_columns_error(source.name)
     if takes_own_tables or source.valid or source.test:
         # Only whether the source's own split is used matters here, so the kinds that agree on that share a key.
         settings["split"] = {"kind": " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None}
-    return Stage("read", version=4, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
+    return Stage("read", version=5, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
 
 
 def fixed_columns_error(release: str) -> RecmillError:

@@ -56,7 +56,7 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
         def to_lists(cells: pl.Series, _: TextFormat) -> pl.Series:
             if cells.dtype == pl.List:
                 return cells
-            lists = [_split_list(text, list_separator) for text in typed_cells.to_text(cells)]
+            lists = [split_list(text, list_separator) for text in typed_cells.to_text(cells)]
             return pl.Series(lists, dtype=pl.List(pl.String))
 
         return Column(alias, headers, to_lists, may_be_empty=True, convert=to_lists)
@@ -69,6 +69,12 @@ def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str) -
     """Return the (id, field, value, weight) rows of a column that was read with `attribute_column`."""
     build = {CATEGORIES: fields.categories, LISTS: fields.lists, NUMBERS: fields.numbers, TEXT: fields.words}[kind]
     return build(rows, id_column, field_name(name), pl.col(_alias(name)))
+
+
+def whole_texts(rows: pl.DataFrame, id_column: str, name: str) -> pl.DataFrame:
+    """Return the whole cells of a text column that was read with `attribute_column`, in the form of attributes."""
+    present = rows.filter(~values.is_missing(rows[_alias(name)]))
+    return fields.categories(present, id_column, field_name(name), pl.col(_alias(name)))
 
 
 def field_name(name: str) -> str:
@@ -139,7 +145,7 @@ def _normalise_categories(texts: pl.Series) -> pl.Series:
     return lower if lower.is_in(["true", "false", ""]).all() else values.without_float_suffix(texts)
 
 
-def _split_list(text: str, list_separator: str) -> list[str]:
+def split_list(text: str, list_separator: str) -> list[str]:
     """Split a cell that is written as a|b, as JSON, or as Python and numpy print a list."""
     if not re.match(_BRACKETED, text):
         return text.split(list_separator)

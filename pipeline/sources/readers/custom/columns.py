@@ -23,7 +23,8 @@ from pipeline.config.schema import (
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.tables import limits, times, typed_cells, values
-from pipeline.sources.tables.columns import Column, Parser, TextFormat, header_key
+from pipeline.sources.tables.columns import Column, Parser, TextFormat
+from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.table_reader import TableReader
 
 _SPLITS = {

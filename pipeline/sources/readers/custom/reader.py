@@ -1,5 +1,7 @@
 """Read a user's own tables: the interactions, and optionally users, items and tags."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from pipeline.config.recipe import Columns
@@ -8,22 +10,31 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
-from pipeline.sources.readers.custom.attributes import attribute_column, attribute_fields, attribute_kinds, field_name
-from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, match_tables
+from pipeline.sources.readers.custom.attributes import (
+    TEXT,
+    attribute_column,
+    attribute_fields,
+    attribute_kinds,
+    field_name,
+    whole_texts,
+)
+from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, is_among, match_tables
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import typed_cells, values
-from pipeline.sources.tables.columns import Column, TextFormat, header_key
+from pipeline.sources.tables.columns import Column, TextFormat
+from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
 
-def read(reader: TableReader, columns: Columns, use_split: bool) -> RawTables:
+def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: Sequence[str]) -> RawTables:
     """Read the tables of the `custom` source.
 
     Args:
         reader: The source's reader.
         columns: The recipe's column names and attribute kinds.
         use_split: Whether to read a split column. It is false if the recipe makes its own split.
+        text_columns: Columns of the items that are ignored as attributes, but wanted as text.
     """
     if reader.files.unused:
         log.warning(
@@ -36,13 +47,17 @@ def read(reader: TableReader, columns: Columns, use_split: bool) -> RawTables:
 
     interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split)
     rows, attributes, field_kinds = {}, {}, {}
+    text_names: list[str] = []
     for table, id_column in ((USER_ROWS, USER_ID), (ITEM_ROWS, ITEM_ID)):
         if table in headers:
             kinds = attribute_kinds(reader, table, headers[table], columns)
             wanted = list(headers[table].known.values())
         else:
             kinds, wanted = {}, [Column(id_column, ())]
-        wanted += [attribute_column(name, kind, columns.list_separator) for name, kind in kinds.items()]
+        if table == ITEM_ROWS and table in headers:
+            text_names = _text_names(headers[table], kinds, text_columns)
+        to_read = dict.fromkeys(text_names, TEXT) | kinds
+        wanted += [attribute_column(name, kind, columns.list_separator) for name, kind in to_read.items()]
         rows[table] = reader.read_unique_by_id(table, wanted)
         _warn_of_unlisted_ids(reader, table, rows[table][id_column], interactions[id_column])
         attributes[table] = fields.concat(
@@ -56,9 +71,16 @@ def read(reader: TableReader, columns: Columns, use_split: bool) -> RawTables:
         items=_add_year_and_title(rows[ITEM_ROWS]),
         user_fields=attributes[USER_ROWS],
         item_fields=attributes[ITEM_ROWS],
+        item_texts=fields.concat(ITEM_ID, [whole_texts(rows[ITEM_ROWS], ITEM_ID, name) for name in text_names]),
         tags=reader.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
         notes={"attribute_kinds": field_kinds},
     )
+
+
+def _text_names(header: Header, kinds: dict[str, str], text_columns: Sequence[str]) -> list[str]:
+    """Return the names of the items' columns whose cells are kept whole, for the items' texts."""
+    others = [name for name in header.names if TITLE not in header.known or name != header.known[TITLE].headers[0]]
+    return [name for name in others if kinds.get(name) == TEXT or is_among(name, text_columns)]
 
 
 def _check_roles(file_name: str, table: str, header: Header) -> None:

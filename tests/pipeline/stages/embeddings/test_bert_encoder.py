@@ -8,8 +8,9 @@ import torch
 from transformers import AutoModel, BertConfig, DistilBertConfig, RobertaConfig
 
 from pipeline.errors import RecmillError
-from pipeline.stages.embeddings.bert_encoder import BertEncoder, batches_by_length
+from pipeline.stages.embeddings.bert_encoder import BertEncoder
 from pipeline.stages.embeddings.packed_bert import PackedBert
+from pipeline.stages.embeddings.transformer import batches_by_length
 from tests.tiny_bert import VOCABULARY, plain_cls
 
 TAGS = ["cat", "Good dog!", "funny " * 38, "funny " * 35, "unheard-of", "bad"]
@@ -32,8 +33,8 @@ def cosines(first, second):
 @pytest.fixture(params=["packed", "padded"])
 def path(request, monkeypatch):
     if request.param == "padded":
-        monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.can_pack", lambda config: False)
-        monkeypatch.setattr("pipeline.stages.embeddings.bert_encoder.MAX_PADDING", 1)
+        monkeypatch.setattr("pipeline.stages.embeddings.transformer.can_pack", lambda config: False)
+        monkeypatch.setattr("pipeline.stages.embeddings.transformer.MAX_PADDING", 1)
     return request.param
 
 

@@ -44,7 +44,7 @@ def test_a_stage_that_was_cut_off_keeps_what_it_had_finished(embed, tmp_path, mo
         yield from list(batches(encoder, texts))[:3]
         raise SystemExit
 
-    monkeypatch.setattr("pipeline.stages.embeddings.bert.SAVE_SECONDS", 0)
+    monkeypatch.setattr("pipeline.stages.embeddings.cached_encoding.SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(BertEncoder, "batches", cut_off)
         with pytest.raises(SystemExit):

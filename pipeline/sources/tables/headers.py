@@ -1,0 +1,8 @@
+"""Compare column names. Planning a run does that too, so this module imports no table library."""
+
+import re
+
+
+def header_key(name: str) -> str:
+    """Normalise a column name, so that User-ID, user_id and userId compare equal."""
+    return re.sub(r"[\s_.\-\"']+", "", name).casefold()
