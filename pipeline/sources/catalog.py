@@ -206,7 +206,7 @@ RELEASES = {
     "citeulike-cold": Release(
         None,
         (OWN_TABLES,),
-        "CiteULike-a; Wang, Chen and Li (2013), as split for ALDI by Huang and others (2023). Cite both.",
+        "CiteULike-a; Wang, Chen and Li (2013), under the cold-item split of ALDI (zfnWong/ALDI). Cite both.",
         has_ratings=False,
     ),
     "ml-1m-sequences": _on_github(
