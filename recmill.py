@@ -46,8 +46,9 @@ from flows.api.model import Model, load_model  # noqa: E402
 from flows.api.recipes import init, models, recipes  # noqa: E402
 from flows.api.report import report  # noqa: E402
 from flows.api.store import Store  # noqa: E402
+from flows.api.vectors import probe  # noqa: E402
 from flows.runtime.prefect_settings import NO_TELEMETRY as _NO_TELEMETRY  # noqa: E402
-from flows.runtime.results import Benchmarked, Evaluated, Fitted, Prepared, StageResult, Trained, Tuned  # noqa: E402
+from flows.runtime.results import Benchmarked, Evaluated, Fitted, Prepared, Probed, StageResult, Trained, Tuned  # noqa: E402
 from pipeline.errors import RecmillError  # noqa: E402
 from recmodels.recommender import Recommender  # noqa: E402
 from recmodels.settings import Bounds, Choice, LogUniform, Settings  # noqa: E402
@@ -63,6 +64,7 @@ __all__ = [
     "LogUniform",
     "Model",
     "Prepared",
+    "Probed",
     "RecmillError",
     "Recommender",
     "Settings",
@@ -83,6 +85,7 @@ __all__ = [
     "open_dataset",
     "prepare",
     "prepare_all",
+    "probe",
     "recipes",
     "recommend_all",
     "report",
@@ -98,6 +101,7 @@ _FLOWS = {
     "train_flow": "flows.train:train",
     "evaluate_flow": "flows.evaluate:evaluate",
     "embed_flow": "flows.embed:embed",
+    "probe_flow": "flows.probe:probe",
     "recommend_flow": "flows.recommend:recommend",
     "tune_flow": "flows.tune:tune",
     "benchmark_flow": "flows.benchmark:benchmark",

@@ -13,6 +13,7 @@ from flows.runtime.lineage import trace_lineage
 from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMENDATIONS, TRAIN
 from flows.runtime.references import KEY_PREFIX, KINDS, find_artifact, find_location, kind_of, parse_name
 from flows.runtime.request import RAW, STORE, StrPath, check_at_least, data_directory
+from flows.runtime.vector_stages import PROBE
 from pipeline.config.schema import PROFILE_TAGS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
@@ -182,6 +183,8 @@ def describe_artifact(manifest: Mapping[str, Any]) -> str:
         is_sampled = manifest.get("notes", {}).get("held_out", "").startswith(SAMPLED_CANDIDATES)
         model = manifest.get("model") or manifest["settings"]["model"]
         return f"{model}, validation {metric} {value:.4f}{' over sampled candidates' if is_sampled else ''}"
+    if manifest["stage"] == PROBE:
+        return f"the item vectors of dataset {manifest['dataset_key']}"
     counted = (RECOMMENDATIONS, PROFILE_TAGS.file)
     return ", ".join(f"{rows:,} rows" for file, rows in manifest["rows"].items() if file in counted)
 

@@ -20,10 +20,15 @@ def print_json(result: Any) -> None:
     print(json.dumps(result if isinstance(result, dict) else asdict(result), default=str))
 
 
+def print_whether_synthetic(dataset: Path) -> None:
+    """Head the figures of a synthetic dataset with a line that says so."""
+    if read_json(dataset / MANIFEST)["synthetic"]:
+        print("On synthetic data")
+
+
 def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
     """Print a model's metrics beside popularity's, and its folders."""
-    if read_json(result.dataset / MANIFEST)["synthetic"]:
-        print("On synthetic data")
+    print_whether_synthetic(result.dataset)
     for rows, note in metric_tables(vars(result), read_description(model_folder)["model"]):
         print(note)
         print_rows(rows)

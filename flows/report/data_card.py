@@ -35,6 +35,7 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         "Terms of use": [["data", "terms"], *terms_of_use(recipe).items()],
         "Rows kept and dropped": _row_counts(manifest),
         **{title: _pairs("figure", manifest[part]) for part, title in _DETAILS.items() if part in manifest},
+        **_encoders(manifest),
         **_profile_sizes(audit["figures"]),
         "Audit": _pairs("check", checks),
         "The audit's figures": _pairs("figure", audit["figures"]),
@@ -54,6 +55,16 @@ def _positives(manifest: Mapping[str, Any]) -> dict[str, str]:
     if left_out := dropped.get("rating_not_above_threshold") or dropped.get("label_is_0"):
         text += f"; the {left_out:,} other rows count only as seen"
     return {"positives": text}
+
+
+def _encoders(manifest: Mapping[str, Any]) -> dict[str, Rows]:
+    """Describe each source of item vectors. Their warnings are among the audit's."""
+    return {
+        f"Encoder {name}": _pairs(
+            "property", {key: value for key, value in record.items() if key != "warnings" and value is not None}
+        )
+        for name, record in manifest.get("encoders", {}).items()
+    }
 
 
 def _profile_sizes(figures: Mapping[str, Any]) -> dict[str, Rows]:

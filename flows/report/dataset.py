@@ -1,25 +1,36 @@
 """The sections on a dataset."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
+from flows.jobs.probe import ProbeJob
 from flows.report.data_card import data_card
+from flows.report.probe import probe_note, probe_table
 from flows.report.sections import Section, Table, axis_label
+from flows.runtime.errors import user_errors
+from flows.runtime.request import make_request
+from flows.runtime.runner import LocalRunner
 from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, SPLIT, TAG, TAG_VECTORS
+from pipeline.errors import RecmillError
 from pipeline.inspection.tables import list_encoders, read_table, vector_matrix
+from pipeline.progress import log
 from pipeline.store.artifact import Artifact
+from recmodels.data.dataset_folder import item_vectors_file, tables_to_read
 
 MAX_PLOTTED_TAGS, MAX_LABELS = 1500, 60
 ENCODER_NAMES = {"bert": "BERT", "word2vec": "Word2vec"}
 
 
-def dataset_sections(dataset: Artifact) -> Iterator[Section]:
-    """Yield the data card, the distributions of the rows, and a map of the tag vectors."""
+def dataset_sections(dataset: Artifact, data_dir: Path) -> Iterator[Section]:
+    """Yield the data card, the distributions of the rows, the probe of any item vectors, and maps of tag vectors."""
     yield Section("Data card", [Table(title, rows) for title, rows in data_card(dataset.manifest).items()])
     yield _distributions(dataset)
+    if tables_to_read((), [item_vectors_file("*")], dataset.manifest["files"]):
+        yield _probe(dataset, data_dir)
     if list_encoders(dataset):
         yield _tag_maps(dataset)
 
@@ -49,6 +60,19 @@ def _distributions(dataset: Artifact) -> Section:
                 axis.set_major_formatter("{x:,.10g}")
                 axis.set_minor_formatter("")
     return section
+
+
+def _probe(dataset: Artifact, data_dir: Path) -> Section:
+    """Show the cold-item probe, which is run now unless the store has it."""
+    title = "Item vectors"
+    try:
+        with user_errors():
+            result = ProbeJob(make_request(dataset.path, data_dir=data_dir)).run(LocalRunner())
+    except RecmillError as error:
+        # Too few rows, or a store that may only be read, is no reason to go without the rest of the page.
+        log.warning("The page has no probe of the item vectors. %s", error)
+        return Section(title, introduction=f"They could not be probed. {' '.join(str(error).splitlines())}")
+    return Section(title, [Table(probe_note(result), probe_table(result))], introduction=result.verdict)
 
 
 def _tag_maps(dataset: Artifact) -> Section:

@@ -39,7 +39,7 @@ def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> 
     else:
         dataset, folder, sections, names = found, found.path, [], []
     if dataset:
-        sections += dataset_sections(dataset)
+        sections += dataset_sections(dataset, data_dir)
         names.append(
             "synthetic data" if dataset.manifest["synthetic"] else dataset.manifest["recipe"]["source"]["name"]
         )

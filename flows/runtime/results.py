@@ -32,6 +32,21 @@ class Prepared:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Probed(Prepared):
+    """The cold-item probe of the dataset in the folder `dataset`.
+
+    `vectors` has a row for each kind of vector, the best first, and `baseline` names the form of TF-IDF that they are
+    compared with. `sample` counts what they were measured on, and `verdict` says which are worth their cost.
+    """
+
+    dataset: Path
+    vectors: list[dict[str, Any]]
+    baseline: str
+    sample: dict[str, int]
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fitted:
     """A model's metrics, beside those of the popularity baseline on the same rows.
 

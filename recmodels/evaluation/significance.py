@@ -1,4 +1,4 @@
-"""Confidence intervals and paired tests over users, by Student's t distribution."""
+"""Confidence intervals and paired tests, by Student's t distribution."""
 
 import math
 from functools import cache
@@ -17,9 +17,23 @@ def confidence_interval(values: Array) -> list[float]:
         >>> [round(end, 3) for end in confidence_interval(np.array([1.0, 2.0, 3.0]))]
         [-0.484, 4.484]
     """
-    t, tail = _two_sided_tail(len(values) - 1)
-    margin = float(np.interp(1 - CONFIDENCE, tail[::-1], t[::-1])) * _standard_error(values)
+    margin = _critical_value(len(values) - 1) * _standard_error(values)
     return [float(values.mean()) - margin, float(values.mean()) + margin]
+
+
+def two_way_interval(values: Array, weights: Array, users: Array, items: Array) -> list[float]:
+    """Return the 95% interval of a weighted mean over pairs, whose users and whose items are both samples.
+
+    The variance is clustered by user and by item at once (Cameron, Gelbach and Miller 2011). All four arguments are
+    (pairs,) arrays, with at least two users and two items and no pair twice.
+    """
+    mean = float(np.average(values, weights=weights))
+    residuals = (values - mean) * weights / weights.sum()
+    by_user, by_item, by_pair = (_clustered_variance(residuals, key) for key in (users, items, np.arange(len(users))))
+    # In a small sample the difference can fall below either of its terms, and even below zero.
+    variance = max(by_user + by_item - by_pair, by_user, by_item)
+    margin = _critical_value(min(len(np.unique(users)), len(np.unique(items))) - 1) * math.sqrt(variance)
+    return [mean - margin, mean + margin]
 
 
 def paired_test(values: Array, baseline: Array) -> dict[str, float]:
@@ -33,6 +47,16 @@ def paired_test(values: Array, baseline: Array) -> dict[str, float]:
 
 def _standard_error(values: Array) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def _clustered_variance(residuals: Array, clusters: Array) -> float:
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], residuals)
+    return float(sums @ sums) * len(sums) / (len(sums) - 1)
+
+
+def _critical_value(degrees_of_freedom: int) -> float:
+    t, tail = _two_sided_tail(degrees_of_freedom)
+    return float(np.interp(1 - CONFIDENCE, tail[::-1], t[::-1]))
 
 
 @cache

@@ -40,7 +40,7 @@ seeds = [0, 1]
 rows = [{ model = "popularity", baseline = true }, { model = "mf" }]
 """,
 }
-TAKE_NO_PREFECT = {"prepare", "train", "tune", "benchmark", "embed", "recommend", "evaluate"}
+TAKE_NO_PREFECT = {"prepare", "train", "tune", "benchmark", "embed", "recommend", "evaluate", "probe"}
 # Objects whose keys are data, such as paths. Each of their keys is written as *.
 DATA_KEYS = {
     "recmill diff --json": {"settings", "sources", "files"},
@@ -132,6 +132,7 @@ def use_results(run, folder):
     run("benchmark", folder / "benchmark.toml")
     run("embed", folder / "tags.csv", "--set", "word2vec.vectors=train", "--set", "bert.enabled=false")
     run("evaluate", "labels:gmcf")
+    run("probe", "labels")
     run("similar --tag", "good", "labels")
     run("similar --item", "i0", "labels")
     run("recommend --user", "u0", "labels:gmcf")
