@@ -41,6 +41,7 @@ MODELS = {
     "chebycf": BuiltIn("linear.chebycf:ChebyCf", "Lists from a filter on the item graph (Kim and others, 2025)"),
     "ials": BuiltIn("factorization.ials:Ials", "Lists from implicit alternating least squares"),
     "linear-next": BuiltIn("sequential.linear_next:LinearNext", "A ridge regression from a history to the next item"),
+    "content": BuiltIn("content.model:Content", "Lists from the items' text, tags and attributes, for new items too"),
     "gmcf": BuiltIn("gmcf.model:Gmcf", "Neural graph matching of user and item attributes (Su and others, 2021)"),
     "fm": BuiltIn("ctr.fm:Fm", "Factorization machine"),
     "afm": BuiltIn("ctr.afm:Afm", "Attentional factorization machine"),

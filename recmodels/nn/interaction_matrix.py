@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from recmodels.data.histories import Histories
 from recmodels.nn.linear_algebra import SparseMatrix
+from recmodels.nn.ragged import concat_ranges
 
 # The columns of this many users fit in a CPU's cache, which makes a sparse product about thrice as fast.
 CPU_CHUNK_USERS = 32
@@ -70,6 +71,13 @@ class CsrMatrix:
         """Compress a matrix. Its entries keep their order within each row."""
         order = matrix.row.argsort(stable=True)
         return cls(pad(matrix.row_counts().cumsum(0), (1, 0)), matrix.column[order], matrix.value[order])
+
+    def select_rows(self, rows: Tensor) -> Self:
+        """Return the matrix of these rows, which may repeat."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        entries, _ = concat_ranges(starts, lengths)
+        return type(self)(pad(lengths.cumsum(0), (1, 0)), self.column[entries], self.value[entries])
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         """Multiply by a dense (columns, width) matrix, and return (rows, width)."""

@@ -33,6 +33,10 @@ class SparseMatrix:
         """Return a matrix with the same positions and these (entries,) values."""
         return SparseMatrix(self.row, self.column, value, self.shape)
 
+    def to(self, device: torch.device) -> "SparseMatrix":
+        """Return the same matrix on a device."""
+        return SparseMatrix(self.row.to(device), self.column.to(device), self.value.to(device), self.shape)
+
     def row_sums(self, value: Tensor) -> Tensor:
         """Sum (entries,) values by row, and return a (rows,) tensor."""
         return torch.bincount(self.row, value.double(), self.shape[0]).float()

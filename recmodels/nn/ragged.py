@@ -24,7 +24,8 @@ def concat_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         (tensor([10, 11, 20]), tensor([0, 0, 1]))
     """
     range_of = torch.repeat_interleave(sizes)
-    return torch.arange(len(range_of)) + (starts - offsets_of(sizes)).index_select(0, range_of), range_of
+    positions = torch.arange(len(range_of), device=sizes.device)
+    return positions + (starts - offsets_of(sizes)).index_select(0, range_of), range_of
 
 
 def segment_sum(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
