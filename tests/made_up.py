@@ -151,10 +151,10 @@ def file_hashes(result):
 
 
 def assert_same_tables(one, other):
-    """Byte for byte, except that BERT's vectors may differ by rounding."""
+    """Byte for byte, except that a transformer's vectors may differ by rounding."""
     assert file_hashes(one).keys() == file_hashes(other).keys()
     for name, digest in file_hashes(one).items():
-        if "/bert/" in name:
+        if "/bert/" in name or "/text/" in name:
             first, second = (table(result, name.removesuffix(".parquet")) for result in (one, other))
             assert first.drop("vector").equals(second.drop("vector")), name
             np.testing.assert_allclose(first["vector"].to_numpy(), second["vector"].to_numpy(), atol=1e-5)

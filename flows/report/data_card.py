@@ -20,6 +20,7 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         **_positives(manifest),
         "split": manifest["split"]["kind"],
         **({"validation rows by": manifest["split"]["validation"]} if "validation" in manifest["split"] else {}),
+        **({"item text": ", ".join(manifest["item_texts"]["columns"])} if "item_texts" in manifest else {}),
         "users": manifest["rows"]["users.parquet"],
         "items": manifest["rows"]["items.parquet"],
         **{f"{name} rows": count for name, count in manifest["splits"].items()},

@@ -14,6 +14,7 @@ from pipeline.config.section import Section
 from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import SYNTHETIC
+from pipeline.stages.embeddings.item_encoder import find_encoders
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
 from pipeline.stages.read.stage import TABLE_SETTINGS
 
@@ -209,7 +210,9 @@ def resolve_path_setting(key: str, value: Any, base: Path) -> Any:
     match key:
         case "source.path" if re.match("https?://", str(value)):
             return value
-        case _ if key.endswith(".path") or key in ("imdb.corrections", "download.ca_bundle"):
+        case "source.path" | "imdb.path" | "imdb.corrections" | "download.ca_bundle":
+            return path
+        case _ if key in (f"{section}.path" for section in find_encoders()):
             return path
         case "word2vec.vectors" if value not in (GOOGLE_NEWS, TRAIN_VECTORS):
             return str(path)

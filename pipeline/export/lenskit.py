@@ -23,7 +23,7 @@ from pipeline.config.schema import (
     WEIGHT,
 )
 from pipeline.config.task import predicts_lists
-from pipeline.inspection.tables import list_encoders, read_table
+from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
 
 _PIPELINE = """\
@@ -68,7 +68,8 @@ def write(dataset: Artifact, out: Path) -> None:
     for side in SIDES:
         table = read_table(dataset, side.table.file)
         rows = rows.with_columns(table[side.id].gather(rows[side.idx]))
-        vectors = (read_table(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in list_encoders(dataset))
+        encoders = side.encoders(dataset.manifest["files"])
+        vectors = (read_table(dataset, side.vectors(name).file)[VECTOR].alias(name) for name in encoders)
         table.drop(side.idx).with_columns(vectors).write_parquet(out / side.table.file)
         pairs = read_table(dataset, side.attributes.file)
         pairs.select(table[side.id].gather(pairs[side.idx]), FIELD, VALUE, WEIGHT).write_parquet(

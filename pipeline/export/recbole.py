@@ -37,7 +37,7 @@ from pipeline.config.schema import (
     Side,
 )
 from pipeline.config.task import is_sequential, predicts_lists
-from pipeline.inspection.tables import list_encoders, read_table
+from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
 
 # The recipe's name is not used, because RecBole would load its own copy of a dataset called ml-100k.
@@ -92,7 +92,7 @@ def write(dataset: Artifact, out: Path) -> None:
             config["numerical_features"] += [name for name, kind in kinds.items() if kind == "float"]
         for own_table in (side.table, side.attributes):
             shutil.copyfile(dataset.path / own_table.file, out / own_table.file)
-        for encoder in list_encoders(dataset):
+        for encoder in side.encoders(dataset.manifest["files"]):
             _write_vectors(dataset, side, encoder, out, config)
     config = {
         "data_path": ".",

@@ -55,7 +55,14 @@ CHANGES = {
     "bert.enabled": (False, set()),
     "bert.precision": ("bfloat16", {"bert"}),
     "bert.pooling": ("mean", {"bert"}),
-    "tfidf.enabled": (True, {"item-texts", "tfidf"}),
+}
+# These are changed one after another, and each stays as it was set.
+TEXT_CHANGES = {
+    "text.enabled": (True, {"item-texts", "text", "tfidf"}),
+    "text.columns": ("title,genres,tags", {"item-texts", "text", "tfidf"}),
+    "text.precision": ("bfloat16", {"text"}),
+    "tfidf.dimension": (4, {"tfidf"}),
+    "tfidf.enabled": (False, set()),
 }
 WITHOUT_EFFECT = {
     "download.mirror": "http://127.0.0.1",
@@ -74,7 +81,8 @@ TESTED_WITH_THEIR_STAGE = {
     "word2vec.vectors",
     "bert.model",
     "bert.revision",
-    *("text.enabled", "text.columns", "text.model", "text.revision", "text.precision", "tfidf.dimension"),
+    "text.model",
+    "text.revision",
     "own_vectors.path",
     "profiles.exclude",
     "imdb.corrections",
@@ -116,7 +124,7 @@ def run(base, tmp_path, demo_settings):
 
 
 def test_no_setting_is_left_out_of_these_tests():
-    assert set(setting_names()) <= {*CHANGES, *WITHOUT_EFFECT, *TESTED_WITH_THEIR_STAGE}
+    assert set(setting_names()) <= {*CHANGES, *TEXT_CHANGES, *WITHOUT_EFFECT, *TESTED_WITH_THEIR_STAGE}
 
 
 @pytest.mark.parametrize("key", CHANGES)
@@ -131,6 +139,14 @@ def test_a_changed_setting_rebuilds_just_what_depends_on_it(run, key):
     if stages and key not in ("imdb.search", "imdb.enabled", "oversample.enabled"):
         first = next(name for name in planned if name in stages)
         assert any(cause.startswith(f"{key} is ") for cause in planned[first].causes)
+
+
+def test_a_changed_text_setting_rebuilds_neither_the_split_nor_another_encoder(run, tiny_bert):
+    settings = {"text.model": tiny_bert}
+    for key, (value, stages) in TEXT_CHANGES.items():
+        settings[key] = value
+        assert any(cause.startswith(f"{key} is ") for cause in run(settings, dry=True)["audit"].causes)
+        assert built(run(settings)) == {*stages, "audit", "dataset"}, key
 
 
 def test_settings_that_shape_no_data_rebuild_nothing(run):

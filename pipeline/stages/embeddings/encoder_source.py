@@ -60,20 +60,14 @@ class HubEncoder:
 
 def download_encoder(section: str, name: str, revision: str, offline: bool) -> Path:
     """Return the folder of a model in the hub's cache, which is named after its commit, after any download."""
-
-    def download(subfolder: str, commit: str) -> Path:
-        for weights in _WEIGHT_PATTERNS:
-            patterns = [f"{subfolder}{pattern}" for pattern in (*_CONFIG_PATTERNS, weights)]
-            folder = _snapshot(section, name, commit, patterns, f"{subfolder}*/*", offline)
-            if any(folder.glob(f"{subfolder}{weights}")):
-                break
-        return folder
-
+    for weights in _WEIGHT_PATTERNS:
+        folder = _snapshot(section, name, revision, [*_CONFIG_PATTERNS, weights], "*/*", offline)
+        if any(folder.glob(weights)):
+            break
     # Of the subfolders, only the modules' are fetched, since the others hold the model in further formats.
-    folder = download("", revision)
-    subfolders = [f"{subfolder}/" for subfolder in module_folders(folder)]
-    for subfolder in subfolders:
-        download(subfolder, folder.name)
+    if subfolders := [f"{subfolder}/" for subfolder in module_folders(folder)]:
+        patterns = [f"{place}{pattern}" for place in subfolders for pattern in (*_CONFIG_PATTERNS, *_WEIGHT_PATTERNS)]
+        _snapshot(section, name, folder.name, patterns, "*/*/*", offline)
     if not any(any(folder.glob(f"{place}{weights}")) for place in ("", *subfolders) for weights in _WEIGHT_PATTERNS):
         raise RecmillError(f"{section}.model: {name} has no PyTorch weights.\nChoose another model.")
     return folder

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.config.schema import IDF, ITEM_IDX, TERM, TERMS, TEXT, TITLE, VALUE, VECTOR
 from pipeline.errors import RecmillError
-from pipeline.sources.readers.custom.attributes import split_list
+from pipeline.sources.readers.custom.attributes import as_one_text, split_list
 from pipeline.stages.embeddings.encoder_source import download_encoder, encoder_folder, remembered_folders
 from pipeline.stages.embeddings.tfidf import Tfidf
 from pipeline.stages.embeddings.vectors import Matrix
@@ -50,7 +50,9 @@ def compose_texts(dataset: Artifact, items: pl.DataFrame) -> list[str | None]:
         if not (found := next(filter(None, (find_column(alias, items.columns) for alias in aliases)), None)):
             continue
         cells = items[found]
-        if cells.dtype == pl.String and name in composed["lists"]:
+        if name not in composed["lists"]:
+            cells = as_one_text(cells) if cells.dtype.is_nested() else cells
+        elif cells.dtype == pl.String:
             lists = [split_list(cell or "", settings["list_separator"]) for cell in cells]
             cells = pl.Series(lists, dtype=pl.List(pl.String))
         rows = cells.to_frame(VALUE).with_row_index(ITEM_IDX)
@@ -141,10 +143,11 @@ def _local_folder(dataset: Artifact, fingerprint: str, given: Path | None) -> Pa
         with tempfile.TemporaryDirectory() as hashes:
             if encoder_folder("text", folder).fingerprint(FileHashes(Path(hashes))) == fingerprint:
                 return folder
-    problem = f"{given} holds another encoder than" if given else "There is no trace here of the encoder's folder,"
+    problem = f"{given} does not hold the encoder that made the dataset's text vectors"
+    if not given:
+        problem = "The dataset's text vectors came from an encoder in a folder, which cannot be found"
     raise RecmillError(
-        f"{problem} the one that made the dataset's text vectors.\n"
-        "Give the folder that was text.model when the dataset was prepared, or an exact copy of it."
+        f"{problem}.\nGive the folder that was text.model when the dataset was prepared, or an exact copy of it."
     )
 
 

@@ -23,6 +23,7 @@ from pipeline.config.schema import (
     YEAR,
 )
 from pipeline.errors import RecmillError
+from pipeline.sources.readers.custom.columns import format_names
 from pipeline.stages import tables
 from pipeline.stages.item_texts.composition import as_text, join_columns
 from pipeline.stages.item_texts.stage import TAGS, find_column
@@ -30,19 +31,18 @@ from pipeline.store.stage import BuildContext, StageReport
 
 
 def build(context: BuildContext, text: Mapping[str, Sequence[str]], has_tags: bool) -> StageReport:
-    """Write the texts. `text["columns"]` names their parts, and `has_tags` says whether the source has tags."""
+    """Write the texts. `text["columns"]` names their parts, and `has_tags` lets an error suggest the tags."""
     items = tables.read(context, ITEMS.table, ITEM_IDX, ITEM_ID)
     whole, lists = _whole_columns(context, items), _attribute_columns(context)
     tags = None
     if PROFILE_TAGS.file in context.inputs:
         tags = tables.read(context, PROFILE_TAGS).join(items, on=ITEM_ID).select(ITEM_IDX, pl.col(TAG).alias(VALUE))
-    if has_tags:
         # The items table may have a column of tags too.
-        parts = [rows for rows in (lists.get(TAGS), tags) if rows is not None]
-        lists[TAGS] = pl.concat(parts) if parts else pl.DataFrame()
+        lists[TAGS] = pl.concat([lists.get(TAGS, tags.clear()), tags])
     # Of a text column, the attributes have only the first words, and of the year only its bucket.
     values = lists | whole
-    names = list(dict.fromkeys(_resolve(wanted, list(values)) for wanted in text["columns"]))
+    known = sorted({*values, TAGS} if has_tags else values)
+    names = list(dict.fromkeys(_resolve(wanted, known) for wanted in text["columns"]))
 
     texts = items.with_columns(join_columns([values[name] for name in names], items.height))
     if not texts[TEXT].count():
@@ -86,5 +86,5 @@ def _resolve(wanted: str, names: list[str]) -> str:
         return name
     raise RecmillError(
         f"text.columns names {wanted!r}, which no item has.\n"
-        f"Choose among {', '.join(sorted(names))}, as in --set text.columns={min(names, key=ITEM_ID.__eq__)}."
+        f"The columns are {format_names(names)}. Name some with --set text.columns=NAME,NAME."
     )

@@ -45,5 +45,6 @@ def item_texts_stage(columns: Sequence[str], title_column: str | None, has_tags:
         version=1,
         builder="pipeline.stages.item_texts.builder:build",
         inputs=inputs,
-        settings={"text": {"columns": names}, "has_tags": has_tags},
+        settings={"text": {"columns": names}},
+        options={"has_tags": has_tags},
     )

@@ -22,8 +22,8 @@ def test_each_built_in_recipe_is_planned_in_order_without_touching_anything(name
 
 @pytest.mark.parametrize("name", ["demo", "custom"])
 def test_a_stages_settings_have_the_recipes_own_keys(name, tmp_path):
-    settings = {"oversample.enabled": True}
-    if name in ("custom", "citeulike-cold"):
+    settings = {"oversample.enabled": True, "text.enabled": True}
+    if name == "custom":
         settings["source.path"] = write_folder(tmp_path, {"interactions.csv": ""})
     for stage in dataset_stages(load_recipe(name, settings), tmp_path / "raw"):
         if not stage.describes:

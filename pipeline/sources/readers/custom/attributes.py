@@ -62,7 +62,14 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
         return Column(alias, headers, to_lists, may_be_empty=True, convert=to_lists)
     if kind == CATEGORIES:
         return Column(alias, headers, finish=_normalise_categories)
-    return Column(alias, headers)
+    return Column(alias, headers, convert=lambda cells, _: as_one_text(cells))
+
+
+def as_one_text(cells: pl.Series) -> pl.Series:
+    """Format typed cells for a text column, where a list's members are paragraphs. Null becomes ""."""
+    if cells.dtype.is_nested():
+        cells = cells.cast(pl.List(pl.String)).list.join(" ")
+    return typed_cells.to_text(cells)
 
 
 def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from pipeline.config.recipe import Recipe
-from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP
+from pipeline.config.schema import LABEL, RATING, SPLIT, TIMESTAMP, TITLE
 from pipeline.config.task import Task, is_sequential, predicts_lists
 from pipeline.sources.catalog import CUSTOM, HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT, attribute_kinds
@@ -33,6 +33,11 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
     """
     reader = TableReader(files, recipe.source, recipe.columns.names)
     headers = match_tables(reader, recipe.columns)
+    kinds = {
+        table: attribute_kinds(reader, table, headers[table], recipe.columns)
+        for table in (USER_ROWS, ITEM_ROWS)
+        if table in headers and not headers[table].missing
+    }
     reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
     lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
     for table, parts in files.parts.items():
@@ -47,14 +52,17 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
         "\n[source]",
         f"path = {_to_toml(source_path)}",
         *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
-        *_columns_section(reader, headers, recipe),
+        *_columns_section(headers, kinds, recipe),
         *_other_sections(headers, recipe.task, has_held_out_files=bool(files.parts.keys() & set(HELD_OUT_ROWS))),
+        *_text_section(headers.get(ITEM_ROWS), kinds.get(ITEM_ROWS, {})),
     ]
     missing = dict.fromkeys(f"columns.{role}" for header in headers.values() for role in header.missing)
     return "\n".join(lines) + "\n", list(missing)
 
 
-def _columns_section(reader: TableReader, headers: dict[str, Header], recipe: Recipe) -> Iterator[str]:
+def _columns_section(
+    headers: dict[str, Header], table_kinds: dict[str, dict[str, str]], recipe: Recipe
+) -> Iterator[str]:
     yield "\n[columns]"
     if recipe.columns.names:
         yield f"names = {_to_toml(recipe.columns.names)}"
@@ -70,10 +78,9 @@ def _columns_section(reader: TableReader, headers: dict[str, Header], recipe: Re
         yield f"# Not used so far: {_to_toml(others)}. Name each as rating, label, timestamp or split, or in ignore."
 
     kinds_by_name: dict[str, set[str]] = {}
-    for table in (USER_ROWS, ITEM_ROWS):
-        if table in headers and not headers[table].missing:
-            for name, kind in attribute_kinds(reader, table, headers[table], recipe.columns).items():
-                kinds_by_name.setdefault(name, set()).add(kind)
+    for of_table in table_kinds.values():
+        for name, kind in of_table.items():
+            kinds_by_name.setdefault(name, set()).add(kind)
     # A name that has one kind for users and another for items cannot be stated, so its kind stays inferred.
     if any(len(kinds) == 1 for kinds in kinds_by_name.values()):
         for kind, comment in _KIND_COMMENTS.items():
@@ -114,6 +121,14 @@ def _other_sections(headers: dict[str, Header], task: Task, has_held_out_files: 
         yield '# "train" learns from the tags, and "google-news" downloads 1.7 GB.\nenabled = false\nvectors = "train"'
         yield "\n[bert]\n# true downloads bert-base-uncased (440 MB).\nenabled = false"
     yield "\n[audit]\n# Stop a scheduled run on an export that was cut short.\n# min_rows = 1000"
+
+
+def _text_section(items: Header | None, kinds: dict[str, str]) -> Iterator[str]:
+    title = [items.known[TITLE].headers[0]] if items and TITLE in items.known else []
+    if columns := dict.fromkeys([*title, *(name for name, kind in kinds.items() if kind == TEXT)]):
+        yield "\n[text]"
+        yield "# true downloads a sentence encoder, and embeds these columns of each item with it and with TF-IDF."
+        yield f"enabled = false\ncolumns = {_to_toml(list(columns))}"
 
 
 def _to_toml(value: str | Sequence[str]) -> str:

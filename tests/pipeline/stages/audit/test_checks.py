@@ -18,6 +18,12 @@ FILES = {
     "interactions.csv": csv_text("user,item,rating,time", ROWS),
     "tags.csv": csv_text("user,item,tag,time", [(user, item, f"{user} {item}", time) for user, item, _, time in ROWS]),
 }
+# The item i9 has neither a title nor a tag.
+TEXTS = {
+    "interactions.csv": FILES["interactions.csv"],
+    "tags.csv": csv_text("user,item,tag", [(user, item, user) for user, item, *_ in ROWS if item < "i5"]),
+    "items.csv": csv_text("item,title", [(f"i{item}", f"film {item}") for item in range(12) if item != 9]),
+}
 SETTINGS = {"labels.enabled": True, "word2vec.enabled": True, "word2vec.vectors": "train", "word2vec.dimension": 2}
 VARIANTS = {
     "plain": {},
@@ -38,6 +44,8 @@ IS_TEST, IS_TRAIN, IS_POSITIVE = pl.col("split") == "test", pl.col("split") == "
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("audited")
     folders = {name: prepare_own(root, FILES, SETTINGS | settings).path for name, settings in VARIANTS.items()}
+    settings = {"tfidf.enabled": True, "tfidf.dimension": 2, "text.columns": "title,tags"}
+    folders["texts"] = prepare_own(root / "texts", TEXTS, settings).path
     return folders | {"fine": prepare_own(root / "fine", FINE_TIMES, {"split.kind": "user-time"}).path}
 
 
@@ -70,7 +78,8 @@ def tag_of_test_pair(tags, folder):
 
 
 DRAWN = {"label": 0, "sampled": True}
-VECTORS = "embeddings/word2vec"
+VECTORS, TFIDF = "embeddings/word2vec", "embeddings/tfidf"
+IS_WITHOUT_TEXT = pl.col("item_idx") == 9
 # The variant, the table, the defect, the check that must find it, and what it must say.
 DEFECTS = [
     *(
@@ -133,10 +142,24 @@ DEFECTS = [
     ("plain", "interactions", lambda rows, _: rows.filter(IS_POSITIVE), "row_counts", "but 0 rows are marked"),
     ("plain", "profile_tags", lambda rows, _: rows[1:], "row_counts", "72 rows of tags came in"),
     ("plain", "interactions", lambda rows, _: rows.drop("repeat"), "oversampling", "could not be checked"),
+    ("texts", "profile_tags", tag_of_test_pair, "profile_tags", "held-out pair's tag is"),
+    ("texts", "item_texts", change_first(n_tags=99), "item_texts", "text has other tags"),
+    ("texts", "item_texts", lambda rows, _: rows[1:], "indexes", "one row in item_texts"),
+    ("texts", f"{TFIDF}/items", lambda rows, _: rows[:-1], "indexes", f"one row in {TFIDF}/items"),
+    ("texts", f"{TFIDF}/items", lambda rows, _: rows.reverse(), "item_vectors", "not in the order"),
+    ("texts", f"{TFIDF}/items", change_first(vector=[0, 0]), "item_vectors", "whether a vector is zero"),
+    ("texts", f"{TFIDF}/items", change_first(IS_WITHOUT_TEXT, vector=[1, 0], n_tags=1), "item_vectors", "without text"),
+    ("texts", f"{TFIDF}/items", change_first(vector=[float("nan"), 1]), "finite_values", "tfidf/items.parquet has"),
+    ("texts", f"{TFIDF}/terms", change_first(vector=[float("nan"), 1]), "finite_values", "terms.parquet has a vector"),
+    ("texts", f"{TFIDF}/terms", change_first(term="film"), "item_terms", "repeats a term"),
+    ("texts", f"{TFIDF}/item_terms", lambda rows, _: rows.reverse(), "item_terms", "not sorted"),
+    ("texts", f"{TFIDF}/item_terms", change_first(term_idx=-1), "item_terms", "has a term that"),
+    ("texts", f"{TFIDF}/item_terms", change_first(item_idx=9), "item_terms", "term of an item without"),
+    ("texts", f"{TFIDF}/item_terms", change_first(weight=float("nan")), "item_terms", "unit length"),
 ]
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "texts"])
 def test_an_untouched_folder_passes_as_it_did_in_its_run(folders, variant):
     report = audit_folder(folders[variant], {})
     assert report["passed"]
