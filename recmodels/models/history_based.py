@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recmodels.data.dataset import Interactions
 from recmodels.data.histories import Histories
-from recmodels.data.model_folder import WEIGHTS as WEIGHTS
+from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender

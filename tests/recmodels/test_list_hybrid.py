@@ -10,8 +10,9 @@ from recmodels.errors import ModelError
 from recmodels.models.hybrid.lists.base_models import plan_base_models
 from recmodels.models.hybrid.lists.candidate_features import similarity_features, time_features, transition_features
 from recmodels.models.hybrid.lists.holdout import Holdout, infer_holdout
-from recmodels.models.hybrid.lists.model import ListHybrid, ListHybridSettings
+from recmodels.models.hybrid.lists.model import ListHybrid
 from recmodels.models.hybrid.lists.ranker import Examples, Ranker
+from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.hybrid.lists.statistics import count_statistics
 from recmodels.models.hybrid.lists.user_knn import UserKnn
 from recmodels.recommender import FitContext
@@ -65,8 +66,10 @@ def test_the_holdout_follows_how_the_validation_rows_were_split(task):
         "next": step == LENGTH - 1,
         "latest-by-user": step >= LENGTH - 4,
         "latest": rows.timestamp > 300,
-        "items": rows.item < 8,
     }
+    # A split by items says nothing of the items that have events, so the task decides.
+    by_items = infer_holdout(rows.select(rows.item >= 8), rows.select(rows.item < 8), features_of(task))
+    assert by_items.kind == {"ranking": "random", "next-item": "next"}[task]
     for kind, is_valid in splits.items():
         assert infer_holdout(rows.select(~is_valid), rows.select(is_valid), features_of(task)).kind == kind
 
@@ -82,7 +85,7 @@ def test_without_real_times_the_order_of_a_file_counts_only_under_next_item(time
     assert kinds == ["random", "next"]
 
 
-@pytest.mark.parametrize("kind", ["random", "next", "latest-by-user", "latest", "items"])
+@pytest.mark.parametrize("kind", ["random", "next", "latest-by-user", "latest"])
 def test_the_base_models_never_know_a_target_and_the_histories_never_hold_a_later_event(kind):
     histories, holdout = random_log()[0].histories(features_of()), Holdout(kind)
     folds = list(holdout.folds(histories, 150, 10))
@@ -92,8 +95,6 @@ def test_the_base_models_never_know_a_target_and_the_histories_never_hold_a_late
             known, targets = queries.histories, queries.targets
             assert targets.lengths.all()
             assert not pairs_in(targets) & (pairs_in(fold.known) | pairs_in(known))
-            if kind == "items":
-                assert not torch.isin(targets.items, fold.known.items).any()
             if kind == "latest":
                 assert fold.known.timestamps.max() < targets.timestamps.min()
             if holdout.is_in_order:
@@ -145,8 +146,10 @@ def test_the_ranker_learns_what_the_blend_misses_and_keeps_the_blend_without_eno
     relevance = torch.nn.functional.one_hot(features[..., 1].abs().argmax(dim=1), 10).float()
     trained, starved = Ranker(3, 32, 2), Ranker(3, 32, 2)
     is_unseen = torch.ones(400, 10, dtype=torch.bool)
-    trained.fit(Examples(features, is_unseen, relevance, torch.arange(400)), 5)
-    assert starved.fit(Examples(features[:50], is_unseen[:50], relevance[:50], torch.arange(50)), 5) == []
+    trained.fit(Examples(features, is_unseen, relevance, torch.arange(400), torch.zeros(400)), 5)
+    assert (
+        starved.fit(Examples(features[:50], is_unseen[:50], relevance[:50], torch.arange(50), torch.zeros(50)), 5) == []
+    )
     new = torch.randn(400, 10, 3)
     assert (trained(new, is_unseen).argmax(dim=1) == new[..., 1].abs().argmax(dim=1)).float().mean() > 0.8
     assert torch.equal(starved(new, is_unseen).argsort(), new[..., 0].argsort())
@@ -167,7 +170,7 @@ def test_the_candidates_come_first_and_the_rest_follow_in_the_order_of_the_blend
     is_seen = histories.to_dense(30)
     order = scores.masked_fill(is_seen, -torch.inf).argsort(descending=True)
     assert torch.equal(order[:, :5].sort().values, candidates.items.sort().values)
-    assert (candidates.blend.gather(1, order[:, 5:24]).diff() < 1e-5).all()
+    assert (candidates.first_scores.gather(1, order[:, 5:24]).diff() < 1e-5).all()
     # A list that may hold seen items does hold some.
     assert is_seen.gather(1, scores.topk(8).indices).any(dim=1).all()
 
@@ -193,7 +196,7 @@ def test_a_refit_keeps_the_ranker_and_learns_the_new_rows(few_candidates):
     assert torch.equal(first.score_items(dataset.histories(["train"])), before)
 
 
-@pytest.mark.parametrize("kind", ["random", "next", "latest-by-user", "latest", "items"])
+@pytest.mark.parametrize("kind", ["random", "next", "latest-by-user", "latest"])
 def test_a_few_single_events_are_enough_under_every_holdout(kind):
     rows = rows_of(torch.arange(3), torch.tensor([0, 0, 1]), torch.zeros(3, dtype=torch.long))
     features = features_of(n_users=4, n_items=3)

@@ -1,5 +1,6 @@
 """A recommender that knows items only by their content, and how many users each has."""
 
+import copy
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -105,9 +106,9 @@ class Content(HistoryRecommender):
         return users, torch.cat([*self._spaces, self.log_popularity[:, None]], dim=1)
 
     def with_new_items(self, features: Features) -> Self:
-        extended = type(self)(features, self.settings)
+        extended = copy.copy(self)
+        extended.features = features
         extended.set_weights(self.weights)
-        extended.training_histories = self.training_histories
         return extended
 
     def load(self, folder: Path, device: torch.device) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from recmodels.nn.interaction_matrix import recency_matrix
 from recmodels.progress import log, track
 from recmodels.recommender import FitContext
 
-# Inverting a matrix of this many items takes 2 GB, and half a minute on two cores.
+# Inverting a matrix of this many items takes 2 GB.
 MAX_DENSE_ITEMS = 15_000
 # A model on those items alone is worth its time if they have at least this share of the events.
 MIN_DENSE_COVERAGE = 0.8
@@ -109,13 +109,16 @@ class BaseModels:
             if name != "sasrec"
         }
         self.sasrec = SasRec(features, SasRecSettings(**plan["sasrec"])) if "sasrec" in plan else None
+        # It has every setting, so that a stored hybrid does not change with a later release's defaults.
+        self.plan: Plan = {name: asdict(model.settings) for name, model in self.closed_form.items()}
+        self.plan |= {"sasrec": asdict(self.sasrec.settings)} if self.sasrec else {}
 
     def fit_on_fold(self, fold: Fold, context: FitContext) -> None:
         """Fit every model from the start. SASRec stops early on the events that come right after the known ones."""
         self._learn(fold.known, context.device)
         if self.sasrec:
             log.info("hybrid: training sasrec")
-            self.sasrec.fit(_to_rows(fold.known), _to_rows(fold.following), replace(context, first_fit=None))
+            self.sasrec.fit(_to_rows(fold.known), _to_rows(fold.following), context)
 
     def fit_after(self, earlier: "BaseModels", histories: Histories, context: FitContext) -> None:
         """Fit on more events than `earlier` was. SASRec would take long to train again, so it goes on from there."""

@@ -1,7 +1,7 @@
 """Holding events out of the training rows, for the ranker to learn from.
 
 A ranker is best at the question that it was trained on. So the events are held out in the way in which the validation
-rows seem to have been, and nothing else is taken from those rows.
+rows seem to have been.
 """
 
 import math
@@ -14,8 +14,9 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import NO_TIME, Histories
+from recmodels.progress import track
 
-HoldoutKind = Literal["random", "next", "latest-by-user", "latest", "items"]
+HoldoutKind = Literal["random", "next", "latest-by-user", "latest"]
 # A kind is recognised if at least this share of the validation rows fits it.
 AGREEMENT = 0.9
 # The share of the events that one fold holds out. More would weaken the base models, and fewer would teach too little.
@@ -30,6 +31,12 @@ class Queries:
 
     histories: Histories
     targets: Histories
+
+    def blocks(self, size: int) -> Iterator[tuple[Histories, Histories]]:
+        """Yield the histories and the targets of `size` queries at a time."""
+        for start in track(range(0, len(self.histories), size), "candidates", "blocks of users"):
+            block = torch.arange(start, min(start + size, len(self.histories)))
+            yield self.histories.select(block), self.targets.select(block)
 
 
 @dataclass(frozen=True)
@@ -72,10 +79,22 @@ class Holdout:
             targets = histories.filter(is_held_out)
             yield Fold(known, [_sample_queries(known, targets, math.ceil(n_queries / n_folds))], targets)
 
+    def queries_for_items(self, histories: Histories, is_held_out: Tensor, limit: int) -> Queries:
+        """Ask for the events of the items in an (items,) mask, given the users' other events, for `limit` users."""
+        is_target = is_held_out[histories.items]
+        is_known = ~is_target
+        if self.is_in_order:
+            # One of a user's targets is drawn to mark the present. The history ends there, and the targets start.
+            steps, draws = histories.steps_from_end, torch.rand(len(is_target)) * is_target
+            largest = torch.zeros(len(histories)).scatter_reduce(0, histories.rows, draws, "amax")
+            marks = steps * (draws == largest[histories.rows])
+            present = torch.zeros_like(histories.users).scatter_reduce(0, histories.rows, marks, "amax")[histories.rows]
+            is_known &= steps > present
+            is_target &= steps == present if self.kind == "next" else steps <= present
+        return _sample_queries(histories.filter(is_known), histories.filter(is_target), limit)
+
     def _positions(self, histories: Histories) -> Tensor:
         """Place each event between 0 and 1. The folds hold out consecutive ranges, starting from 0."""
-        if self.kind == "items":
-            return torch.rand(int(histories.items.max()) + 1)[histories.items]
         if self.kind == "latest" and histories.timestamps is not None:
             # Events of the same time, such as the lines of one order, stay together.
             n_later = len(histories.items) - torch.searchsorted(
@@ -98,11 +117,16 @@ def infer_holdout(train: Interactions, valid: Interactions | None, features: Fea
         if _mostly(valid.timestamp >= times[len(times) * 99 // 100]) and _mostly(valid.timestamp > times[0]):
             low, high = LATEST_SHARES
             return Holdout("latest", min(high, max(low, len(valid) / len(train))))
-    if _mostly(~torch.isin(valid.item, train.item)):
-        return Holdout("items")
+    if holds_out_items(train, valid):
+        return infer_holdout(train, None, features)
     if not _ends_each_history(train, valid, features):
         return Holdout("random")
     return Holdout("next" if len(valid.user.unique()) >= AGREEMENT * len(valid) else "latest-by-user")
+
+
+def holds_out_items(train: Interactions, valid: Interactions) -> bool:
+    """Tell whether the split was made by items, so that the validation rows' items have no training rows."""
+    return _mostly(~torch.isin(valid.item, train.item))
 
 
 def _ends_each_history(train: Interactions, valid: Interactions, features: Features) -> bool:

@@ -1,64 +1,51 @@
 """The hybrid for lists: base models choose candidates, and a network that learned from held-out events orders them."""
 
+import copy
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import pad
 
-from recmodels.data.dataset import Interactions
-from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
+from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import Histories
-from recmodels.data.model_folder import read_json, write_json
+from recmodels.data.model_folder import WEIGHTS, read_json, write_json
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
-from recmodels.models.history_based import WEIGHTS, load_histories, save_histories, score_pairs_from_histories
-from recmodels.models.hybrid.content import ContentVectors
-from recmodels.models.hybrid.lists.base_models import BaseModels, Plan, affordable_folds, plan_base_models
-from recmodels.models.hybrid.lists.holdout import Holdout, HoldoutKind, Queries, infer_holdout
+from recmodels.models.content.item_content import ItemContent
+from recmodels.models.history_based import load_histories, save_histories, score_pairs_from_histories
+from recmodels.models.hybrid.lists.base_models import BaseModels, affordable_folds, plan_base_models
+from recmodels.models.hybrid.lists.cold_items import ColdItemScorer
+from recmodels.models.hybrid.lists.holdout import Holdout, infer_holdout
 from recmodels.models.hybrid.lists.ranker import Examples, Ranker
-from recmodels.models.hybrid.lists.retrieval import Candidates, Retrieval
+from recmodels.models.hybrid.lists.retrieval import Retrieval
+from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.hybrid.lists.statistics import count_statistics
-from recmodels.progress import log, track
+from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender
-from recmodels.settings import Bounds, Choice, HiddenSize, LayerCount, Settings
 
 STRUCTURE = "hybrid.json"
-CONTENT_RANK = 128
-
-
-class ListHybridSettings(Settings):
-    """The settings of `hybrid` under the list tasks. `hidden`, `layers` and `epochs` are the ranker's."""
-
-    candidates: Annotated[int, Bounds(2, 2000), Choice([50, 100, 150, 300])] = 150
-    # How the ranker's training events are held out. `auto` does as the validation rows were.
-    holdout: Literal["auto", HoldoutKind] = "auto"
-    # The ranker learns from about this many histories, if the data has enough.
-    queries: Annotated[int, Bounds(1, 10_000_000)] = 40_000
-    hidden: Annotated[HiddenSize, Choice([32, 64, 128])] = 64
-    layers: LayerCount = 2
-    epochs: Annotated[int, Bounds(1, 100_000), Choice([2, 4, 8])] = 4
-    # SASRec trains on at most about this many events. With 0, it is left out.
-    max_tokens: Annotated[int, Bounds(0, 10**12)] = 25_000_000
-
-    def required_tables(self) -> tuple[str, ...]:
-        return (*super().required_tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)
-
-    def optional_tables(self) -> tuple[str, ...]:
-        return (*super().optional_tables(), PROFILE_TAGS)
 
 
 class ListHybrid(Recommender):
-    """Reranks each history's best candidates. The other items follow them, in the order of the base models' blend."""
+    """Reranks each history's best candidates. The other items follow them, in the order of the base models' blend.
+
+    Items without events are scored by their content, on the same scale: the logarithm of a probability.
+    """
 
     tasks = LIST_TASKS
     settings_class = ListHybridSettings
+    version = 2
     settings: ListHybridSettings
-    plan: Plan
     retrieval: Retrieval
     ranker: Ranker
+    # The share of the held-out events that were among the candidates, of those whose item has other events.
+    candidate_recall: float
+    # There is none if nothing is known of the items but their ids.
+    cold_items: ColdItemScorer | None
     # `score_pairs` is given only a user's index, and scores this history of theirs.
     training_histories: Histories
 
@@ -66,76 +53,119 @@ class ListHybrid(Recommender):
         self.training_histories = histories = train.histories(self.features)
         first = context.first_model
         if isinstance(first, ListHybrid):
-            # The features mean the same on a few more rows, so a refit keeps the ranker.
-            self.plan, self.ranker, earlier = first.plan, first.ranker, first.retrieval
-            self.retrieval = self._fit_retrieval(earlier, histories, context)
+            # The features mean the same on a few more rows, so a refit keeps the rankers.
+            self.ranker, self.candidate_recall = first.ranker, first.candidate_recall
+            self.retrieval = self._fit_retrieval(first.retrieval, histories, context)
+            self.cold_items = first.cold_items and first.cold_items.refit(self.features, histories)
             return {}
 
-        holdout = self._choose_holdout(train, valid)
-        self.plan = plan_base_models(histories, holdout, self.settings.max_tokens)
-        log.info("hybrid: holdout %s; base models %s", holdout.kind, ", ".join(self.plan))
-        content = normalize(ContentVectors.from_features(self.features, CONTENT_RANK, context.device).items)
-        latest = Retrieval(holdout, BaseModels(self.features, self.plan, holdout.is_in_order), {}, content)
-        parts: list[Examples] = []
-        for fold in holdout.folds(histories, self.settings.queries, affordable_folds(histories)):
-            # A tiny dataset can leave either side of a fold empty.
-            if len(fold.known.items) and len(fold.following.items):
-                models = BaseModels(self.features, self.plan, holdout.is_in_order)
-                models.fit_on_fold(fold, context)
-                latest = Retrieval(holdout, models, self._count(fold.known, holdout, context.device), content)
-                parts += (part for queries in fold.queries for part in self._examples(latest, queries))
-        self.retrieval = self._fit_retrieval(latest, histories, context)
-
-        names = self.retrieval.candidates(histories.select(torch.tensor([0])), 2).feature_names
-        self.ranker = Ranker(len(names), self.settings.hidden, self.settings.layers).to(context.device)
-        n_queries = sum(len(part.users) for part in parts)
-        losses = self.ranker.fit(Examples.concat(parts), self.settings.epochs) if n_queries else []
-        log.info("hybrid: the ranker learned from %s histories, with %d features", f"{n_queries:,}", len(names))
-        return {
-            "holdout": holdout.kind,
-            "base_models": list(self.plan),
-            "features": names,
-            "queries": n_queries,
-            "ranker_losses": losses,
-        }
+        holdout, content = self._choose_holdout(train, valid), ItemContent.fit(self.features, context.device)
+        training_log = self._fit_warm_items(histories, holdout, content, context)
+        self.cold_items = None
+        if not content.is_empty:
+            self.cold_items, training_log["cold_items"] = ColdItemScorer.fit(
+                self.features, self.settings, content, holdout, train, valid, context.device
+            )
+        return training_log
 
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
         candidates = self.retrieval.candidates(histories, self.settings.candidates)
-        return _merge_scores(candidates, self.ranker(candidates.features, candidates.is_unseen))
+        scores = candidates.merge(self.ranker(candidates.features, candidates.is_unseen))
+        if self.cold_items and len(self.cold_items.items):
+            scores = pad(scores, (0, self.features.n_items - scores.shape[1]))
+            # The candidates' probabilities add up to 1, and in truth to their recall. The cold items' are raised alike.
+            scores[:, self.cold_items.items] = self.cold_items.score(histories) - math.log(self.candidate_recall)
+        return scores
 
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
         return score_pairs_from_histories(self, self.training_histories, users, items)
 
+    def with_new_items(self, features: Features) -> Self:
+        if not self.cold_items:
+            raise ModelError(
+                "This model was trained without any text, tags or attributes of items, so it cannot add new ones.\n"
+                "Give its recipe an items table, set text.enabled=true, and train it again."
+            )
+        extended = copy.copy(self)
+        extended.features, extended.cold_items = features, self.cold_items.with_new_items(features)
+        extended.retrieval = replace(self.retrieval, content=extended.cold_items.model.content)
+        return extended
+
     def save(self, folder: Path) -> None:
-        retrieval = self.retrieval
-        structure = {"holdout": asdict(retrieval.holdout), "base_models": self.plan}
-        write_json(folder / STRUCTURE, structure)
-        parts = retrieval.models.state() | {
-            "statistics": retrieval.statistics,
-            "content": {"items": retrieval.content},
-            "ranker": self.ranker.state_dict(),
+        retrieval, cold = self.retrieval, self.cold_items
+        structure = {
+            "holdout": asdict(retrieval.holdout),
+            "base_models": retrieval.models.plan,
+            "candidate_recall": self.candidate_recall,
+            "content_model": cold and asdict(cold.model.settings),
         }
+        write_json(folder / STRUCTURE, structure)
+        parts = retrieval.models.state() | {"statistics": retrieval.statistics, "ranker": self.ranker.state_dict()}
+        parts |= cold.state() if cold else {}
         save_tensors(
             folder / WEIGHTS, {f"{part}/{name}": tensor for part in parts for name, tensor in parts[part].items()}
         )
         save_histories(folder, self.training_histories)
 
     def load(self, folder: Path, device: torch.device) -> None:
-        structure = read_json(folder / STRUCTURE)
+        structure, settings = read_json(folder / STRUCTURE), self.settings
         parts: dict[str, dict[str, Tensor]] = {}
         for path, tensor in load_tensors(folder / WEIGHTS).items():
             part, _, name = path.partition("/")
-            parts.setdefault(part, {})[name] = tensor
-        holdout, self.plan = Holdout(**structure["holdout"]), structure["base_models"]
-        models = BaseModels(self.features, self.plan, holdout.is_in_order)
+            parts.setdefault(part, {})[name] = tensor.to(device)
+        holdout, self.candidate_recall = Holdout(**structure["holdout"]), structure["candidate_recall"]
+        models = BaseModels(self.features, structure["base_models"], holdout.is_in_order)
         models.load_state(parts, device)
-        statistics = {name: tensor.to(device) for name, tensor in parts["statistics"].items()}
-        self.retrieval = Retrieval(holdout, models, statistics, parts["content"]["items"].to(device))
-        self.ranker = Ranker(len(parts["ranker"]["mean"]), self.settings.hidden, self.settings.layers)
-        self.ranker.load_state_dict(parts["ranker"])
-        self.ranker.to(device)
+        self.cold_items, content = None, ItemContent.encode(self.features, {}, device)
+        if structure["content_model"]:
+            self.cold_items = ColdItemScorer.from_state(
+                self.features, settings, structure["content_model"], holdout, parts
+            )
+            content = self.cold_items.model.content
+        self.retrieval = Retrieval(holdout, models, parts["statistics"], content)
+        self.ranker = Ranker.from_state(parts["ranker"], settings.hidden, settings.layers)
         self.training_histories = load_histories(folder)
+
+    def _fit_warm_items(
+        self, histories: Histories, holdout: Holdout, content: ItemContent, context: FitContext
+    ) -> dict[str, Any]:
+        """Fit the base models and the ranker of the items that have events, and return the log."""
+        settings, n_items = self.settings, self.features.n_items
+        plan = plan_base_models(histories, holdout, settings.max_tokens)
+        log.info("hybrid: holdout %s; base models %s", holdout.kind, ", ".join(plan))
+        latest = Retrieval(holdout, BaseModels(self.features, plan, holdout.is_in_order), {}, content)
+        parts: list[Examples] = []
+        # One event counts as found from the start, so that the recall is never 0.
+        n_found = n_wanted = 1
+        for fold in holdout.folds(histories, settings.queries, affordable_folds(histories)):
+            # A tiny dataset can leave either side of a fold empty.
+            if not (len(fold.known.items) and len(fold.following.items)):
+                continue
+            models = BaseModels(self.features, plan, holdout.is_in_order)
+            models.fit_on_fold(fold, context)
+            latest = Retrieval(holdout, models, self._count(fold.known, holdout, context.device), content)
+            is_warm = latest.statistics["degree"].cpu() > 0
+            for queries in fold.queries:
+                for block, targets in queries.blocks(self.task.users_per_block(n_items)):
+                    examples = Examples.from_candidates(latest.candidates(block, settings.candidates), targets, n_items)
+                    parts.append(examples.with_hits())
+                    n_found += int(examples.relevance.count_nonzero())
+                    n_wanted += int(is_warm[targets.items].sum())
+        self.retrieval, self.candidate_recall = self._fit_retrieval(latest, histories, context), n_found / n_wanted
+
+        names = self.retrieval.candidates(histories.select(torch.tensor([0])), 2).feature_names
+        self.ranker = Ranker(len(names), settings.hidden, settings.layers).to(context.device)
+        n_queries = sum(len(part.users) for part in parts)
+        losses = self.ranker.fit(Examples.concat(parts), settings.epochs) if n_queries else []
+        log.info("hybrid: the ranker learned from %s histories, with %d features", f"{n_queries:,}", len(names))
+        return {
+            "holdout": holdout.kind,
+            "base_models": list(plan),
+            "features": names,
+            "queries": n_queries,
+            "ranker_losses": losses,
+        }
 
     def _choose_holdout(self, train: Interactions, valid: Interactions | None) -> Holdout:
         inferred = infer_holdout(train, valid, self.features)
@@ -149,38 +179,9 @@ class ListHybrid(Recommender):
 
     def _fit_retrieval(self, earlier: Retrieval, histories: Histories, context: FitContext) -> Retrieval:
         """Fit the first stage on more events than `earlier` was."""
-        models = BaseModels(self.features, self.plan, earlier.holdout.is_in_order)
+        models = BaseModels(self.features, earlier.models.plan, earlier.holdout.is_in_order)
         models.fit_after(earlier.models, histories, context)
         return replace(earlier, models=models, statistics=self._count(histories, earlier.holdout, context.device))
 
     def _count(self, histories: Histories, holdout: Holdout, device: torch.device) -> dict[str, Tensor]:
         return count_statistics(histories, self.features.n_items, holdout.is_in_order, device)
-
-    def _examples(self, retrieval: Retrieval, queries: Queries) -> list[Examples]:
-        """Compute the candidates of the queries, block by block, and keep the queries that have a hit among them."""
-        n_items, parts = self.features.n_items, []
-        size = self.task.users_per_block(n_items)
-        for start in track(range(0, len(queries.histories), size), "candidates", "blocks of users"):
-            block = torch.arange(start, min(start + size, len(queries.histories)))
-            histories, targets = queries.histories.select(block), queries.targets.select(block)
-            candidates = retrieval.candidates(histories, self.settings.candidates)
-            is_hit = targets.to_dense(n_items).gather(1, candidates.items.cpu()) & candidates.is_unseen.cpu()
-            # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
-            relevance, kept = (is_hit / targets.lengths[:, None].sqrt()).to(candidates.features), is_hit.any(dim=1)
-            columns = (candidates.features, candidates.is_unseen, relevance, histories.users)
-            parts.append(Examples(*(column[kept] for column in columns)))
-        return parts
-
-
-def _merge_scores(candidates: Candidates, reranked: Tensor) -> Tensor:
-    """Return (users, items) scores, in which the candidates have their (users, candidates) reranked ones."""
-    blend, seen, is_unseen = candidates.blend, candidates.seen, candidates.is_unseen
-    candidate_blend, descending = candidates.features[..., 0], reranked.sort(dim=1, descending=True).values
-    last = (is_unseen.sum(dim=1, keepdim=True) - 1).clamp(min=0)
-    scores = blend + (descending.gather(1, last) - candidate_blend.gather(1, last) - 1)
-    scores.scatter_(1, candidates.items, reranked.where(is_unseen, scores.gather(1, candidates.items)))
-    # The ranker has never met a seen item, so one takes the score at the rank that its blend has among the candidates.
-    rank = ((candidate_blend[seen.row] > blend[seen.row, seen.column][:, None]) & is_unseen[seen.row]).sum(dim=1)
-    is_high = rank <= last[seen.row, 0]
-    scores[seen.row[is_high], seen.column[is_high]] = descending[seen.row[is_high], rank[is_high]]
-    return scores

@@ -2,12 +2,15 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from recmodels.data.histories import Histories
+from recmodels.models.hybrid.lists.candidates import Candidates
 from recmodels.nn.layers import mlp
 from recmodels.progress import track
 
@@ -23,11 +26,13 @@ MIN_STOPPING_QUERIES = 20
 STATISTICS_QUERIES = 2000
 # Minus infinity would give NaN for a user who has seen every item.
 MASKED = -100.0
+# This keeps the exponential finite.
+MAX_LOG_LIFT = 20.0
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Queries with at least one held-out item among their candidates."""
+    """The candidates of some queries, and which of them were held out."""
 
     # (queries, candidates, features)
     features: Tensor
@@ -37,6 +42,8 @@ class Examples:
     relevance: Tensor
     # The (queries,) user indexes, on the CPU.
     users: Tensor
+    # The (queries,) relevance that each item would have if the held-out items had been drawn at random.
+    chance: Tensor
 
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:
@@ -44,6 +51,20 @@ class Examples:
         columns = [torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])]
         parts.clear()
         return cls(*columns)
+
+    @classmethod
+    def from_candidates(cls, candidates: Candidates, targets: Histories, n_items: int) -> Self:
+        """Mark the targets among the candidates, which were chosen from `n_items` items."""
+        is_hit = targets.to_dense(n_items).to(candidates.items.device).gather(1, candidates.items)
+        # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
+        total = targets.lengths.sqrt().to(candidates.features)
+        relevance = (is_hit & candidates.is_unseen) / total[:, None]
+        return cls(candidates.features, candidates.is_unseen, relevance, targets.users, total / n_items)
+
+    def with_hits(self) -> Self:
+        """Keep the queries that have a held-out item among their candidates."""
+        kept = self.relevance.any(dim=1).cpu()
+        return type(self)(*(column[kept] for column in vars(self).values()))
 
 
 class Ranker(nn.Module):
@@ -53,12 +74,23 @@ class Ranker(nn.Module):
     do better than that score, the ranker returns it.
     """
 
+    INPUTS_PER_FEATURE = 2
+
     def __init__(self, n_features: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.mean, self.deviation = nn.Buffer(torch.zeros(n_features)), nn.Buffer(torch.ones(n_features))
-        self.networks = nn.ModuleList(mlp(2 * n_features, hidden, layers, 1) for _ in range(N_NETWORKS))
+        self.networks = nn.ModuleList(
+            mlp(self.INPUTS_PER_FEATURE * n_features, hidden, layers, 1) for _ in range(N_NETWORKS)
+        )
         # This is 1 once the networks have been trained. Adding the two scores did worse than the networks alone.
         self.network_share = nn.Buffer(torch.zeros(()))
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Tensor], hidden: int, layers: int) -> Self:
+        """Restore a ranker from its state dict, on that one's device."""
+        ranker = cls(len(state["mean"]), hidden, layers).to(state["mean"].device)
+        ranker.load_state_dict(state)
+        return ranker
 
     def forward(self, features: Tensor, is_unseen: Tensor) -> Tensor:
         """Map (queries, candidates, features) to (queries, candidates) log-probabilities among the unseen ones."""
@@ -70,15 +102,17 @@ class Ranker(nn.Module):
         absolute = (features - self.mean) / self.deviation
         centred = absolute - averaging @ absolute
         relative = centred * (averaging @ centred.square() + 1e-4).rsqrt()
-        inputs = torch.cat([absolute, relative], dim=2)
-        # Scores have long tails. This bounds them, and costs less than tanh.
-        inputs = inputs / inputs.abs().mul_(0.25).add_(1)
-        outputs = torch.stack([network(inputs).squeeze(2) for network in self.networks])
-        logits = torch.lerp(relative[..., 0], outputs, self.network_share)
+        logits = torch.lerp(relative[..., 0], self._outputs(torch.cat([absolute, relative], dim=2)), self.network_share)
         return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=2)
 
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        """Map standardised (queries, candidates, inputs) to each network's (queries, candidates) outputs."""
+        # Scores have long tails. This bounds them, and costs less than tanh.
+        inputs = inputs / inputs.abs().mul_(0.25).add_(1)
+        return torch.stack([network(inputs).squeeze(2) for network in self.networks])
+
     def fit(self, examples: Examples, epochs: int) -> list[float]:
-        """Minimise the softmax loss of the held-out items among the candidates, and keep the best epoch.
+        """Minimise the loss of the held-out items among the candidates, and keep the best epoch.
 
         Returns:
             The loss of the queries that choose the epoch, before training and after each epoch.
@@ -119,3 +153,26 @@ class Ranker(nn.Module):
     def _mean_loss(self, examples: Examples, queries: Tensor) -> float:
         total = sum(self._loss(examples, batch) for batch in queries.split(QUERIES_PER_STEP))
         return float(total / examples.relevance[queries].sum())
+
+
+class LiftRanker(Ranker):
+    """Predicts the logarithm of a candidate's lift: how many times as likely it is to be chosen as an average item.
+
+    A candidate's score does not depend on the others, so it means the same among three new items as among thousands.
+    The first feature must be a rough estimate of that logarithm, which the networks correct.
+    """
+
+    INPUTS_PER_FEATURE = 1
+
+    def forward(self, features: Tensor, is_unseen: Tensor) -> Tensor:
+        """Map (queries, candidates, features) to the (queries, candidates) logarithms of the lifts."""
+        return self._by_network(features, is_unseen).mean(dim=0)
+
+    def _by_network(self, features: Tensor, is_unseen: Tensor) -> Tensor:
+        return features[..., 0] + self.network_share * self._outputs((features - self.mean) / self.deviation)
+
+    def _loss(self, examples: Examples, batch: Tensor) -> Tensor:
+        """Return the Poisson loss, which stays unbiased however the candidates were chosen by their features."""
+        log_lifts = self._by_network(examples.features[batch], examples.is_unseen[batch])
+        expected = log_lifts.clamp(max=MAX_LOG_LIFT).exp() * examples.chance[batch, None] * examples.is_unseen[batch]
+        return (expected - log_lifts * examples.relevance[batch]).mean(dim=0).sum()
