@@ -79,8 +79,9 @@ class Trainer:
     def __init__(self, model: NeuralRecommender, precision: str, n_samples: int, is_warm_start: bool = False) -> None:
         settings: TrainerSettings = model.settings
         self.model, self._settings = model, settings
-        # torch's AveragedModel would copy every buffer, and wait for the GPU, at each step.
-        self._averaged = copy.deepcopy(model)
+        # torch's AveragedModel would copy every buffer, and wait for the GPU, at each step. The memo shares the
+        # features, which never change.
+        self._averaged = copy.deepcopy(model, {id(tensor): tensor for tensor in model.features.tensors.values()})
         self._weights: list[Tensor] = list(model.parameters())
         self._averages: list[Tensor] = list(self._averaged.parameters())
         l2 = settings.weight_decay + settings.shrinkage * model.task.loss.curvature / n_samples

@@ -20,7 +20,7 @@ def test_a_sweep_has_the_conditional_means_and_errors_of_the_literal_formulas(mo
     users.sample(items)
     items.sample(users)
     noise = users.noise_precision[:, None] * items.noise_precision * mask
-    prior_mean, prior_precision, errors = users._prior.mean, users._prior.precision, []
+    prior_mean, prior_precision, errors = users.prior.mean, users.prior.precision, []
     monkeypatch.setattr(users, "_sample_noise", errors.append)
 
     means = users.sample(items)
@@ -39,11 +39,12 @@ def test_it_removes_the_noise_of_a_low_rank_matrix_and_places_cold_items_by_thei
     items = torch.randn(60, 2)
     truth = torch.randn(80, 2) @ items.T / 2**0.5
     mask = (torch.rand(80, 60) < 0.5) & (torch.arange(60) >= 10)
-    left, right = fit_bpmf(observed(truth + torch.randn(80, 60) / 2, mask), [], [items], 3, 15, 20)
+    left, right, regression = fit_bpmf(observed(truth + torch.randn(80, 60) / 2, mask), [], [items], 3, 15, 20)
     error = (left @ right.T - truth).square()
     # The noise has a deviation of 0.5, and the matrix one of about 1.
     assert error[:, 10:].mean().sqrt() < 0.25
     assert error[:, :10].mean().sqrt() < 0.3
+    torch.testing.assert_close(right[:10], regression[0] + items[:10] @ regression[1:])
 
 
 def test_a_truncated_product_is_the_truncated_svd():

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from recmodels.data.dataset import Features, Interactions
+from recmodels.errors import ModelError
 from recmodels.evaluation.held_out import measure_rows
-from recmodels.models.hybrid.meta_features import rbf_features
+from recmodels.models.hybrid.content import ContentVectors
+from recmodels.models.hybrid.item_maps import RbfFeatures
+from recmodels.models.hybrid.meta_features import fit_meta_features
 from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
 from recmodels.tasks import TASKS
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, build_model, fitted, quick_settings, write_planted
@@ -46,7 +51,7 @@ def test_nystrom_features_give_the_rbf_kernel_of_every_item_with_a_landmark():
     vectors = torch.randn(20, 6)
     # A repeated landmark makes the landmarks' kernel matrix singular.
     landmarks = torch.tensor([3, 7, 7, 11, 19])
-    features = rbf_features(vectors, landmarks)
+    features = RbfFeatures.fit(vectors[landmarks])(vectors)
     cosines = torch.cosine_similarity(vectors[:, None], vectors[landmarks], dim=2)
     torch.testing.assert_close(features @ features[landmarks].T, (4 * (cosines - 1)).exp())
 
@@ -143,6 +148,71 @@ def test_tags_alone_place_an_item_that_nobody_rated(tmp_path):
             "timestamp": items,
         }
 
-    dataset, model, _ = fitted(write_planted(tmp_path, "ratings", cold_and_tagged), "hybrid")
+    dataset, model, _ = fitted(write_planted(tmp_path, "ratings", cold_and_tagged), "hybrid", vectors="none")
     # The global mean gives 1.18.
     assert measure_rows(model, dataset.splits["test"])["rmse"] < 0.5
+
+
+def with_twins(features, items):
+    """Return the features with a new item for each of these, which has the same attributes, tags and vectors."""
+    tensors = dict(features.tensors)
+    for name, vectors in features.item_vectors.items():
+        tensors[f"item_vectors.{name}"] = torch.cat([vectors, vectors[items]])
+    for new, item in enumerate(items, features.n_items):
+        for prefix, owner in (("item_attribute", "item_attribute_owner"), ("tagging", "tagging_item")):
+            copied = tensors[owner] == item
+            if prefix == "item_attribute":
+                copied &= tensors["item_attribute_field"] > 0
+            for name in [name for name in tensors if name.startswith(prefix)]:
+                rows = tensors[name][copied]
+                tensors[name] = torch.cat([tensors[name], rows.fill_(new) if name == owner else rows])
+    return replace(features, n_items=features.n_items + len(items), tensors=tensors)
+
+
+@pytest.fixture(scope="module")
+def cold_hybrid(tmp_path_factory):
+    """Return a dataset in which only vectors tell an item's group and the last six items are cold, and its hybrid."""
+
+    def cold_with_vectors(tables):
+        rows, items = tables["interactions.parquet"], np.arange(N_ITEMS)
+        rows["split"][:] = np.select([rows["item_idx"] >= 27, rows["item_idx"] >= 24], ["test", "valid"], "train")
+        attributes = {"item_idx": items, "field": ["half"] * N_ITEMS, "attribute_idx": 100 + items % 2}
+        tables["item_attributes.parquet"] = attributes | {"weight": [1.0] * N_ITEMS}
+        tags = {"item_id": [f"item{n}" for n in items], "tag": [f"tag{n // 3 % 2}" for n in items]}
+        tables["profile_tags.parquet"] = tags | {"user_id": ["dropped"] * N_ITEMS, "timestamp": items}
+        tables["embeddings/own/items.parquet"] = tables["embeddings/bert/items.parquet"]
+
+    return fitted(write_planted(tmp_path_factory.mktemp("cold"), "ratings", cold_with_vectors), "hybrid")[:2]
+
+
+def test_vectors_alone_place_an_item_that_nobody_rated(cold_hybrid):
+    dataset, model = cold_hybrid
+    # The global mean gives 1.18.
+    assert measure_rows(model, dataset.splits["test"])["rmse"] < 0.5
+
+
+def test_the_maps_give_the_factors_that_fitting_gives_an_item_without_rows(cold_hybrid):
+    dataset, _ = cold_hybrid
+    rows, shape = dataset.splits["train"], (dataset.features.n_users, N_ITEMS)
+    torch.manual_seed(0)
+    content = ContentVectors.from_features(dataset.features, 16, torch.device("cpu"))
+    targets = SparseMatrix(rows.user, rows.item, rows.target - 3 + torch.randn(len(rows)) / 2, shape)
+    factors, maps = fit_meta_features(targets, targets.with_values(torch.ones(len(rows))), content, 16)
+    mapped = torch.cat([item_map(content.items[24:]) for item_map in maps], dim=1)
+    actual, expected = ((factors.users[:, None] * items) @ factors.readout for items in (mapped, factors.items[24:]))
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_loaded_model_scores_a_new_item_as_its_twin_without_rows(cold_hybrid, tmp_path):
+    (dataset, stored), twins = cold_hybrid, [27, 28, 29]
+    stored.save(tmp_path)
+    model = build_model("hybrid", dataset.features, stored.settings)
+    model.load(tmp_path, torch.device("cpu"))
+    extended, histories = model.with_new_items(with_twins(dataset.features, twins)), dataset.histories(["train"])
+    before, after = model.score_items(histories), extended.score_items(histories)
+    torch.testing.assert_close(after, torch.cat([before, before[:, twins]], dim=1), atol=1e-3, rtol=0)
+
+    (tmp_path / "new_item_factors.npz").unlink()
+    model.load(tmp_path, torch.device("cpu"))
+    with pytest.raises(ModelError, match="earlier version"):
+        model.with_new_items(extended.features)

@@ -46,7 +46,7 @@ def fit_bpmf(
     rank: int,
     burn_in: int,
     n_samples: int,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Estimate the posterior mean of the whole matrix.
 
     Args:
@@ -59,7 +59,8 @@ def fit_bpmf(
 
     Returns:
         (users, width) and (items, width) vectors whose dot products are the predictions. The columns are those of an
-        SVD, with the singular values on the side of the users.
+        SVD, with the singular values on the side of the users. The third tensor is (1 + information, width): the
+        intercept and the coefficients that give the vector of an item without entries.
     """
     users, items = _Side(targets, user_information, rank), _Side(targets.T, item_information, rank)
     left: list[Tensor] = []
@@ -75,7 +76,7 @@ def fit_bpmf(
         if (n_samples - 1 - sweep) % SAMPLES_PER_TRUNCATION == 0:
             truncated = _truncate_product(torch.cat(left, dim=1), torch.cat(right, dim=1), RANK_MULTIPLE * (rank + 2))
             left, right = [truncated[0]], [truncated[1]]
-    return left[0] / (2 * n_samples), right[0]
+    return left[0] / (2 * n_samples), *items.prior.impute(right[0])
 
 
 class _Side:
@@ -88,7 +89,7 @@ class _Side:
     def __init__(self, targets: SparseMatrix, information: Sequence[Tensor], rank: int) -> None:
         self._counts = targets.row_counts().cpu()
         self._blocks = [_block_moments(targets, start) for start in range(0, len(self._counts), BLOCK_ROWS)]
-        self._prior = _Prior(information, targets.row_counts() > 0, rank + 1)
+        self.prior = _Prior(information, targets.row_counts() > 0, rank + 1)
         self.factors = _normal(targets.value, len(self._counts), rank + 1) / 10
         self.noise_precision = torch.ones_like(self.factors[:, 0])
 
@@ -106,14 +107,14 @@ class _Side:
         position[row, column] = position[column, row] = torch.arange(len(row), device=row.device)
 
         means, samples, errors = [], [], []
-        priors = (self._prior.mean @ self._prior.precision).split(BLOCK_ROWS)
+        priors = (self.prior.mean @ self.prior.precision).split(BLOCK_ROWS)
         precisions = self.noise_precision.split(BLOCK_ROWS)
         for (counts, sums, squares), prior, noise in zip(self._blocks, priors, precisions, strict=True):
             gram = (counts @ products).index_select(1, position.flatten()).unflatten(1, position.shape)
             moments = sums @ weighted
             # The last regressor is the other side's bias, whose coefficient is fixed at 1.
             mean, sample = _sample_gaussians(
-                (gram[:, :-1, :-1] * noise[:, None, None]).add_(self._prior.precision),
+                (gram[:, :-1, :-1] * noise[:, None, None]).add_(self.prior.precision),
                 (moments - gram[:, -1])[:, :-1] * noise[:, None] + prior,
             )
             # Expanding the square gives each row's weighted squared error without a pass over its entries.
@@ -124,7 +125,7 @@ class _Side:
             samples.append(sample)
         self.factors = torch.cat(samples)
         self._sample_noise(torch.cat(errors))
-        self._prior.sample(self.factors)
+        self.prior.sample(self.factors)
         return torch.cat(means)
 
     def _sample_noise(self, errors: Tensor) -> None:
@@ -178,6 +179,19 @@ class _Prior:
         squares = (weights @ precision_root).square().sum(dim=1) @ self._bands
         self._penalties = self._bands @ _gamma(1 + self._band_sizes * width / 2, 1 + squares / 2)
         self.mean, self.precision = self._design @ weights.float(), (precision_root @ precision_root.T).float()
+
+    def impute(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Replace the (rows, width) vectors of rows without entries, which are noisy, by the regression's prediction.
+
+        The regression's (1 + information, width) weights are returned too.
+        """
+        observed = vectors[self._observed]
+        # The vectors hold the constant that multiplies the other side's bias, and no penalty may shrink that.
+        mean = observed.sum(dim=0) / max(1, len(observed))
+        moments = self._design[self._observed].T @ (observed - mean)
+        weights = torch.linalg.solve(self._gram + self._penalties.diag(), moments.double()).float()
+        weights[0] += mean
+        return (self._design @ weights).index_put_((self._observed,), observed), weights
 
 
 def _block_moments(targets: SparseMatrix, start: int) -> list[Tensor]:

@@ -1,8 +1,10 @@
 """The hybrid: stacked generalization, with a small network on the out-of-fold outputs of simpler predictors."""
 
+import copy
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,26 +12,30 @@ from torch import Tensor, nn
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
 from recmodels.data.histories import Histories
+from recmodels.errors import ModelError
 from recmodels.models.hybrid.content import ContentVectors
 from recmodels.models.hybrid.factors import Factors
 from recmodels.models.hybrid.folds import assign_folds
+from recmodels.models.hybrid.item_maps import ItemMap
 from recmodels.models.hybrid.meta_features import N_META_FEATURES, fit_meta_features
+from recmodels.models.hybrid.new_items import NewItemFactors
 from recmodels.models.neural import SCORING_BATCH_SIZE, NeuralRecommender
 from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.nn.ragged import gather, to_float32
 from recmodels.progress import track
-from recmodels.settings import Bounds, Dimension, HiddenSize, LayerCount
+from recmodels.settings import Bounds, Dimension, HiddenSize, ItemVectorSettings, LayerCount, Value
 from recmodels.training.trainer import TrainerSettings
 
 # The fit on all rows makes every score, so its sampler gets this many times the budget of a fold's.
 FINAL_SAMPLING_EFFORT = 4
 # The catalogue is scored for as many users at once as make about this many pairs.
 CATALOGUE_CHUNK_PAIRS = 1 << 18
+NEW_ITEM_FACTORS = "new_item_factors.npz"
 
 
-class HybridSettings(TrainerSettings):
+class HybridSettings(ItemVectorSettings, TrainerSettings):
     """The settings of `hybrid`. `hidden` and `layers` size the stacking network."""
 
     batch_size: int = 512
@@ -45,6 +51,10 @@ class HybridSettings(TrainerSettings):
     # on a large dataset its validation loss would go on falling in the fifth decimal, and early stopping would wait.
     max_steps: Annotated[int, Bounds(1, 1_000_000_000)] = 10_000
 
+    @classmethod
+    def legacy_values(cls) -> dict[str, Value]:
+        return {"vectors": "none"}
+
     def max_epochs(self, n_samples: int) -> int:
         return min(self.epochs, math.ceil(self.max_steps / math.ceil(n_samples / self.batch_size)))
 
@@ -59,7 +69,8 @@ class Hybrid(NeuralRecommender):
     """Trains a network on out-of-fold meta-features, and scores with meta-features fitted on all training rows."""
 
     settings_class = HybridSettings
-    version = 3
+    version = 4
+    items: Tensor
 
     def __init__(self, features: Features, settings: HybridSettings) -> None:
         super().__init__(features, settings)
@@ -68,6 +79,7 @@ class Hybrid(NeuralRecommender):
         self.register_load_state_dict_pre_hook(_resize_to_state)  # type: ignore[no-untyped-call]
         self.unit = nn.Buffer(torch.ones(()))
         self.out_of_fold: Tensor = nn.Buffer(torch.zeros(0, N_META_FEATURES), persistent=False)
+        self._new_item_factors: NewItemFactors | None = None
         self.build_network(N_META_FEATURES)
 
     def build_network(self, n_meta_features: int) -> None:
@@ -83,7 +95,7 @@ class Hybrid(NeuralRecommender):
         deviation = self.scale * (rows.target / self.scale).std(correction=0).clamp(min=1e-6)
         is_interaction = self.task.is_interaction(rows.target)
 
-        def fit_on(used: Tensor, sampling_effort: int = 1) -> Factors:
+        def fit_on(used: Tensor, sampling_effort: int = 1) -> tuple[Factors, list[ItemMap]]:
             def matrix(kept: Tensor, values: Tensor) -> SparseMatrix:
                 return SparseMatrix(
                     rows.user[kept], rows.item[kept], values[kept], (features.n_users, features.n_items)
@@ -98,8 +110,10 @@ class Hybrid(NeuralRecommender):
         self.out_of_fold = torch.zeros(len(rows), N_META_FEATURES, device=device)
         for number in track(fold.unique().tolist(), "hybrid", "folds"):
             held_out = fold == number
-            self.out_of_fold[held_out] = fit_on(~held_out).for_pairs(rows.user[held_out], rows.item[held_out])
-        self.users, self.items, self.readout = vars(fit_on(fold >= 0, FINAL_SAMPLING_EFFORT)).values()
+            self.out_of_fold[held_out] = fit_on(~held_out)[0].for_pairs(rows.user[held_out], rows.item[held_out])
+        factors, item_maps = fit_on(fold >= 0, FINAL_SAMPLING_EFFORT)
+        self.users, self.items, self.readout = vars(factors).values()
+        self._new_item_factors = NewItemFactors.on_cpu(content.item_encoder, item_maps)
         deviations, mean = torch.std_mean(self.out_of_fold, dim=0, correction=0)
         self.mean.copy_(mean)
         # The network has learned nothing about a constant meta-feature, so an infinite deviation zeroes it.
@@ -119,6 +133,29 @@ class Hybrid(NeuralRecommender):
             meta_features = factors.for_all_items(to_device(self.users, users)).flatten(1).T
             scores += [self._stack(batch.contiguous()) for batch in meta_features.split(batch_size)]
         return torch.cat(scores).view(-1, n_items).cpu()
+
+    def with_new_items(self, features: Features) -> Self:
+        if self._new_item_factors is None:
+            raise ModelError(
+                "This hybrid was stored by an earlier version of recmill, which kept nothing to score new items with.\n"
+                "Train it again, and then add the items."
+            )
+        added = self._new_item_factors(features, first_item=self.features.n_items)
+        # The memo keeps the large tensors from being copied. None of them is changed after the fit.
+        shared = (self.features, self.users, self.items, self.out_of_fold, self._new_item_factors)
+        extended = copy.deepcopy(self, {id(part): part for part in shared})
+        extended.features, extended.items = features, torch.cat([self.items, added.to(self.items)])
+        return extended
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if self._new_item_factors:
+            self._new_item_factors.save(folder / NEW_ITEM_FACTORS)
+
+    def load(self, folder: Path, device: torch.device) -> None:
+        super().load(folder, device)
+        path = folder / NEW_ITEM_FACTORS
+        self._new_item_factors = NewItemFactors.load(path) if path.exists() else None
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, float]:
         return self._stack(gather(self.out_of_fold, batch)), 0.0
