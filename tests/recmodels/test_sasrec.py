@@ -197,11 +197,67 @@ def test_an_item_without_rows_is_placed_by_its_attributes(tmp_path):
         ]
 
     folder = write_planted_lists(tmp_path, "ranking", hold_out_an_item)
-    dataset, model, _ = fitted(folder, "sasrec", epochs=8, dropout=0)
+    dataset, model, _ = fitted(folder, "sasrec", epochs=8, dropout=0, vectors="none")
     scores, is_its_group = model.score_items(dataset.histories(["train"]))[:, 28], torch.arange(40) % 3 == 28 % 3
     assert scores[is_its_group].min() > scores[~is_its_group].max()
-    _, model, _ = fitted(folder, "sasrec", epochs=1, attributes="none")
+    _, model, _ = fitted(folder, "sasrec", epochs=1, attributes="none", vectors="none")
     assert not model.score_items(dataset.histories(["train"]))[:, 28].any()
+
+
+@pytest.fixture(scope="module")
+def described():
+    """Return a model of three groups of items. Its vectors tell group 0 from the rest, and its terms 1 from 2.
+
+    Item n is in group n % 3, and the items from 30 on have no training row. Each user keeps to one group.
+    """
+    generator, items = torch.Generator().manual_seed(0), torch.arange(33)
+    lists = [(3 * torch.randperm(10, generator=generator)[:5] + user % 3).tolist() for user in range(60)]
+    vectors = torch.stack([1.0 * (items % 3 == 0), torch.ones(33)], dim=1)
+    tensors = {"item_vectors.tfidf": vectors, "item_term_owner": items, "item_term": (items % 3 == 1).long()}
+    torch.manual_seed(0)
+    features = features_of(60, 33, 300, tensors | {"item_term_weight": torch.ones(33)})
+    model = SasRec(features, quick_settings("sasrec", epochs=20, dropout=0))
+    model.fit(rows_of(lists), None, CONTEXT)
+    return model
+
+
+def test_vectors_and_terms_place_an_item_without_rows_among_those_of_its_kind(described):
+    histories = visitors([[0, 3], [1, 4], [2, 5]])
+    scores = described.score_items(histories).masked_fill(histories.to_dense(33), -math.inf).softmax(1)
+    # Nine items of the group are unseen, so a fair share is a ninth.
+    assert 0.04 < scores[:, 30:].diagonal().min() <= scores[:, 30:].max() < 0.2
+    assert scores[:, 30:].fill_diagonal_(0).max() < 0.02
+
+
+def test_a_new_item_scores_as_its_twin_without_rows_and_changes_no_other_score(described):
+    tensors = {name: torch.cat([tensor, tensor[[31, 30]]]) for name, tensor in described.features.tensors.items()}
+    features = replace(described.features, n_items=35, tensors=tensors | {"item_term_owner": torch.arange(35)})
+    before = described.score_items(visitors([[0, 3], [1, 31], [30]]))
+    extended = described.with_new_items(features)
+    after = extended.score_items(visitors([[0, 3], [1, 33], [34]]))
+    torch.testing.assert_close(after, torch.cat([before, before[:, [31, 30]]], dim=1))
+    assert extended.score_pairs(torch.tensor([1, 1]), torch.tensor([31, 33])).diff().abs() < 1e-5
+    assert torch.equal(described.score_items(visitors([[0, 3], [1, 31], [30]])), before)
+
+
+def test_a_model_of_ids_alone_refuses_new_items():
+    with pytest.raises(ModelError, match="ids alone"):
+        SasRec(features_of(3, 4, 3), SasRecSettings()).with_new_items(features_of(3, 5, 3))
+
+
+@pytest.mark.parametrize(
+    ("valid_items", "count"),
+    [([0] * 10 + [2] * 15, 4), ([0] * 10, 1), ([0] * 10 + [2] * 35, 8), ([2], 4)],
+    ids=["as wanted as the rest", "unwanted", "in demand", "a split by item"],
+)
+def test_the_validation_rows_tell_how_popular_items_without_training_rows_are(valid_items, count):
+    # Two items have four rows each, and three have none.
+    train, features = rows_of([[0, 1]] * 4), features_of(4, 5, 8, {"item_vectors.own": torch.eye(5)})
+    model, refit = (SasRec(features, SasRecSettings(dimension=4, epochs=1)) for _ in range(2))
+    log = model.fit(train, rows_of([valid_items]), CONTEXT)
+    refit.fit(train, None, replace(CONTEXT, first_fit=log))
+    for one in (model, refit):
+        assert one.score_items(visitors([[]]))[0].expm1().tolist() == pytest.approx([4, 4, count, count, count])
 
 
 def test_continued_training_starts_from_the_fitted_weights_and_learns_new_items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from recmodels.data.dataset import Features, Interactions
@@ -33,6 +33,8 @@ BYTES_PER_LOGIT = 16
 MAX_SHARE_OF_REPEATS = 0.01
 # Histories are encoded in groups of about this many events, whose states fit in a CPU's cache.
 EVENTS_PER_GROUP = 4096
+# Items without training rows are taken to be as popular as the others, with the weight of this many validation rows.
+COLD_PRIOR_ROWS = 5
 
 
 class SasRec(NeuralRecommender):
@@ -48,7 +50,7 @@ class SasRec(NeuralRecommender):
     tasks = LIST_TASKS
     settings_class = SasRecSettings
     uses_histories = True
-    version = 1
+    version = 2
     # `score_pairs` is given only a user's index, and scores this history of theirs.
     training_histories: Histories
 
@@ -63,18 +65,24 @@ class SasRec(NeuralRecommender):
         self.transformer = CausalTransformer(
             settings.dimension, settings.hidden, settings.layers, settings.heads, settings.history, settings.dropout
         )
+        # An item without training rows is as popular as one with this many. Without vectors, that stays 0.
+        self.cold_count = nn.Buffer(torch.zeros(()), persistent=self.items.has_vectors)
         self._item_vectors: Tensor | None = None
 
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> dict[str, Any]:
+        if self.items.has_vectors:
+            found = context.first_fit and context.first_fit.get("cold_count")
+            self.cold_count.fill_(found or _estimate_cold_count(train, valid, self.features.n_items))
         if not _has_a_next_event(train):
             log.warning("No user has two training rows, so sasrec has nothing to learn and ranks by popularity.")
             self.to(context.device).precompute(train)
-            torch.nn.init.zeros_(self.transformer.norm.weight)
+            nn.init.zeros_(self.transformer.norm.weight)
             return {"best_epoch": 0, "epochs": []}
         if context.first_fit and not context.first_fit["best_epoch"]:
             # The first fit had nothing to learn, and so found no number of epochs.
             context = FitContext(context.seed, context.device, context.checkpoint_dir)
-        return super().fit(train, valid, context)
+        history = super().fit(train, valid, context)
+        return history | ({"cold_count": float(self.cold_count)} if self.items.has_vectors else {})
 
     def continue_training(self, train: Interactions, epochs: int, context: FitContext) -> None:
         """Train a fitted or loaded model for some more epochs, on rows that should include those it has learned from.
@@ -158,7 +166,8 @@ class SasRec(NeuralRecommender):
         return torch.addmm(offsets, states, vectors.T)
 
     def _log_popularity(self, items: Tensor) -> Tensor:
-        return gather(self.items.counts, items).log1p()
+        counts = gather(self.items.counts, items)
+        return counts.where(counts > 0, self.cold_count).log1p()
 
     @torch.no_grad()
     def encode(self, histories: Histories) -> Tensor:
@@ -182,7 +191,7 @@ class SasRec(NeuralRecommender):
     def item_vectors(self) -> Tensor:
         """Return the (items, dimension + 1) vectors of the catalogue, on the model's device. They must not be changed.
 
-        The last column is the logarithm of one more than the item's number of training rows.
+        The last column is the logarithm of one more than the item's number of training rows, or than `cold_count`.
         """
         if self.training:
             self.eval()
@@ -206,6 +215,24 @@ class SasRec(NeuralRecommender):
     def user_item_vectors(self) -> tuple[Tensor, Tensor]:
         return self.encode(self.training_histories).cpu(), self.item_vectors().cpu()
 
+    def with_new_items(self, features: Features) -> Self:
+        if not self.items.side_information:
+            raise ModelError(
+                "This sasrec was trained on ids alone, so it cannot score new items.\n"
+                "Train it again on a dataset with item attributes, or with text.enabled=true."
+            )
+        # The initial weights are all replaced, so drawing them should not move the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            extended = type(self)(features, self.settings)
+        state, n_new = self.state_dict(), features.n_items - self.features.n_items
+        state["items.ids.weight"] = functional.pad(self.items.ids.weight.detach(), (0, 0, 0, n_new))
+        state["items.counts"] = functional.pad(self.items.counts, (0, n_new))
+        extended.to(self.items.counts).load_state_dict(state)
+        # A model that is a part of another may have been loaded without them.
+        if hasattr(self, "training_histories"):
+            extended.training_histories = self.training_histories
+        return extended.eval()
+
     def save(self, folder: Path) -> None:
         super().save(folder)
         save_histories(folder, self.training_histories)
@@ -217,6 +244,21 @@ class SasRec(NeuralRecommender):
 
 def _has_a_next_event(train: Interactions) -> bool:
     return len(train.user.unique()) < len(train)
+
+
+def _estimate_cold_count(train: Interactions, valid: Interactions | None, n_items: int) -> float:
+    """Return how many training rows make an item as likely to be chosen as the average item that has none.
+
+    New releases get about as many validation rows as other items do, and items that nobody wants get hardly any.
+    """
+    is_warm = torch.bincount(train.item, minlength=n_items) > 0
+    n_warm = int(is_warm.sum())
+    on_warm = int(is_warm[valid.item].sum()) if valid else 0
+    if not (valid and on_warm):
+        # With a split by item, the validation rows cannot compare the two kinds.
+        return len(train) / n_warm
+    observed, expected = len(valid) - on_warm, on_warm / n_warm * (n_items - n_warm)
+    return len(train) / n_warm * (observed + COLD_PRIOR_ROWS) / (expected + COLD_PRIOR_ROWS)
 
 
 def _unit_length(vectors: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Annotated, Self
 
 from recmodels.data.dataset import Features
-from recmodels.data.dataset_folder import ITEM_ATTRIBUTES
+from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, ITEM_TERMS
 from recmodels.models.history_based import MemorySettings
 from recmodels.nn.attribute_nodes import Attributes
-from recmodels.settings import Bounds, Choice, LogUniform, SearchRange, Value
+from recmodels.settings import Bounds, Choice, ItemVectorSettings, LogUniform, SearchRange, Value
 from recmodels.tasks.list_losses import ListLossSettings
 from recmodels.training.trainer import TrainerSettings
 
@@ -18,7 +18,7 @@ AUTO = -1
 LARGE = 500_000
 
 
-class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
+class SasRecSettings(ItemVectorSettings, ListLossSettings, MemorySettings, TrainerSettings):
     """The settings of SASRec. Those whose default is -1 then follow the size of the data."""
 
     dimension: Annotated[int, Bounds(AUTO, 8192), Choice([32, 64, 128])] = AUTO
@@ -49,13 +49,18 @@ class SasRecSettings(ListLossSettings, MemorySettings, TrainerSettings):
         # Under `ranking`, any of a user's items may be held out, and not only the next.
         return {"shuffle": True} if task == "ranking" else {}
 
+    @classmethod
+    def legacy_values(cls) -> dict[str, Value]:
+        return {"vectors": "none"}
+
     @property
     def uses_attributes(self) -> bool:
         """Whether the items' attributes are read, if the dataset has any."""
         return self.attributes in ("item", "both")
 
     def optional_tables(self) -> tuple[str, ...]:
-        return (*super().optional_tables(), *([ITEM_ATTRIBUTES] if self.uses_attributes else []))
+        attributes = [ITEM_ATTRIBUTES] if self.uses_attributes else []
+        return (*super().optional_tables(), *attributes, *([ITEM_TERMS] if self.reads_vectors_of("tfidf") else []))
 
     def max_epochs(self, n_samples: int) -> int:
         return min(self.epochs, math.ceil(self.max_tokens / n_samples))
