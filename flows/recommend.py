@@ -20,6 +20,9 @@ def recommend(
     only: Items | None = None,
     exclude: Items | None = None,
     include_seen: bool = False,
+    new_items: StrPath | None = None,
+    dataset: StrPath | None = None,
+    text_model: StrPath | None = None,
     trust_code: bool = False,
     data_dir: StrPath | None = None,
     device: str = "auto",
@@ -29,9 +32,8 @@ def recommend(
 
     The arguments are those of `recmill.recommend_all`.
     """
-    job = RecommendJob(
-        make_request(model, data_dir=data_dir, device=device), top, out, trust_code, only, exclude, include_seen
-    )
+    request = make_request(model, data_dir=data_dir, device=device)
+    job = RecommendJob(request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model)
     with prefect_runner(job, dask) as runner:
         lists = job.rank_for_all_users(runner)
     copied = job.copy_to_out(lists)

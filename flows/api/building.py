@@ -242,6 +242,9 @@ def recommend_all(
     only: Items | None = None,
     exclude: Items | None = None,
     include_seen: bool = False,
+    new_items: StrPath | None = None,
+    dataset: StrPath | None = None,
+    text_model: StrPath | None = None,
     trust_code: bool = False,
     data_dir: StrPath | None = None,
     device: str = "auto",
@@ -256,6 +259,9 @@ def recommend_all(
         only: The only items that may be listed: a table with a column item_id, or a list of ids.
         exclude: Items that must not be listed, in the same form.
         include_seen: Whether a user's own items may be listed.
+        new_items: A file of items to add first, as `Model.add_items` does.
+        dataset: As in `load_model`. Only new items need it.
+        text_model: As in `load_model`.
 
     Example:
         >>> trained = recmill.train("shop/recipe.toml", model="popularity")
@@ -263,7 +269,8 @@ def recommend_all(
         'top.parquet'
     """
     request = make_request(model, data_dir=data_dir, device=device)
-    return launch(RecommendJob(request, top, out, trust_code, only, exclude, include_seen), prefect, dask)
+    job = RecommendJob(request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model)
+    return launch(job, prefect, dask)
 
 
 @public

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from flows.api.building import prepare
+from flows.api.model import load_model
 from flows.runtime.errors import public
 from flows.runtime.output_folder import check_output_folder, writing_folder
-from flows.runtime.references import find_artifact, is_recipe
-from flows.runtime.request import StrPath, check_at_least, data_directory
+from flows.runtime.references import find_artifact, find_dataset_of, find_model, is_model, is_recipe
+from flows.runtime.request import StrPath, check_at_least, data_directory, optional_path
 from pipeline.config.recipe_file import parse_audit_bounds
 from pipeline.config.schema import ITEMS, USERS
 from pipeline.errors import RecmillError
@@ -160,18 +161,23 @@ def similar(
     *,
     tag: str | None = None,
     item: str | int | None = None,
+    text: str | None = None,
     encoder: str | None = None,
     top: int = 10,
+    text_model: StrPath | None = None,
     data_dir: StrPath | None = None,
 ) -> "pl.DataFrame":
-    """Return the nearest neighbours of a tag or an item, by the cosine of their vectors.
+    """Return the nearest neighbours of a tag, an item or a text, by the cosine of their vectors.
 
     Args:
-        dataset: A dataset, or what `embed` returned.
-        tag: The tag whose neighbours are wanted.
-        item: The id or title of the item whose neighbours are wanted.
-        encoder: "bert" or "word2vec". The default is BERT if it is there.
+        dataset: A dataset, or what `embed` returned. For a model, the result is that of `Model.similar`.
+        tag: The tag whose nearest tags are wanted.
+        item: The id or title of the item whose nearest items are wanted.
+        text: Free text, whose nearest items are wanted.
+        encoder: Whose vectors to compare. The default is the first of text, own, tfidf, bert and word2vec that has a
+            vector for the query. If none has, the items are compared by their words, or else by their users.
         top: How many neighbours to return.
+        text_model: As in `load_model`.
         data_dir: The data directory, as in `prepare`.
 
     Example:
@@ -179,13 +185,27 @@ def similar(
         >>> recmill.similar(embedded, tag="calm").columns
         ['tag', 'cosine']
     """
+    from pipeline.inspection.catalogue import Catalogue
     from pipeline.inspection.similarity import similar_items, similar_tags
+    from pipeline.inspection.tables import find_item
 
-    if (tag is None) == (item is None):
-        raise RecmillError("It is not clear whose neighbours are wanted.\nGive --tag or --item, and not both.")
-    folder = find_artifact(os.fspath(dataset), data_directory(data_dir), DATASET, EMBEDDINGS)
-    top = check_at_least("top", top, 1)
-    return similar_items(folder, str(item), encoder, top) if tag is None else similar_tags(folder, tag, encoder, top)
+    if sum(given is not None for given in (tag, item, text)) != 1:
+        raise RecmillError("It is not clear whose neighbours are wanted.\nGive one of --tag, --item and --text.")
+    reference, directory, top = os.fspath(dataset), data_directory(data_dir), check_at_least("top", top, 1)
+    if not is_model(reference, directory):
+        folder = find_artifact(reference, directory, DATASET, EMBEDDINGS)
+    elif tag is None:
+        model = load_model(reference, data_dir=data_dir, text_model=text_model)
+        return model.similar(item=item, text=text, encoder=encoder, top=top)
+    else:
+        folder = find_dataset_of(find_model(reference, directory), directory)
+    if tag is not None:
+        return similar_tags(folder, tag, encoder, top)
+    catalogue = Catalogue(folder, text_model=optional_path(text_model))
+    query = find_item(catalogue.items, str(item)) if text is None else text
+    items, basis = similar_items(catalogue, query, encoder, top)
+    log.info("The items are compared by %s.", basis)
+    return items
 
 
 @public

@@ -28,15 +28,16 @@ class FittedModule(Fitted, Recommending):
     """What `fit` returns: the module's metrics, with methods that score, recommend and save."""
 
     # As slots, these stay out of vars() and dataclasses.asdict(), which give only the metrics.
-    __slots__ = ("_dataset", "_evaluation", "_find_dataset", "_seed", "_serving", "_training_log")
+    __slots__ = ("_dataset", "_evaluation", "_loaded", "_seed", "_training_log")
 
     def _attach(
         self, recommender: Recommender, dataset: Dataset, seed: int, log: Mapping[str, Any], evaluation: "Evaluation"
     ) -> None:
+        from flows.runtime.loaded_model import LoadedModel
         from recmodels.serving.model import ServingModel
 
-        self._serving = ServingModel(recommender, dataset.path)
-        self._find_dataset = partial(Artifact, dataset.path, dataset.manifest)
+        find_dataset = partial(Artifact, dataset.path, dataset.manifest)
+        self._loaded = LoadedModel(ServingModel(recommender, dataset.path), find_dataset)
         self._dataset, self._seed, self._training_log, self._evaluation = dataset, seed, log, evaluation
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,7 +53,7 @@ class FittedModule(Fitted, Recommending):
         """
         from recmodels.training.fit import save_for_serving
 
-        folder, recommender = check_output_folder(out), self._serving.recommender
+        folder, recommender = check_output_folder(out), self._loaded.serving.recommender
         with writing_folder(folder) as temporary, tempfile.TemporaryDirectory(dir=folder.parent) as name:
             parts, logs = Path(name), {"training": self._training_log}
             (trained := parts / "train").mkdir()

@@ -1,7 +1,8 @@
 """Loading a model, and asking it for scores and recommendations."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 from flows.runtime.errors import public
 from flows.runtime.item_filters import Items, item_ids
 from flows.runtime.references import find_dataset_of, find_model
-from flows.runtime.request import StrPath, check_device, data_directory
+from flows.runtime.request import StrPath, check_at_least, check_device, data_directory, optional_path
 from flows.runtime.results import Metrics
 from pipeline.config.schema import LABEL
 from pipeline.errors import RecmillError
-from pipeline.progress import log
-from pipeline.store.artifact import Artifact
 from recmodels.data.model_folder import METRICS, read_json
 from recmodels.evaluation.notes import with_notes
 from recmodels.serving.filters import ItemFilter
@@ -26,16 +25,18 @@ if TYPE_CHECKING:
     from torch import nn
 
     from flows.report.explanation import Explainer
-    from recmodels.serving.model import ServingModel
+    from flows.runtime.loaded_model import LoadedModel
+
+# Without it, one of two calls of `add_items` at the same time would undo the other.
+_ADDING_ITEMS = threading.Lock()
 
 
 class Recommending:
     """What a loaded model and the result of `fit` can both do. Ids are the source's own, as text or whole numbers."""
 
     __slots__ = ()
-    _serving: "ServingModel"
-    # The dataset is looked for only when a method needs it.
-    _find_dataset: Callable[[], Artifact]
+    # `add_items` replaces it, so each method reads it only once.
+    _loaded: "LoadedModel"
 
     @public
     def score(self, user_ids: Iterable[str | int], item_ids: Iterable[str | int]) -> "NDArray[np.float64]":
@@ -45,7 +46,7 @@ class Recommending:
             user_ids: The user of each pair.
             item_ids: The item of each pair.
         """
-        return self._serving.predict(user_ids, item_ids)
+        return self._loaded.serving.predict(user_ids, item_ids)
 
     @public
     def recommend(
@@ -70,11 +71,11 @@ class Recommending:
         """
         import polars as pl
 
-        allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
-        items = pl.DataFrame(self._serving.recommend(user_id, top, allowed))
+        loaded, allowed = self._loaded, ItemFilter(item_ids(only), item_ids(exclude), include_seen)
+        items = pl.DataFrame(loaded.serving.recommend(user_id, top, allowed))
         if not explain:
             return items
-        explainer = self._explainer()
+        explainer = _explainer(loaded)
         return explainer.with_matches(items, explainer.known_user(str(user_id)))
 
     @public
@@ -95,7 +96,7 @@ class Recommending:
         import polars as pl
 
         allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
-        return pl.DataFrame(self._serving.recommend_for_history(history, top, allowed))
+        return pl.DataFrame(self._loaded.serving.recommend_for_history(history, top, allowed))
 
     @public
     def recommend_new_user(
@@ -103,63 +104,101 @@ class Recommending:
         *,
         attributes: Mapping[str, Any] | None = None,
         tags: Sequence[str] = (),
+        text: str = "",
         top: int = 10,
         only: Items | None = None,
         exclude: Items | None = None,
         explain: bool = False,
     ) -> "pl.DataFrame":
-        """Recommend to someone whom the model has not seen, by the mean scores of the most similar known users.
+        """Recommend to someone whom the model has not seen. The score is the mean of the most similar known users'.
+
+        With tags or text, the order is by the chance that someone so described likes an item, and a share of the places
+        goes to items on that subject. The first such call learns this chance from the dataset's users.
 
         Args:
             attributes: The user's value, or list of values, for some of the dataset's fields.
-            tags: Tags that describe what the user wants. Items with these tags come first.
+            tags: Tags that describe what the user wants. The dataset need not have them.
+            text: The same in free text, such as "a funny film about zombies".
             top: The length of the list.
             only: As in `recommend`.
             exclude: As in `recommend`.
             explain: As in `recommend`. It needs `attributes`.
         """
-        import polars as pl
-        import torch
-
-        from pipeline.inspection.similarity import similar_users, tagged_items
-
         pairs = [
             (str(field), str(value))
             for field, values in (attributes or {}).items()
             for value in (values if isinstance(values, list | tuple) else [values])
         ]
-        if not (pairs or tags) or (explain and not pairs):
+        tags, text = [tag for tag in tags if tag.strip()], text.strip()
+        if not (pairs or tags or text) or (explain and not pairs):
             raise RecmillError(
-                "A new user needs attributes or tags, and explain needs attributes.\nPass attributes= or tags=."
+                "A new user needs attributes, tags or text, and explain needs attributes.\n"
+                "Pass attributes=, tags= or text=."
             )
-        dataset, allowed = self._find_dataset(), ItemFilter(item_ids(only), item_ids(exclude))
-        users, preferred = similar_users(dataset, pairs, tags), tagged_items(dataset, tags)
-        log.info("The list comes from the scores of the %d most similar users.", len(users))
-        items = pl.DataFrame(
-            self._serving.recommend_for_new_user(torch.from_numpy(users), torch.from_numpy(preferred), top, allowed)
-        )
+        loaded, allowed = self._loaded, ItemFilter(item_ids(only), item_ids(exclude))
+        items = loaded.recommend_new_user(pairs, tags, text, top, allowed)
         if not explain:
             return items
-        explainer = self._explainer()
+        explainer = _explainer(loaded)
         return explainer.with_matches(items, explainer.new_user(pairs))
 
-    def _explainer(self) -> "Explainer":
-        from flows.report.explanation import Explainer
+    @public
+    def similar(
+        self, *, item: str | int | None = None, text: str | None = None, encoder: str | None = None, top: int = 10
+    ) -> "pl.DataFrame":
+        """Return the item_id, title and score of the items nearest to an item or a text, and `by` what they are near.
 
-        return Explainer(self._serving.recommender, self._find_dataset())
+        An item is compared by the model's item vectors, or else by the model's scores after a history of that item, or
+        else by the dataset's vectors. A text is always compared by the dataset's.
+
+        Args:
+            item: An item's id or title.
+            text: Free text, in place of an item.
+            encoder: Compare by the dataset's vectors from this encoder, whatever the model has.
+            top: How many items to return.
+        """
+        if (item is None) == (text is None):
+            raise RecmillError("It is not clear whose neighbours are wanted.\nGive an item or a text, and not both.")
+        wanted = None if item is None else str(item)
+        return self._loaded.similar(wanted, text or "", encoder, check_at_least("top", top, 1))
+
+
+def _explainer(loaded: "LoadedModel") -> "Explainer":
+    from flows.report.explanation import Explainer
+
+    return Explainer(loaded.serving.recommender, loaded.catalogue.dataset)
 
 
 class Model(Recommending):
     """A stored model, from `load_model`. It has its folder as `path`, its `name`, its `metrics` and their `notes`."""
 
-    def __init__(self, path: Path, name: str, serving: "ServingModel", find_dataset: Callable[[], Artifact]) -> None:
+    def __init__(self, path: Path, name: str, loaded: "LoadedModel") -> None:
         self.path, self.name = path, name
         recorded = read_json(path / METRICS)
         self.metrics: Metrics = recorded["metrics"]
         # Release 0.1.0 recorded no notes, and all negatives that it drew leak.
-        may_leak = serving.recommender.task.target_column == LABEL
+        may_leak = loaded.serving.recommender.task.target_column == LABEL
         self.notes: dict[str, str] = with_notes(recorded, may_leak)["notes"]
-        self._serving, self._find_dataset = serving, find_dataset
+        self._loaded = loaded
+
+    @public
+    def add_items(self, items: Any) -> list[str]:
+        """Add items without training again, and return their ids. The stored model does not change.
+
+        They can then be scored, recommended, and named in filters and histories. The model must be one that reads
+        items' text or attributes, such as hybrid, content or sasrec. After an error, it is as it was.
+
+        Args:
+            items: A file's path, a polars, pandas or Arrow table, or a list of dicts. It has the columns of the
+                source's items, and may have `tags` and `vector`. Ids that the model has are skipped with a warning.
+        """
+        from flows.runtime.table_argument import as_file
+
+        with _ADDING_ITEMS, as_file(items) as path:
+            before = self._loaded
+            self._loaded = after = before.with_items(path)
+        ids: list[str] = after.serving.items["item_id"][len(before.serving.items) :].to_pylist()
+        return ids
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -175,6 +214,7 @@ def load_model(
     data_dir: StrPath | None = None,
     device: str = "cpu",
     dataset: StrPath | None = None,
+    text_model: StrPath | None = None,
     trust_code: bool = False,
     module: "nn.Module | None" = None,
 ) -> Model:
@@ -184,7 +224,8 @@ def load_model(
         model: What `train` returned, a folder, a key, or "RECIPE:MODEL" for the latest.
         data_dir: The data directory, as in `prepare`.
         device: Where it scores: "auto", "cpu" or "cuda".
-        dataset: The model's dataset, if that is not in the store. Only new users and explanations need it.
+        dataset: The model's dataset, if that is not in the store. New users, new items and explanations need it.
+        text_model: The folder that was the dataset's text.model, if it has moved. New items and free text need it.
         trust_code: Whether to import the class that the folder names, or to unpickle the module that it holds. A
             built-in model and an installed entry point need no trust.
         module: For a folder that the result of `fit` saved, a module to load the weights into. It needs no trust.
@@ -194,6 +235,7 @@ def load_model(
         >>> model.recommend("1", top=2).columns
         ['rank', 'item_id', 'title', 'score']
     """
+    from flows.runtime.loaded_model import LoadedModel
     from recmodels.data.serialization import load_recommender
     from recmodels.nn.device import choose_device
     from recmodels.serving.model import ServingModel
@@ -204,7 +246,8 @@ def load_model(
     folder = find_model(os.fspath(model), directory, trust_code)
     recommender = load_recommender(folder.path, choose_device(check_device(device)), folder.is_trusted, module)
     find_dataset = partial(find_dataset_of, folder, directory, os.fspath(dataset) if dataset else None)
-    return Model(folder.path, folder.name, ServingModel(recommender, folder.path), find_dataset)
+    loaded = LoadedModel(ServingModel(recommender, folder.path), find_dataset, device, optional_path(text_model))
+    return Model(folder.path, folder.name, loaded)
 
 
 def check_module(module: object) -> None:

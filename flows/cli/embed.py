@@ -6,6 +6,7 @@ import typer
 
 from flows.api import building
 from flows.api import dataset as api
+from flows.api.model import load_model
 from flows.cli import options
 from flows.cli.output import print_json, print_records
 
@@ -43,20 +44,35 @@ def similar(
     reference: options.Reference,
     tag: Annotated[str | None, typer.Option("--tag", metavar="TAG", help="Show the tags nearest to this one.")] = None,
     item: Annotated[
-        str | None, typer.Option("--item", metavar="ID|TITLE", help="Show the items whose tags are nearest.")
+        str | None, typer.Option("--item", metavar="ID|TITLE", help="Show the items nearest to this one.")
     ] = None,
+    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Show the items nearest to it.")] = None,
     encoder: Annotated[
-        str | None, typer.Option("--embedding", metavar="bert|word2vec", help="Default: BERT, if it is there.")
+        str | None, typer.Option("--embedding", metavar="ENCODER", help="Compare by it. Default: the best there is.")
     ] = None,
     top: options.Top = options.DEFAULT_TOP,
+    dataset: options.DatasetOfModel = None,
+    text_model: options.TextModel = None,
+    trust_code: options.TrustCode = False,
     data_dir: options.DataDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a tag's or an item's nearest neighbours, in a dataset or in what recmill embed wrote.
+    """Show the nearest neighbours of a tag, an item or a text, in a dataset, a model or what recmill embed wrote.
 
     Example: recmill similar ml-latest-small --tag "dark comedy"
+
+    Example: recmill similar shop:hybrid --text "a warm winter coat"
     """
-    neighbours = api.similar(reference, tag=tag, item=item, encoder=encoder, top=top, data_dir=data_dir).to_dicts()
+    if dataset and tag is not None:
+        reference = dataset
+    if (dataset or trust_code) and tag is None:
+        model = load_model(reference, data_dir=data_dir, dataset=dataset, text_model=text_model, trust_code=trust_code)
+        found = model.similar(item=item, text=text, encoder=encoder, top=top)
+    else:
+        found = api.similar(
+            reference, tag=tag, item=item, text=text, encoder=encoder, top=top, text_model=text_model, data_dir=data_dir
+        )
+    neighbours = found.to_dicts()
     if as_json:
         print_json({"neighbours": neighbours})
     else:

@@ -46,6 +46,12 @@ Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_0
 DatasetOfModel = Annotated[
     str | None, typer.Option("--dataset", metavar="FOLDER", help="The model's dataset, if it is not in the store.")
 ]
+TextModel = Annotated[
+    str | None,
+    typer.Option(
+        "--text-model", metavar="FOLDER", help="The folder that was the dataset's text.model, if it has moved."
+    ),
+]
 ModelReference = Annotated[
     str, typer.Argument(metavar="MODEL", help="RECIPE:MODEL for the latest, a key, or a folder.")
 ]

@@ -26,6 +26,10 @@ def recommend(
     tags: Annotated[
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Of a new user. May be repeated.")
     ] = None,
+    text: Annotated[str, typer.Option("--text", metavar="TEXT", help="What a new user wants, in free text.")] = "",
+    new_items: Annotated[
+        str | None, typer.Option("--new-items", metavar="FILE", help="Add this table's items, without training again.")
+    ] = None,
     top: options.Top = options.DEFAULT_TOP,
     only: Annotated[
         str | None, typer.Option("--only", metavar="FILE", help="List only the items in this table's column item_id.")
@@ -43,6 +47,7 @@ def recommend(
         str | None, typer.Option("--out", metavar="FILE", help="With --all, a .parquet, .csv or .jsonl copy.")
     ] = None,
     dataset: options.DatasetOfModel = None,
+    text_model: options.TextModel = None,
     trust_code: options.TrustCode = False,
     data_dir: options.DataDir = None,
     device: options.Device = "auto",
@@ -56,11 +61,13 @@ def recommend(
     Example: recmill recommend shop:hybrid --history 17 --history 204 --only in_stock.csv
 
     Example: recmill recommend ml-1m-gmcf:hybrid --attribute age=18-24 --attribute gender=F
+
+    Example: recmill recommend shop:hybrid --text "warm winter clothes" --new-items arrivals.csv
     """
-    if sum([user is not None, bool(history), everyone, bool(attributes or tags)]) != 1:
+    if sum([user is not None, bool(history), everyone, bool(attributes or tags or text)]) != 1:
         raise RecmillError(
             "It is not clear whom to recommend to.\n"
-            "Give one of --user, --history, --all, and a new user's --attribute or --tag."
+            "Give one of --user, --history, --all, and a new user's --attribute, --tag or --text."
         )
     if (out and not everyone) or (explain and user is None and not attributes):
         raise RecmillError(
@@ -75,6 +82,9 @@ def recommend(
             only=only,
             exclude=exclude,
             include_seen=include_seen,
+            new_items=new_items,
+            dataset=dataset,
+            text_model=text_model,
             trust_code=trust_code,
             data_dir=data_dir,
             device=device,
@@ -87,14 +97,18 @@ def recommend(
         return
 
     given = _parse_attributes(attributes or [])
-    loaded = load_model(reference, data_dir=data_dir, device=device, dataset=dataset, trust_code=trust_code)
+    loaded = load_model(
+        reference, data_dir=data_dir, device=device, dataset=dataset, text_model=text_model, trust_code=trust_code
+    )
+    if new_items is not None:
+        loaded.add_items(new_items)
     if user is not None:
         items = loaded.recommend(user, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain)
     elif history:
         items = loaded.recommend_for_history(history, top=top, only=only, exclude=exclude, include_seen=include_seen)
     else:
         items = loaded.recommend_new_user(
-            attributes=given, tags=tags or (), top=top, only=only, exclude=exclude, explain=explain
+            attributes=given, tags=tags or (), text=text, top=top, only=only, exclude=exclude, explain=explain
         )
     records = items.to_dicts()
     if as_json:

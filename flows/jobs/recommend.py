@@ -1,5 +1,6 @@
 """The steps of `recommend --all`."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from flows.jobs.list_files import check_list_file, copy_lists
 from flows.report.summary import stages_markdown
 from flows.runtime.item_filters import Items, item_ids, portable
-from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage
+from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage, with_new_items
 from flows.runtime.plan import Plan
-from flows.runtime.references import find_model
-from flows.runtime.request import Request, StrPath, check_at_least
+from flows.runtime.references import find_dataset_of, find_model
+from flows.runtime.request import Request, StrPath, check_at_least, optional_path
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
+from pipeline.errors import RecmillError
 from pipeline.store.store import Store
 from recmodels.serving.filters import ItemFilter
 
@@ -31,6 +33,9 @@ class RecommendJob(Job[Prepared]):
         only: Items | None = None,
         exclude: Items | None = None,
         include_seen: bool = False,
+        new_items: StrPath | None = None,
+        dataset: StrPath | None = None,
+        text_model: StrPath | None = None,
     ) -> None:
         self.request, self._top = request, check_at_least("top", top, 1)
         self._out = check_list_file(Path(out).expanduser().absolute()) if out else None
@@ -39,6 +44,17 @@ class RecommendJob(Job[Prepared]):
         allowed = ItemFilter(item_ids(only), item_ids(exclude), bool(include_seen))
         self._filters = {"only": portable(only), "exclude": portable(exclude), "include_seen": allowed.include_seen}
         stage = recommend_stage(model.as_input(), self._top, allowed, source_hashes, request.device, model.is_trusted)
+        if file := optional_path(new_items):
+            if not file.is_file():
+                raise RecmillError(f"There is no file {file}.\nGive --new-items a table of items.")
+            found = find_dataset_of(model, request.data_dir, os.fspath(dataset) if dataset else None, check="quick")
+            encoder = optional_path(text_model)
+            stage = with_new_items(stage, file, found, encoder)
+            self._filters |= {
+                "new_items": str(file),
+                "dataset": str(found.path),
+                "text_model": str(encoder) if encoder else None,
+            }
         provenance = {"command": self.command, "folder": str(model.path), "top": self._top, "filters": self._filters}
         self.plans = [Plan(Store(request.store_root, provenance | {"trust_code": model.is_trusted}), [stage])]
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.config.schema import ATTRIBUTE_IDX, FIELD, ID_FIELD, ITEM_ID, ITEMS, USERS, VALUE, WEIGHT, Side
-from pipeline.inspection.similarity import resolve_user_attributes
+from pipeline.inspection.new_users import resolve_user_attributes
 from pipeline.inspection.tables import read_table
 from pipeline.store.artifact import Artifact
 from recmodels.models.gmcf.explanation import attribute_vectors, node_values

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flows.runtime.request import StrPath
-from pipeline.errors import RecmillError
 
 # A table with a column item_id, or the ids themselves.
 Items = StrPath | Sequence[str | int]
@@ -27,24 +26,9 @@ def portable(given: Items | None) -> str | list[str] | None:
 
 
 def _read_ids(path: Path) -> list[str]:
-    from pipeline.config.recipe import Reading
     from pipeline.config.schema import ITEM_ID
-    from pipeline.sources.catalog import ITEM_ROWS, Layout
-    from pipeline.sources.tables import values
-    from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, Part, unpacked_name
-    from pipeline.sources.tables.columns import Column
-    from pipeline.sources.tables.discovery import SourceFiles
-    from pipeline.sources.tables.table_reader import TableReader
+    from pipeline.sources.catalog import ITEM_ROWS
+    from pipeline.sources.tables.single_table import ID_COLUMN, reading_table
 
-    remedy = f"Give a UTF-8 table with a column {ITEM_ID}, whose name ends in one of {', '.join(TABLE_SUFFIXES)}."
-    if not path.is_file():
-        raise RecmillError(f"There is no file {path}.\n{remedy}")
-    if not unpacked_name(path.name).endswith(TABLE_SUFFIXES):
-        raise RecmillError(f"{path} is not a table that recmill reads.\n{remedy}")
-    column = Column(ITEM_ID, (ITEM_ID,), values.any_id, "an id", finish=values.without_float_suffix)
-    files = SourceFiles(Layout(), {ITEM_ROWS: [Part(Archive(path), path.name)]})
-    try:
-        return TableReader(files, Reading()).read(ITEM_ROWS, [column])[ITEM_ID].to_list()
-    except RecmillError as error:
-        # The reader's remedies are source.* settings, which do not apply to this file.
-        raise RecmillError(f"{str(error).splitlines()[0]}\n{remedy}") from None
+    with reading_table(path) as reader:
+        return reader.read(ITEM_ROWS, [ID_COLUMN])[ITEM_ID].to_list()

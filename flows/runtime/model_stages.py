@@ -5,10 +5,14 @@ Each has a function that declares it and one that builds it. Only the builders i
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from flows.runtime.progress import showing_progress
+from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import hash_value
+from pipeline.store.integrity import ArtifactInput
+from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, StageReport
 from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder, read_description
@@ -146,10 +150,25 @@ def recommend_stage(
     return Stage(RECOMMEND, 1, f"{__name__}:build_recommend", {"weights": weights}, settings, options)
 
 
+def with_new_items(recommend: Stage, file: Path, dataset: Artifact, text_model: Path | None) -> Stage:
+    """Return the stage of the lists for a model to which a file's items are added first."""
+    inputs = {**recommend.inputs, "new_items": LocalFile(file), "dataset": ArtifactInput(dataset)}
+    # The suffix says how the bytes are read. The encoder's folder is checked against the dataset, so it is no input.
+    settings = {**recommend.settings, "new_items_format": Path(file.name.lower().removesuffix(".gz")).suffix}
+    return replace(recommend, inputs=inputs, settings=settings, options={**recommend.options, "text_model": text_model})
+
+
 def build_recommend(
-    context: BuildContext, top: int, allowed: ItemFilter, device: str, trust_code: bool, **key_only: Any
+    context: BuildContext,
+    top: int,
+    allowed: ItemFilter,
+    device: str,
+    trust_code: bool,
+    text_model: Path | None = None,
+    **key_only: Any,
 ) -> StageReport:
     """Write every user's list."""
+    from flows.runtime.loaded_model import LoadedModel
     from recmodels.data.serialization import load_recommender
     from recmodels.nn.device import choose_device
     from recmodels.serving.model import ServingModel
@@ -157,5 +176,8 @@ def build_recommend(
     folder = context.inputs["weights"]
     model = ServingModel(load_recommender(folder, choose_device(device), trust_code), folder)
     with showing_progress():
+        if file := context.inputs.get("new_items"):
+            dataset = Artifact(context.inputs["dataset"], read_manifest(context.inputs["dataset"]))
+            model = LoadedModel(model, lambda: dataset, device, text_model).with_items(file).serving
         context.rows[RECOMMENDATIONS] = model.write_all(context.out / RECOMMENDATIONS, top, allowed)
     return {}

@@ -108,6 +108,11 @@ def data_directory(given: StrPath | None) -> Path:
     return Path(given or os.environ.get("RECMILL_DATA_DIR") or "data").expanduser().absolute()
 
 
+def optional_path(path: StrPath | None) -> Path | None:
+    """Return a path that means the same in any working directory, or None if none was given."""
+    return Path(path).expanduser().absolute() if path else None
+
+
 def check_device(device: str) -> str:
     """Return the name of a device, and refuse an unknown one."""
     if device not in DEVICES:

@@ -1,140 +1,144 @@
-"""Find the nearest neighbours of a tag or an item, and the known users who resemble a new one."""
+"""Find the nearest neighbours of a tag, an item or a text."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from pipeline.config.schema import (
-    FIELD,
-    ID_FIELD,
+    INTERACTIONS,
     ITEM_ID,
     ITEM_IDX,
-    ITEMS,
-    N_TAGS,
-    PROFILE_TAGS,
+    ITEM_TERMS,
     TAG,
     TAG_VECTORS,
+    TERM_IDX,
+    TERMS,
     TITLE,
-    USER_ID,
-    USER_IDX,
-    USERS,
-    VALUE,
     WEIGHT,
 )
 from pipeline.errors import RecmillError
+from pipeline.inspection.catalogue import Catalogue
 from pipeline.inspection.tables import choose_encoder, find_text, read_table, vector_matrix
-from pipeline.stages.embeddings.vectors import Matrix, pooling_weights, weighted_means
+from pipeline.stages.embeddings.new_texts import TEXT_ENCODERS, weigh_terms
+from pipeline.stages.embeddings.tfidf import fit_tfidf
+from pipeline.stages.embeddings.vectors import Matrix
 from pipeline.store.artifact import Artifact
 
+# A query is an item's index, or free text.
+Query = int | str
+
 COSINE = "cosine"
-# The first number of users is chosen, and then all who tie with the last of them, up to the second number.
-MIN_SIMILAR_USERS, MAX_SIMILAR_USERS = 20, 100
+# The encoders are tried in this order, and then any others.
+PREFERRED_ENCODERS = ("text", "own", "tfidf", "bert", "word2vec")
 
 
 def similar_tags(folder: Artifact, tag: str, encoder: str | None, top: int) -> pl.DataFrame:
     """Return the `top` tags with the highest cosine to `tag`. If `encoder` is None, the folder's first is used."""
     tags = read_table(folder, TAG_VECTORS[choose_encoder(folder, encoder)].file)
-    return _nearest(tags.select(TAG), vector_matrix(tags), find_text(tag, tags[TAG].to_list(), "tag"), top)
+    vectors, row = vector_matrix(tags), find_text(tag, tags[TAG].to_list(), "tag")
+    return _nearest(tags.select(TAG), np.where(vectors.any(axis=1), cosines(vectors, vectors[row]), np.nan), row, top)
 
 
-def similar_items(folder: Artifact, item: str, encoder: str | None, top: int) -> pl.DataFrame:
-    """Return the `top` items with the highest cosine to `item`, which is an id or a title."""
-    items = read_table(folder, ITEMS.table.file)
-    vectors = read_table(folder, ITEMS.vectors(choose_encoder(folder, encoder)).file)
-    row = find_text(item, [*items[ITEM_ID], *items[TITLE]], "item") % items.height
-    if not vectors[N_TAGS][row]:
-        raise RecmillError(f"The item {item!r} has no tags, and so no vector.\nChoose an item that has tags.")
-    return _nearest(items.select(ITEM_ID, TITLE), vector_matrix(vectors), row, top)
+def similar_items(catalogue: Catalogue, query: Query, encoder: str | None, top: int) -> tuple[pl.DataFrame, str]:
+    """Find the items with the highest cosine to an item or a text.
+
+    Args:
+        catalogue: The items.
+        query: An item's index, or free text.
+        encoder: Whose vectors to compare. By default it is the first that has a vector for the query. If none has, the
+            items are compared by their words, or else by their users.
+        top: How many items to return.
+
+    Returns:
+        The item_id, title and cosine of each, and a phrase that says what was compared.
+    """
+    usable = [name for name in catalogue.encoders if name in TEXT_ENCODERS or isinstance(query, int)]
+    if encoder and encoder not in usable:
+        problem = "cannot encode text by" if encoder in catalogue.encoders else "has no vectors from"
+        remedy = f"Choose {' or '.join(usable)}." if usable else "Leave out the encoder."
+        raise RecmillError(f"{catalogue.dataset.path} {problem} {encoder}.\n{remedy}")
+    encoders = [encoder] if encoder else [name for name in (*PREFERRED_ENCODERS, *usable) if name in usable]
+    comparisons: dict[str, Callable[[Catalogue, Query], Matrix | None]] = {
+        f"the dataset's {name} vectors": _by_terms if name == "tfidf" else partial(_by_vectors, name)
+        for name in encoders
+    }
+    if not encoder:
+        comparisons |= {"TF-IDF of the titles, attributes and tags": _by_words, "the users that they share": _by_users}
+    for basis, compare in comparisons.items():
+        if (found := compare(catalogue, query)) is not None:
+            return _nearest(catalogue.items.select(ITEM_ID, TITLE), found, query, top), basis
+    raise _no_neighbours_error(catalogue, query, encoder)
 
 
-def resolve_user_attributes(dataset: Artifact, given: Sequence[tuple[str, str]]) -> list[tuple[str, str, float]]:
-    """Turn (field, value) pairs as typed into (field, value, weight), spelled as in the dataset."""
-    pairs = read_table(dataset, USERS.attributes.file).filter(pl.col(FIELD) != ID_FIELD)
-    fields, found = sorted(pairs[FIELD].unique()), []
-    for name, text in given:
-        field = fields[find_text(name, fields, "user attribute")]
-        values = sorted(pairs.filter(pl.col(FIELD) == field)[VALUE].unique())
-        if values != [""]:
-            found.append((field, values[find_text(text, values, field)], 1.0))
-            continue
-        # A numeric field has an empty value, and keeps its number in the weight.
-        number = pl.Series([text.strip()]).cast(pl.Float64, strict=False)[0]
-        if number is None or not math.isfinite(number):
-            raise RecmillError(f"{field} cannot be {text!r}.\nGive a number.")
-        found.append((field, "", number))
+def cosines(vectors: Matrix, wanted: Matrix) -> Matrix:
+    """Return the (n,) cosines of (n, dimension) `vectors` to one (dimension,) vector. A zero vector gets 0."""
+    found: Matrix = vectors @ wanted / np.maximum(np.linalg.norm(vectors, axis=1) * np.linalg.norm(wanted), 1e-30)
     return found
 
 
-def similar_users(dataset: Artifact, attributes: Sequence[tuple[str, str]], tags: Sequence[str]) -> NDArray[np.int64]:
-    """Find the users who most resemble a new user.
-
-    Args:
-        dataset: A finished dataset.
-        attributes: The new user's (field, value) pairs. Each adds up to 1 to a known user's similarity.
-        tags: The new user's tags. Together they weigh as much as the same number of attributes.
-
-    Returns:
-        The (users,) indexes, most similar first.
-    """
-    similarity = np.zeros(dataset.manifest["rows"][USERS.table.file])
-    pairs = read_table(dataset, USERS.attributes.file)
-    for field, value, weight in resolve_user_attributes(dataset, attributes):
-        matching = pairs.filter(pl.col(FIELD) == field, pl.col(VALUE) == value)
-        weights = matching[WEIGHT].to_numpy()
-        # A category matches or does not. A number matches by how near it is.
-        similarity[matching[USER_IDX].to_numpy()] += 1 / (1 + np.abs(weights - weight) / (weights.std() or 1))
-    if tags:
-        similarity += len(tags) * _tag_similarity(dataset, tags)
-    # Ties are broken at random, because the lowest ids would otherwise always be chosen.
-    shuffled = np.random.default_rng(0).permutation(len(similarity))
-    ranked = shuffled[np.argsort(-similarity[shuffled], kind="stable")][:MAX_SIMILAR_USERS]
-    cutoff = similarity[ranked[:MIN_SIMILAR_USERS]].min()
-    chosen: NDArray[np.int64] = ranked[(similarity[ranked] >= cutoff) & (similarity[ranked] > 0)]
-    if not len(chosen):
-        raise RecmillError("No user of the dataset is like that.\nGive other attributes or tags.")
-    return chosen
+# Each comparison returns the (items,) cosines, with NaN for an item that is not to be listed, or None if it has none.
 
 
-def tagged_items(dataset: Artifact, tags: Sequence[str]) -> NDArray[np.int64]:
-    """Return the indexes of the items that have any of these tags, in any letter case."""
-    if not tags:
-        return np.zeros(0, np.int64)
-    wanted, used = {tag.strip().casefold() for tag in tags}, read_table(dataset, PROFILE_TAGS.file)
-    spellings = pl.Series(TAG, [tag for tag in used[TAG].unique() if tag.casefold() in wanted], pl.String)
-    matching = used.join(spellings.to_frame(), on=TAG)
-    return (
-        read_table(dataset, ITEMS.table.file)
-        .join(matching, on=ITEM_ID, how="semi")[ITEM_IDX]
-        .to_numpy()
-        .astype(np.int64)
-    )
+def _by_vectors(encoder: str, catalogue: Catalogue, query: Query) -> Matrix | None:
+    vectors = catalogue.vectors(encoder)
+    wanted = catalogue.embed_query(encoder, query) if isinstance(query, str) else vectors[query]
+    return np.where(vectors.any(axis=1), cosines(vectors, wanted), np.nan) if wanted.any() else None
 
 
-def _tag_similarity(dataset: Artifact, given: Sequence[str]) -> Matrix:
-    """Return the (users,) cosines between the mean vector of the given tags and that of each user's tags."""
-    tags = read_table(dataset, TAG_VECTORS[choose_encoder(dataset, None)].file).with_row_index("position")
-    # BERT's vectors are nearly parallel until they are centred.
-    vectors, names = vector_matrix(tags), tags[TAG].to_list()
-    vectors -= vectors.mean(axis=0)
-    used = (
-        read_table(dataset, PROFILE_TAGS.file).select(USER_ID, TAG).unique().join(tags.select(TAG, "position"), on=TAG)
-    )
-    user_tags = dict(used.group_by(USER_ID).agg(pl.col("position").sort()).rows())
-    groups = [user_tags.get(user, []) for user in read_table(dataset, USERS.table.file)[USER_ID]]
-    wanted = vectors[[find_text(tag, names, "tag") for tag in given]].mean(axis=0)
-    return _cosines(weighted_means(lambda rows: vectors[rows], pooling_weights(groups)), wanted)
+def _by_terms(catalogue: Catalogue, query: Query) -> Matrix | None:
+    """Compare by the weights of the dataset's TF-IDF. They keep the rare words, which its SVD loses."""
+    rows, n_terms = catalogue.table(ITEM_TERMS.file), catalogue.dataset.manifest["rows"][TERMS.file]
+    item, term, weight = (rows[name].to_numpy() for name in (ITEM_IDX, TERM_IDX, WEIGHT))
+    weights = csr_array((weight, (item, term)), (catalogue.items.height, n_terms))
+    if isinstance(query, int):
+        return _overlaps(weights, query)
+    row, term, weight = weigh_terms(catalogue.dataset, [query])
+    return _overlaps(weights, csr_array((weight, (row, term)), (1, n_terms)))
 
 
-def _nearest(names: pl.DataFrame, vectors: Matrix, row: int, top: int) -> pl.DataFrame:
-    others = (np.abs(vectors).sum(axis=1) > 0) & (np.arange(len(vectors)) != row)
-    ranked = names.with_columns(pl.Series(COSINE, _cosines(vectors, vectors[row]))).filter(pl.Series(others))
+def _by_words(catalogue: Catalogue, query: Query) -> Matrix | None:
+    tags = dict(catalogue.taggings().group_by(ITEM_IDX).agg(pl.col(TAG).str.join(" ")).rows())
+    texts = [f"{text} {tags.get(item, '')}" for item, text in enumerate(catalogue.titles_and_attributes())]
+    tfidf, weights = fit_tfidf(texts, dimension=1)
+    return _overlaps(weights, query if isinstance(query, int) else tfidf.weigh([query]))
+
+
+def _by_users(catalogue: Catalogue, query: Query) -> Matrix | None:
+    if isinstance(query, str) or not catalogue.has(INTERACTIONS.file):
+        return None
+    users = catalogue.likes().T
+    return _overlaps(csr_array(users / np.sqrt(np.maximum(users.sum(axis=1), 1))[:, None]), query)
+
+
+def _overlaps(rows: csr_array, wanted: int | csr_array) -> Matrix | None:
+    """Compare sparse rows of unit length with one of them or with another. Those that share nothing are not listed."""
+    found = rows @ (rows[[wanted]] if isinstance(wanted, int) else wanted).toarray()[0]
+    if isinstance(wanted, int):
+        found[wanted] = 0
+    return np.where(found > 0, found, np.nan).astype(np.float32) if found.any() else None
+
+
+def _no_neighbours_error(catalogue: Catalogue, query: Query, encoder: str | None) -> RecmillError:
+    if isinstance(query, str):
+        return RecmillError(
+            f"No item has a word of {query!r}.\n"
+            "Use other words, or a dataset with text.enabled=true, whose encoder knows any word."
+        )
+    item = f"The item {catalogue.items[ITEM_ID][query]!r}"
+    if encoder in TAG_VECTORS:
+        return RecmillError(f"{item} has no tags, and so no vector.\nChoose an item that has tags.")
+    if encoder:
+        return RecmillError(f"{item} has nothing that {encoder} can compare.\nChoose another item or encoder.")
+    return RecmillError(f"{item} has no vector, and shares no word, tag or user with another.\nChoose another item.")
+
+
+def _nearest(names: pl.DataFrame, found: Matrix, query: Query, top: int) -> pl.DataFrame:
+    """Return the rows with the highest cosines, without the query's own."""
+    is_listed = ~np.isnan(found)
+    if isinstance(query, int):
+        is_listed[query] = False
+    ranked = names.with_columns(pl.Series(COSINE, found)).filter(pl.Series(is_listed))
     return ranked.sort(COSINE, descending=True, maintain_order=True).head(top)
-
-
-def _cosines(vectors: Matrix, wanted: Matrix) -> Matrix:
-    """Return the (n,) cosines of (n, dimension) `vectors` to one (dimension,) vector. A zero vector gets 0."""
-    cosines: Matrix = vectors @ wanted / np.maximum(np.linalg.norm(vectors, axis=1) * np.linalg.norm(wanted), 1e-30)
-    return cosines

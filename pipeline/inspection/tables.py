@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.config.schema import TAG_VECTORS, VECTOR
+from pipeline.config.schema import ITEM_ID, TAG_VECTORS, TITLE, VECTOR
 from pipeline.errors import RecmillError
 from pipeline.store.artifact import Artifact
 
@@ -57,7 +57,17 @@ def find_text(wanted: str, texts: Sequence[str | None], kind: str) -> int:
     folded = [text and text.casefold() for text in texts]
     if (key := wanted.strip().casefold()) in folded:
         return folded.index(key)
-    known = [text for text in dict.fromkeys(texts) if text]
-    nearest = [text for text in known if key in text.casefold()][:5] or difflib.get_close_matches(wanted, known, 5, 0)
-    hint = f"The nearest are {', '.join(map(repr, nearest))}." if nearest else "It has none."
+    hint = f"The nearest are {format_nearest(wanted, texts)}." if any(texts) else "It has none."
     raise RecmillError(f"The dataset has no {kind} {wanted!r}.\n{hint}")
+
+
+def find_item(items: pl.DataFrame, item: str) -> int:
+    """Return the row of the item with this id, or else with this title."""
+    return find_text(item, [*items[ITEM_ID], *items[TITLE]], "item") % items.height
+
+
+def format_nearest(wanted: str, texts: Sequence[str | None]) -> str:
+    """List the five texts that contain `wanted`, or else are spelled most like it, for a message."""
+    key, known = wanted.strip().casefold(), [text for text in dict.fromkeys(texts) if text]
+    nearest = [text for text in known if key in text.casefold()][:5] or difflib.get_close_matches(wanted, known, 5, 0)
+    return ", ".join(map(repr, nearest))

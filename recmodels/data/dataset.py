@@ -1,6 +1,6 @@
 """A dataset folder as tensors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -170,19 +170,34 @@ class Dataset:
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
     """Read the tables that a model with these settings uses."""
     manifest = read_manifest(folder)
-    names = tables_to_read(settings.required_tables(), settings.optional_tables(), manifest["files"])
-    check_tables(folder, manifest, names)
-    tables = {name: read_table(folder / name) for name in names if name != SEEN}
-    interactions, users, items = (tables.pop(name) for name in (INTERACTIONS, USERS, ITEMS))
+    files = manifest["files"]
+    check_tables(folder, manifest, tables_to_read(settings.required_tables(), settings.optional_tables(), files))
+    interactions = read_table(folder / INTERACTIONS)
+    tables = {name: read_table(folder / name) for name in side_tables(settings, files)}
     task = find_task(manifest["task"])
     is_for_serving = manifest["recipe"].get("split", {}).get("test") == 0
     # Release 0.1.0 kept a source's own test rows whatever split.test was.
     has_test = not is_for_serving or pc.any(pc.equal(interactions["split"], "test")).as_py()
     splits = {name: _read_split(interactions, name, task) for name in SPLITS if has_test or name != "test"}
+    n_users, n_items = len(tables[USERS]), len(tables[ITEMS])
+    tensors = side_tensors(tables, settings, n_items)
+    features = Features(task, n_users, n_items, **_target_statistics(splits["train"]), tensors=tensors)
+    return Dataset(features, splits, has_leaking_negatives(manifest))
 
+
+def side_tables(settings: Settings, present: Collection[str]) -> list[str]:
+    """Return the files that `side_tensors` needs for a model with these settings."""
+    names = tables_to_read(settings.required_tables(), settings.optional_tables(), present)
+    return [name for name in names if name not in (INTERACTIONS, SEEN)]
+
+
+def side_tensors(tables: Mapping[str, pa.Table], settings: Settings, n_fitted_items: int) -> dict[str, Tensor]:
+    """Turn tables into the tensors of `Features`. Only the first `n_fitted_items` items set the numbers' scales."""
+    tables = dict(tables)
+    users, items = tables.pop(USERS), tables.pop(ITEMS)
     tensors: dict[str, Tensor] = {}
     if PROFILE_TAGS in tables:
-        vocabulary = next((tables.pop(name) for name in names if name.endswith(f"/{TAGS}")), None)
+        vocabulary = next((tables.pop(name) for name in list(tables) if name.endswith(f"/{TAGS}")), None)
         tensors |= _tagging_tensors(tables.pop(PROFILE_TAGS), users, items, vocabulary)
     for name, table in tables.items():
         side = "user" if "user_idx" in table.column_names else "item"
@@ -193,9 +208,8 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
         elif name.startswith("embeddings/"):
             tensors |= {f"{side}_vectors": vector_tensor(table), f"{side}_n_tags": column_tensor(table, "n_tags")}
         else:
-            tensors |= _attribute_tensors(table, side)
-    features = Features(task, len(users), len(items), **_target_statistics(splits["train"]), tensors=tensors)
-    return Dataset(features, splits, has_leaking_negatives(manifest))
+            tensors |= _attribute_tensors(table, side, n_fitted_items if side == "item" else len(users))
+    return tensors
 
 
 def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
@@ -245,15 +259,19 @@ def _target_unit(targets: NDArray[np.float64]) -> float:
     return step * round(deviation / step) if deviation > 0.7 * step else deviation
 
 
-def _attribute_tensors(attributes: pa.Table, side: str) -> dict[str, Tensor]:
+def _attribute_tensors(attributes: pa.Table, side: str, n_fitted: int) -> dict[str, Tensor]:
     attribute, weight = column_tensor(attributes, "attribute_idx"), column_tensor(attributes, "weight", np.float32)
+    owner = column_tensor(attributes, f"{side}_idx")
     # Each attribute's largest weight becomes 1, or a price of 500 would outweigh every other attribute.
-    largest = weight.new_zeros(int(attribute.max()) + 1).scatter_reduce(0, attribute, weight.abs(), "amax")
+    sizes = weight.abs() * (owner < n_fitted)
+    largest = weight.new_zeros(int(attribute.max()) + 1).scatter_reduce(0, attribute, sizes, "amax")
+    # A new item's number may lie far outside the range that the model has learned from.
+    scaled = (weight / largest.where(largest > 0, 1)[attribute]).clamp(-1, 1)
     other_fields = sorted(set(pc.unique(attributes["field"]).to_pylist()) - {ID_FIELD})
     return {
-        f"{side}_attribute_owner": column_tensor(attributes, f"{side}_idx"),
+        f"{side}_attribute_owner": owner,
         f"{side}_attribute": attribute,
-        f"{side}_attribute_weight": weight / largest.where(largest > 0, 1)[attribute],
+        f"{side}_attribute_weight": scaled,
         f"{side}_attribute_field": index_in(attributes["field"], pa.array([ID_FIELD, *other_fields])),
     }
 

@@ -1,8 +1,10 @@
 """A fitted recommender with its id maps, which scores and recommends by the source's own ids."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from recmodels.data.dataset_folder import ITEMS, SEEN, USERS
 from recmodels.data.histories import UNKNOWN_USER, Histories
@@ -21,6 +24,8 @@ from recmodels.models.history_based import score_pairs_from_histories
 from recmodels.progress import log
 from recmodels.recommender import Recommender
 from recmodels.serving.filters import UNSEEN_ITEMS, ItemFilter
+from recmodels.serving.new_items import extend_features, takes_new_items
+from recmodels.serving.new_users import ItemOrder
 from recmodels.serving.ranking import Ranking, predict_pairs, score_blocks, to_predictions, top_k
 
 ROWS_PER_GROUP = 1 << 16
@@ -38,12 +43,20 @@ class ServingModel:
 
     def __init__(self, recommender: Recommender, tables: Path) -> None:
         self.recommender, self._tables = recommender, tables
-        self._users, self._items = read_table(tables / USERS), read_table(tables / ITEMS)
+        self._users, self.items = read_table(tables / USERS), read_table(tables / ITEMS)
+
+    def with_new_items(self, tables: Mapping[str, pa.Table]) -> Self:
+        """Return a model that also has new items, given the tables that `extend_features` takes."""
+        extended = copy.copy(self)
+        extended.recommender = self.recommender.with_new_items(extend_features(self.recommender, tables))
+        extended.items = tables[ITEMS]
+        vars(extended).pop("_item_vectors", None)
+        return extended
 
     def indexes(self, side: str, ids: Iterable[object]) -> Tensor:
         """Return the indexes of ids, where `side` is "user" or "item". An unknown id is an error."""
         texts = [str(one) for one in ids]
-        known = self._users["user_id"] if side == "user" else self._items["item_id"]
+        known = self._users["user_id"] if side == "user" else self.items["item_id"]
         found = index_in(pa.chunked_array([texts], pa.string()), known)
         if (found < 0).any():
             raise ModelError(
@@ -78,22 +91,37 @@ class ServingModel:
                 "Train one that can, such as hybrid or item-knn with task=ranking or task=next-item."
             )
         items = self._known_items([str(one) for one in item_ids], "the history", is_required=True)
-        history = Histories(torch.tensor([UNKNOWN_USER]), torch.tensor([0, len(items)]), items)
-        [(_, scores)] = score_blocks(self.recommender, history, torch.tensor([0]), "recommending")
+        history, scores = self._score_history(items)
         ranking = top_k(scores, top, None if allowed.include_seen else history, candidates=self._candidates(allowed))
         return self._to_table(ranking.rank, ranking.item, ranking.score)
 
     def recommend_for_new_user(
-        self, similar_users: Tensor, preferred_items: Tensor, top: int, allowed: ItemFilter
+        self, similar_users: Tensor, top: int, allowed: ItemFilter, order: ItemOrder | None = None
     ) -> pa.Table:
-        """Rank by the mean score of similar known users, with the preferred items ahead of all others."""
+        """Give each item the mean score of similar known users, and rank by that unless an order is given."""
         blocks = score_blocks(self.recommender, self._histories, similar_users, "recommending")
         total = torch.stack([scores.double().sum(dim=0) for _, scores in blocks]).sum(dim=0, keepdim=True)
         scores, candidates = total / len(similar_users), self._candidates(allowed)
-        is_preferred = self._mask_of(preferred_items)
-        groups = [top_k(scores, top, others, candidates=candidates).item for others in (~is_preferred, is_preferred)]
-        items = torch.cat(groups)[:top]
+        items = order.top_items(top, candidates) if order else top_k(scores, top, candidates=candidates).item
         return self._to_table(torch.arange(len(items)), items, scores[0, items])
+
+    def similar_items(self, item: int, top: int) -> tuple[pa.Table, str] | None:
+        """Return the items that the model finds most like one, and how. It is None if the model cannot tell."""
+        vectors = self._item_vectors
+        if vectors is not None and vectors[item].any():
+            scores, basis = cosine_similarity(vectors, vectors[item]), "the model's item vectors"
+            candidates = vectors.any(dim=1)
+        elif self.recommender.uses_histories and self.recommender.scores_unknown_users:
+            scores, basis = self._score_history(torch.tensor([item]))[1][0], "the model's scores after this item"
+            candidates = torch.ones_like(scores, dtype=torch.bool)
+        else:
+            return None
+        candidates[item] = False
+        # A model that has learned nothing of the item scores all others alike.
+        if len(scores[candidates].unique()) < 2:
+            return None
+        ranking = top_k(scores[None], top, candidates=candidates)
+        return self.items.take(ranking.item.numpy()).append_column("score", pa.array(ranking.score.numpy())), basis
 
     def write_all(self, path: Path, top: int, allowed: ItemFilter = UNSEEN_ITEMS) -> int:
         """Write every user's list to a Parquet file, and return the number of rows."""
@@ -133,6 +161,12 @@ class ServingModel:
                 top_k(scores, top, None if allowed.include_seen else self._seen.select(block), candidates=candidates),
             )
 
+    def _score_history(self, items: Tensor) -> tuple[Histories, Tensor]:
+        """Return an unknown user's history of these items, and its (1, items) scores."""
+        history = Histories(torch.tensor([UNKNOWN_USER]), torch.tensor([0, len(items)]), items)
+        [(_, scores)] = score_blocks(self.recommender, history, torch.tensor([0]), "recommending")
+        return history, scores
+
     def _candidates(self, allowed: ItemFilter) -> Tensor | None:
         """Return an (items,) mask of what a filter lets through, or None if it names no items."""
         if allowed.only is None and not allowed.exclude:
@@ -144,13 +178,13 @@ class ServingModel:
 
     def _known_items(self, ids: Sequence[str], origin: str, is_required: bool) -> Tensor:
         """Return the indexes of the ids that the model has, in order, and warn of the others."""
-        found = index_in(pa.chunked_array([list(ids)], pa.string()), self._items["item_id"])
+        found = index_in(pa.chunked_array([list(ids)], pa.string()), self.items["item_id"])
         known = found[found >= 0]
         if is_required and not len(known):
             problem = f"has no item that the model knows: it has ids such as {ids[0]!r}" if ids else "has no items"
             raise ModelError(
                 f"{origin.capitalize()} {problem}.\n"
-                f"Give ids such as {self._items['item_id'][0].as_py()!r}. The recipe's filter may have dropped some."
+                f"Give ids such as {self.items['item_id'][0].as_py()!r}. The recipe's filter may have dropped some."
             )
         if len(known) < len(ids):
             counts, example = f"{len(ids) - len(known):,} of the {len(ids):,}", ids[int(found.argmin())]
@@ -160,12 +194,27 @@ class ServingModel:
         return known
 
     def _mask_of(self, items: Tensor) -> Tensor:
-        return torch.zeros(len(self._items), dtype=torch.bool).index_fill(0, items, True)
+        return torch.zeros(len(self.items), dtype=torch.bool).index_fill(0, items, True)
 
     def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
-        rows = self._items.take(items.numpy())
+        rows = self.items.take(items.numpy())
         columns = [ranks.numpy() + 1, rows["item_id"], rows["title"], to_predictions(self.recommender, scores)]
         return pa.table(columns, LIST_SCHEMA.names).cast(LIST_SCHEMA)
+
+    @cached_property
+    def _item_vectors(self) -> Tensor | None:
+        """The (items, width) centred vectors that say what an item is like, with zeros for an item that has none."""
+        if not (both := self.recommender.user_item_vectors()):
+            return None
+        users, items = (torch.as_tensor(vectors).detach().cpu().float() for vectors in both)
+        # A column that all users share holds the item's bias, which says only how popular it is.
+        items = items[:, (users != users[0]).any(dim=0)]
+        has_vector = items.any(dim=1)
+        if not takes_new_items(self.recommender):
+            # In a model of ids, an item without events still has its random initial vector.
+            has_vector &= self._mask_of(self._seen.items.long())
+        # What all items share, such as a column of ones for the users' biases, would bring every cosine near 1.
+        return (items - items[has_vector].mean(dim=0)).where(has_vector[:, None], 0)
 
     @cached_property
     def _seen(self) -> Histories:

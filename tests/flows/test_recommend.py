@@ -6,8 +6,6 @@ import polars as pl
 import pytest
 
 import recmill
-from pipeline.inspection.similarity import similar_users
-from pipeline.store.artifact import open_artifact
 from recmodels.__main__ import main
 from tests.made_up import csv_text, flip_a_byte, shop_csv, write_folder
 
@@ -97,6 +95,7 @@ def test_everyones_lists_are_written_in_the_format_of_the_suffix(cli, shop, tmp_
         ("--attribute", "height=190", "gardens"),
         ("--tag", "Fun", "games"),
         ("--tag", "calm", "gardens"),
+        ("--text", "I would like a garden", "gardens"),
     ],
 )
 def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind):
@@ -104,11 +103,15 @@ def test_a_new_user_gets_what_their_like_likes(ok, trained, option, value, kind)
     assert [kind in row["title"] for row in found] == [True] * 10
 
 
-@pytest.mark.parametrize(("tag", "age"), [("fun", 0), ("calm", 1)])
-def test_those_who_use_a_tag_stand_in_for_a_new_user_with_it(trained, tag, age):
-    ids = recmill.open_dataset(trained.dataset).polars("users")["user_id"]
-    alike = similar_users(open_artifact(trained.dataset), [], [tag])
-    assert {int(user[1:]) % 2 for user in ids.gather(alike)} == {age}
+@pytest.mark.parametrize(("tag", "age"), [("fun", "young"), ("calm", "old")])
+def test_a_new_user_with_a_tag_has_the_scores_of_those_who_like_its_items(trained, tag, age):
+    model = recmill.load_model(trained)
+    by_tag, by_age = (
+        model.recommend_new_user(**given, top=24).sort("item_id")["score"].to_numpy()
+        for given in ({"tags": [tag]}, {"attributes": {"age": age}})
+    )
+    assert by_tag == pytest.approx(by_age, abs=0.05)
+    assert np.ptp(by_tag) > 0.3
 
 
 def test_items_with_a_new_users_tag_come_first_however_low_their_scores(ok, tmp_path):

@@ -13,7 +13,7 @@ AGE_GROUPS = {1: "under 18", 18: "18-24", 25: "25-34", 35: "35-44", 45: "45-49",
 PLAUSIBLE_AGES = (5, 100)
 # GMCF's cost grows with the square of an item's attributes.
 WORDS_PER_TEXT = 20
-_STOP_WORDS = "a an and are as at be by for from in into is it its of on or that the this to was with"
+STOP_WORDS = "a an and are as at be by for from in into is it its of on or that the this to was with"
 
 
 def categories(rows: pl.DataFrame, id_column: str, field: str, value: pl.Expr | None = None) -> pl.DataFrame:
@@ -38,7 +38,7 @@ def lists(rows: pl.DataFrame, id_column: str, field: str, values: pl.Expr) -> pl
 def words(rows: pl.DataFrame, id_column: str, field: str, text: pl.Expr) -> pl.DataFrame:
     """Return one attribute for each of a text's first distinct words, in lower case and without stop words."""
     result = text.str.to_lowercase().str.replace_all("\u2019", "'").str.extract_all(r"\w+(?:'\w+)*")
-    content_words = result.list.filter(~pl.element().is_in(_STOP_WORDS.split()))
+    content_words = result.list.filter(~pl.element().is_in(STOP_WORDS.split()))
     return lists(rows, id_column, field, content_words.list.unique(maintain_order=True).list.head(WORDS_PER_TEXT))
 
 

@@ -7,18 +7,13 @@ import polars as pl
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pipeline.config.recipe import Reading
 from pipeline.config.schema import ITEM_ID, VECTOR
 from pipeline.errors import RecmillError
-from pipeline.sources.catalog import ITEM_ROWS, Layout
-from pipeline.sources.tables import values
-from pipeline.sources.tables.archive import Archive, Part
+from pipeline.sources.catalog import ITEM_ROWS
 from pipeline.sources.tables.columns import Column
-from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.parquet import explain_read_errors
-from pipeline.sources.tables.table_reader import TableReader
+from pipeline.sources.tables.single_table import ID_COLUMN, reading_table
 
-_ID = Column(ITEM_ID, (ITEM_ID,), values.any_id, "an id", finish=values.without_float_suffix)
 _VECTOR = Column(VECTOR, (VECTOR,))
 _VECTORS_PER_BATCH = 1 << 12
 _FORM = "Give a Parquet file with the columns item_id and vector, where each vector is a list of numbers."
@@ -39,7 +34,7 @@ def read_item_vectors(path: Path, ids: pl.Series) -> tuple[NDArray[np.float32], 
         file = pq.ParquetFile(path)
     with file:
         names = file.schema_arrow.names
-        if _ID.position_in(names) is None or (column := _VECTOR.position_in(names)) is None:
+        if ID_COLUMN.position_in(names) is None or (column := _VECTOR.position_in(names)) is None:
             raise RecmillError(f"{path} has the columns {', '.join(names[:10])}.\n{_FORM}")
         file_ids = _read_ids(path)
         places = file_ids.replace_strict(ids, pl.int_range(len(ids), eager=True), default=-1).to_numpy()
@@ -69,12 +64,8 @@ def read_item_vectors(path: Path, ids: pl.Series) -> tuple[NDArray[np.float32], 
 
 
 def _read_ids(path: Path) -> pl.Series:
-    files = SourceFiles(Layout(), {ITEM_ROWS: [Part(Archive(path), path.name)]})
-    try:
-        ids = TableReader(files, Reading()).read(ITEM_ROWS, [_ID])[ITEM_ID]
-    except RecmillError as error:
-        # The reader's remedies are source.* settings, which do not apply to this file.
-        raise RecmillError(f"{str(error).splitlines()[0]}\n{_FORM}") from None
+    with reading_table(path, remedy=_FORM) as reader:
+        ids = reader.read(ITEM_ROWS, [ID_COLUMN])[ITEM_ID]
     if len(repeated := ids.filter(~ids.is_first_distinct())):
         raise RecmillError(
             f"{path} has more than one row for the item {repeated[0]!r} ({len(repeated):,} repeats in all).\n"

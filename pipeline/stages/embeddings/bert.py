@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from pipeline.config.schema import Side
 from pipeline.stages.embeddings.bert_encoder import BertEncoder
 from pipeline.stages.embeddings.cached_encoding import cache_name, fill_cache
+from pipeline.stages.embeddings.encoder_source import remember_folder
 from pipeline.stages.embeddings.sentence_config import stated_pooling
 from pipeline.stages.embeddings.stage import Pooling
 from pipeline.stages.embeddings.transformer import Tokens
@@ -39,6 +40,7 @@ def build(context: BuildContext, bert: Mapping[str, Any], device: str, batch_tok
     """Load the encoder and write the vectors. `bert` holds the recipe's `pooling` and `precision`."""
     encoder = BertEncoder(context.inputs["bert.model"], device, bert["precision"], batch_tokens)
     report = embed(context, encoder, bert["pooling"])
+    remember_folder(context.cache / report["cache"], context.inputs["bert.model"])
     report["encoders"]["bert"]["warnings"] = _pooling_warnings(context.inputs["bert.model"])
     return report
 
@@ -53,14 +55,14 @@ def build_shard(
 ) -> None:
     """Encode shard `number` of `count` into the vector cache, where `build` then finds it."""
     encoder = BertEncoder(context.inputs["bert.model"], device, bert["precision"], batch_tokens)
-    texts = _collect_texts(read_profiles(context), encoder, bert["pooling"])
+    texts = collect_texts(read_profiles(context), encoder, bert["pooling"])
     fill_cache(context, encoder, texts.distinct, number, count)
 
 
 def embed(context: BuildContext, encoder: BertEncoder, pooling: Pooling) -> StageReport:
     """Encode the texts that the cache lacks, and write the tag, user and item vectors."""
     profiles = read_profiles(context)
-    texts = _collect_texts(profiles, encoder, pooling)
+    texts = collect_texts(profiles, encoder, pooling)
     cache, new = fill_cache(context, encoder, texts.distinct)
     write_vectors(context, "bert", profiles, cache.read, texts.tag_weights, texts.profile_weights)
     return {
@@ -78,7 +80,8 @@ def embed(context: BuildContext, encoder: BertEncoder, pooling: Pooling) -> Stag
     }
 
 
-def _collect_texts(profiles: TagProfiles, encoder: BertEncoder, pooling: Pooling) -> Texts:
+def collect_texts(profiles: TagProfiles, encoder: BertEncoder, pooling: Pooling) -> Texts:
+    """Turn the tags and profiles into token sequences."""
     tokens = encoder.tokenize(profiles.tags)
 
     # Texts are deduplicated by their tokens, so an uncased encoder sees "Funny" and "funny" once.

@@ -92,15 +92,7 @@ def embed_texts(
         return tfidf.project(tfidf.weigh(texts))
     from pipeline.stages.embeddings.text_vectors import distinct_tokens
 
-    if record["model"] != LOCAL_MODEL:
-        if folder:
-            raise RecmillError(
-                f"The dataset's sentence encoder is {record['model']} on the Hugging Face hub, and not a folder.\n"
-                f"Leave out {folder}."
-            )
-        folder = _hub_folder(record["model"], record["fingerprint"], offline)
-    else:
-        folder = _local_folder(dataset, record["fingerprint"], folder)
+    folder = find_model_folder(dataset, "text", record["model"], record["fingerprint"], folder, offline)
     model = _load_encoder(folder, record["fingerprint"], device, record["precision"], as_queries)
     tidied = pl.DataFrame({TEXT: texts}, {TEXT: pl.String}).select(tidy(pl.col(TEXT)))
     distinct, rows = distinct_tokens(model, tidied[TEXT].to_list())
@@ -130,25 +122,35 @@ def _read_tfidf(dataset: Artifact) -> Tfidf:
     return Tfidf(terms[TERM], terms[IDF].to_numpy(), terms[VECTOR].to_numpy())
 
 
-@lru_cache
-def _hub_folder(name: str, commit: str, offline: bool) -> Path:
-    return download_encoder("text", name, commit, offline)
-
-
-def _local_folder(dataset: Artifact, fingerprint: str, given: Path | None) -> Path:
-    """Return the folder that holds the very encoder that made the dataset's vectors."""
+def find_model_folder(
+    dataset: Artifact, section: str, model: str, fingerprint: str, given: Path | None = None, offline: bool = False
+) -> Path:
+    """Return the folder that holds the very model that made the vectors of a dataset's section "text" or "bert"."""
+    if model != LOCAL_MODEL:
+        if given:
+            raise RecmillError(
+                f"The dataset's sentence encoder is {model} on the Hugging Face hub, and not a folder.\n"
+                f"Leave out {given}."
+            )
+        return _hub_folder(section, model, fingerprint, offline)
     store = dataset.path.resolve().parent.parent
-    for folder in [Path(given).expanduser().absolute()] if given else remembered_folders(store / CACHE / "text"):
+    for folder in [Path(given).expanduser().absolute()] if given else remembered_folders(store / CACHE / section):
         # The dataset need not lie in a store, where the files' hashes could be kept.
         with tempfile.TemporaryDirectory() as hashes:
-            if encoder_folder("text", folder).fingerprint(FileHashes(Path(hashes))) == fingerprint:
+            if encoder_folder(section, folder).fingerprint(FileHashes(Path(hashes))) == fingerprint:
                 return folder
-    problem = f"{given} does not hold the encoder that made the dataset's text vectors"
+    problem = f"{given} does not hold the encoder that made the dataset's {section} vectors"
     if not given:
-        problem = "The dataset's text vectors came from an encoder in a folder, which cannot be found"
-    raise RecmillError(
-        f"{problem}.\nGive the folder that was text.model when the dataset was prepared, or an exact copy of it."
-    )
+        problem = f"The dataset's {section} vectors came from an encoder in a folder, which cannot be found"
+    remedy = "Give --text-model the folder that was text.model when the dataset was prepared, or an exact copy of it."
+    if section == "bert":
+        remedy = "Put the folder that was bert.model back, or give no tags that BERT would have to encode."
+    raise RecmillError(f"{problem}.\n{remedy}")
+
+
+@lru_cache
+def _hub_folder(section: str, name: str, commit: str, offline: bool) -> Path:
+    return download_encoder(section, name, commit, offline)
 
 
 @lru_cache(maxsize=2)

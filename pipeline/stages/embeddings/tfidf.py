@@ -94,6 +94,12 @@ def right_singular_vectors(matrix: csr_array, count: int) -> Matrix:
     return np.ascontiguousarray(vectors * np.sign(start[:, 0] @ vectors), np.float32)
 
 
+def distinct_terms(texts: Sequence[str | None]) -> pl.DataFrame:
+    """Return the `row` and `term` of each distinct term of each text."""
+    rows = pl.DataFrame({TEXT: texts}, {TEXT: pl.String}).with_row_index(_ROW)
+    return _count_terms(rows).drop(_COUNT)
+
+
 def _blocks(texts: Sequence[str | None]) -> list[pl.DataFrame]:
     rows = pl.DataFrame({TEXT: texts}, {TEXT: pl.String})
     return [block.with_row_index(_ROW) for block in rows.iter_slices(_TEXTS_PER_BLOCK)] or [rows.with_row_index(_ROW)]

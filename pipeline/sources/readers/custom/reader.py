@@ -68,7 +68,7 @@ def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: S
             log.info("read: %s have %s", table, ", ".join(f"{name!r} as {kind}" for name, kind in kinds.items()))
     return RawTables(
         interactions=interactions,
-        items=_add_year_and_title(rows[ITEM_ROWS]),
+        items=add_year_and_title(rows[ITEM_ROWS]),
         user_fields=attributes[USER_ROWS],
         item_fields=attributes[ITEM_ROWS],
         item_texts=fields.concat(ITEM_ID, [whole_texts(rows[ITEM_ROWS], ITEM_ID, name) for name in text_names]),
@@ -160,7 +160,7 @@ def _warn_of_unlisted_ids(reader: TableReader, table: str, table_ids: pl.Series,
         )
 
 
-def _add_year_and_title(items: pl.DataFrame) -> pl.DataFrame:
+def add_year_and_title(items: pl.DataFrame) -> pl.DataFrame:
     """Make empty titles null, and take a missing year from the title."""
     year = pl.col(YEAR).cast(pl.Int32).replace(0, None) if YEAR in items.columns else pl.lit(None, pl.Int32)
     title = pl.col(TITLE).replace("", None) if TITLE in items.columns else pl.lit(None, pl.String)
