@@ -67,13 +67,17 @@ class Recommending:
             only: The only items that may be listed: a table with a column item_id, or a list of ids.
             exclude: Items that must not be listed, in the same form.
             include_seen: Whether the user's own items may be listed.
-            explain: For gmcf, whether to add the column `matches`, with the attributes that match most.
+            explain: Whether to add the column `reasons`, with the items of the history that contributed most. For
+                gmcf it is the column `matches`, with the attributes that match most.
         """
         import polars as pl
 
+        from recmodels.models.gmcf.explanation import can_explain
+
         loaded, allowed = self._loaded, ItemFilter(item_ids(only), item_ids(exclude), include_seen)
-        items = pl.DataFrame(loaded.serving.recommend(user_id, top, allowed))
-        if not explain:
+        by_attributes = explain and can_explain(loaded.serving.recommender)
+        items = pl.DataFrame(loaded.serving.recommend(user_id, top, allowed, explain and not by_attributes))
+        if not by_attributes:
             return items
         explainer = _explainer(loaded)
         return explainer.with_matches(items, explainer.known_user(str(user_id)))
@@ -87,6 +91,7 @@ class Recommending:
         only: Items | None = None,
         exclude: Items | None = None,
         include_seen: bool = False,
+        explain: bool = False,
     ) -> "pl.DataFrame":
         """Recommend to a visitor of whom only some items are known. The other arguments are those of `recommend`.
 
@@ -96,7 +101,7 @@ class Recommending:
         import polars as pl
 
         allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
-        return pl.DataFrame(self._loaded.serving.recommend_for_history(history, top, allowed))
+        return pl.DataFrame(self._loaded.serving.recommend_for_history(history, top, allowed, explain))
 
     @public
     def recommend_new_user(
@@ -122,7 +127,7 @@ class Recommending:
             top: The length of the list.
             only: As in `recommend`.
             exclude: As in `recommend`.
-            explain: As in `recommend`. It needs `attributes`.
+            explain: As in `recommend`. It needs gmcf and `attributes`.
         """
         pairs = [
             (str(field), str(value))
@@ -224,7 +229,7 @@ def load_model(
         model: What `train` returned, a folder, a key, or "RECIPE:MODEL" for the latest.
         data_dir: The data directory, as in `prepare`.
         device: Where it scores: "auto", "cpu" or "cuda".
-        dataset: The model's dataset, if that is not in the store. New users, new items and explanations need it.
+        dataset: The model's dataset, if that is not in the store. New users, new items and gmcf's matches need it.
         text_model: The folder that was the dataset's text.model, if it has moved. New items and free text need it.
         trust_code: Whether to import the class that the folder names, or to unpickle the module that it holds. A
             built-in model and an installed entry point need no trust.

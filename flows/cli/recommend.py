@@ -41,7 +41,10 @@ def recommend(
         bool, typer.Option("--include-seen", metavar="", help="Let a user's own items be listed.")
     ] = False,
     explain: Annotated[
-        bool, typer.Option("--explain", metavar="", help="For gmcf, the attributes that match most.")
+        bool,
+        typer.Option(
+            "--explain", metavar="", help="Add the items of the history that contributed most; for gmcf, attributes."
+        ),
     ] = False,
     out: Annotated[
         str | None, typer.Option("--out", metavar="FILE", help="With --all, a .parquet, .csv or .jsonl copy.")
@@ -56,7 +59,7 @@ def recommend(
 ) -> None:
     """Show the top titles that a user has not seen, or write everyone's.
 
-    Example: recmill recommend ml-1m-gmcf:gmcf --user 42 --explain
+    Example: recmill recommend ml-1m-gmcf:hybrid --user 42 --explain
 
     Example: recmill recommend shop:hybrid --history 17 --history 204 --only in_stock.csv
 
@@ -69,9 +72,9 @@ def recommend(
             "It is not clear whom to recommend to.\n"
             "Give one of --user, --history, --all, and a new user's --attribute, --tag or --text."
         )
-    if (out and not everyone) or (explain and user is None and not attributes):
+    if (out and not everyone) or (explain and user is None and not history and not attributes):
         raise RecmillError(
-            "These options do not go together.\nGive --out with --all, --explain with --user or --attribute."
+            "These options do not go together.\nGive --out with --all, --explain with --user, --history or --attribute."
         )
     reference = options.with_model(reference, model)
     if everyone:
@@ -105,7 +108,9 @@ def recommend(
     if user is not None:
         items = loaded.recommend(user, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain)
     elif history:
-        items = loaded.recommend_for_history(history, top=top, only=only, exclude=exclude, include_seen=include_seen)
+        items = loaded.recommend_for_history(
+            history, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain
+        )
     else:
         items = loaded.recommend_new_user(
             attributes=given, tags=tags or (), text=text, top=top, only=only, exclude=exclude, explain=explain
@@ -114,9 +119,13 @@ def recommend(
     if as_json:
         print_json({"recommendations": records})
         return
-    if explain:
-        for record in records:
+    for record in records:
+        if "matches" in record:
             record["matches"] = "; ".join("{user} & {item} ({match:.2f})".format(**pair) for pair in record["matches"])
+        if "reasons" in record:
+            record["reasons"] = "; ".join(
+                f"{item['title'] or item['item_id']} ({item['contribution']:.2g})" for item in record["reasons"]
+            )
     print_records(records)
 
 

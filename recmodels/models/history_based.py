@@ -13,6 +13,8 @@ from recmodels.data.histories import Histories
 from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
 from recmodels.errors import ModelError
+from recmodels.nn.interaction_matrix import interaction_matrix
+from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender
 from recmodels.serving.ranking import score_blocks
 from recmodels.settings import Bounds, Settings
@@ -68,6 +70,22 @@ class HistoryRecommender(Recommender):
     def load(self, folder: Path, device: torch.device) -> None:
         self.weights = {name: tensor.to(device) for name, tensor in load_tensors(folder / WEIGHTS).items()}
         self.training_histories = load_histories(folder)
+
+
+class LinearRecommender(HistoryRecommender):
+    """A model whose score is a sum with one term for each item of the history."""
+
+    def history_matrix(self, histories: Histories) -> SparseMatrix:
+        """Return the (users, items) matrix that `score_items` multiplies by weights between items."""
+        return interaction_matrix(histories, self.features.n_items, self.device)
+
+    def contributions(self, history: Histories, listed: Tensor) -> Tensor:
+        """Split the scores of (listed,) items for one history into (its items in ascending order, listed) terms."""
+        items = history.items.unique()
+        alone = Histories(history.users.expand(len(items)), torch.arange(len(items) + 1), items)
+        blocks = score_blocks(self, alone, torch.arange(len(items)), "explaining")
+        weights = torch.cat([scores[:, listed] for _, scores in blocks])
+        return self.history_matrix(history).to_dense().cpu()[0, items, None] * weights
 
 
 def score_pairs_from_histories(recommender: Recommender, histories: Histories, users: Tensor, items: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from recmodels.errors import ModelError
 from recmodels.models.history_based import score_pairs_from_histories
 from recmodels.progress import log
 from recmodels.recommender import Recommender
+from recmodels.serving.explanation import find_reasons
 from recmodels.serving.filters import UNSEEN_ITEMS, ItemFilter
 from recmodels.serving.new_items import extend_features, takes_new_items
 from recmodels.serving.new_users import ItemOrder
@@ -78,12 +79,16 @@ class ServingModel:
             return to_predictions(self.recommender, scores)
         return predict_pairs(self.recommender, users, items)
 
-    def recommend(self, user_id: object, top: int, allowed: ItemFilter = UNSEEN_ITEMS) -> pa.Table:
-        """Return the best items for a known user."""
-        [(_, ranking)] = self._rank(self.indexes("user", [user_id]), top, allowed)
-        return self._to_table(ranking.rank, ranking.item, ranking.score)
+    def recommend(
+        self, user_id: object, top: int, allowed: ItemFilter = UNSEEN_ITEMS, explain: bool = False
+    ) -> pa.Table:
+        """Return the best items for a known user, and if `explain` their `reasons`."""
+        [(user, ranking)] = self._rank(self.indexes("user", [user_id]), top, allowed)
+        return self._to_list(ranking, self._histories.select(user), explain)
 
-    def recommend_for_history(self, item_ids: Sequence[object], top: int, allowed: ItemFilter) -> pa.Table:
+    def recommend_for_history(
+        self, item_ids: Sequence[object], top: int, allowed: ItemFilter, explain: bool = False
+    ) -> pa.Table:
         """Return the best items for someone of whom only these items are known, oldest first."""
         if not self.recommender.scores_unknown_users:
             raise ModelError(
@@ -93,7 +98,7 @@ class ServingModel:
         items = self._known_items([str(one) for one in item_ids], "the history", is_required=True)
         history, scores = self._score_history(items)
         ranking = top_k(scores, top, None if allowed.include_seen else history, candidates=self._candidates(allowed))
-        return self._to_table(ranking.rank, ranking.item, ranking.score)
+        return self._to_list(ranking, history, explain)
 
     def recommend_for_new_user(
         self, similar_users: Tensor, top: int, allowed: ItemFilter, order: ItemOrder | None = None
@@ -195,6 +200,12 @@ class ServingModel:
 
     def _mask_of(self, items: Tensor) -> Tensor:
         return torch.zeros(len(self.items), dtype=torch.bool).index_fill(0, items, True)
+
+    def _to_list(self, ranking: Ranking, history: Histories, explain: bool) -> pa.Table:
+        table = self._to_table(ranking.rank, ranking.item, ranking.score)
+        if not explain:
+            return table
+        return table.append_column("reasons", find_reasons(self.recommender, history, ranking.item, self.items))
 
     def _to_table(self, ranks: Tensor, items: Tensor, scores: Tensor) -> pa.Table:
         rows = self.items.take(items.numpy())

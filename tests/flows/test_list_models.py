@@ -189,6 +189,14 @@ def test_a_history_needs_no_user(recommend):
     assert "not clear whom" in recommend("--history", "020", "--user", "u0")[1]
 
 
+def test_an_explanation_names_the_item_that_a_model_reads(ok, trained):
+    arguments = ("recommend", trained.path, "--trust-code", "--explain", "--top", 1)
+    [best] = ok(*arguments, "--user", "u0", "--json")["recommendations"]
+    # Six users have gone from 005 to 006, and none from 004.
+    assert (best["item_id"], best["reasons"]) == ("006", [{"item_id": "005", "title": None, "contribution": 6}])
+    assert ok(*arguments, "--history", "020", "--history", "000").endswith("000 (6)")
+
+
 def test_a_new_user_gets_the_lists_of_similar_users(recommend, tmp_path):
     write_folder(tmp_path, {"out.csv": "item_id\n000\n"})
     assert recommend("--attribute", "region=south", "--top", 2, "--exclude", tmp_path / "out.csv")[0] == ["007", "001"]

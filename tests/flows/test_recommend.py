@@ -178,4 +178,4 @@ def test_a_model_from_a_bare_node_recommends_and_asks_for_its_dataset(cli, ok, t
     assert "games" in ok("recommend", tmp_path / "model", "--user", "u0")
     assert "--dataset" in cli("recommend", tmp_path / "model", "--tag", "fun")[2]
     assert "games" in ok("recommend", tmp_path / "model", "--tag", "fun", "--dataset", dataset)
-    assert "Only gmcf" in cli("recommend", tmp_path / "model", "--user", "u0", "--explain", "--dataset", dataset)[2]
+    assert "cannot be traced" in cli("recommend", tmp_path / "model", "--user", "u0", "--explain")[2]

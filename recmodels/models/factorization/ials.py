@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.models.history_based import HistoryRecommender, MemorySettings
+from recmodels.models.history_based import LinearRecommender, MemorySettings
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.progress import track
@@ -29,7 +29,7 @@ class IalsSettings(MemorySettings):
     regularization: Annotated[float, Bounds(1e-6, 1e6), LogUniform(0.005, 0.3)] = 0.08
 
 
-class Ials(HistoryRecommender):
+class Ials(LinearRecommender):
     """Keeps the item vectors, and solves for a user's vector from the history that it is given."""
 
     settings_class = IalsSettings
@@ -61,12 +61,21 @@ class Ials(HistoryRecommender):
     def encode(self, histories: Histories) -> Tensor:
         """Solve for the (users, dimension) vectors of these histories."""
         items = self.weights["items"]
-        observed = _Observed(interaction_matrix(histories, len(items), self.device))
+        observed = _Observed(self.history_matrix(histories))
         start = items.new_zeros(len(histories), items.shape[1])
         return self._conjugate_gradients(observed, items, self.weights["n_items"], start, SCORING_STEPS)
 
     def score_items(self, histories: Histories) -> Tensor:
         return self.encode(histories) @ self.weights["items"].T
+
+    def contributions(self, history: Histories, listed: Tensor) -> Tensor:
+        """Split the user's vector by the terms on the right side of its normal equations, as Hu and others do."""
+        items, matrix = self.weights["items"], self.history_matrix(history)
+        weighted = items[matrix.column] * matrix.value[:, None]
+        gram = weighted.T @ items[matrix.column]
+        gram.diagonal().add_(self._diagonal(_Observed(matrix), items.square(), self.weights["n_items"])[0])
+        terms: Tensor = weighted @ torch.linalg.solve(gram, items[listed].T)
+        return terms
 
     def user_item_vectors(self) -> tuple[Tensor, Tensor]:
         return self.encode(self.training_histories), self.weights["items"]
@@ -89,9 +98,8 @@ class Ials(HistoryRecommender):
             solution: The (rows, dimension) start, which is overwritten and returned.
             steps: The number of steps.
         """
-        unobserved, squares = self.weights["unobserved_weight"], fixed.square()
-        penalty = self.weights["regularization"] * (observed.totals + unobserved * n_fixed)
-        diagonal = unobserved * squares.sum(dim=0) + penalty[:, None]
+        squares = fixed.square()
+        diagonal = self._diagonal(observed, squares, n_fixed)
         preconditioner = (observed.matrix @ squares).add_(diagonal)
         residual = observed.matrix @ fixed - observed.gram_times(fixed, solution).addcmul_(diagonal, solution)
         direction = residual / preconditioner
@@ -106,6 +114,12 @@ class Ials(HistoryRecommender):
             previous, size = size, torch.linalg.vecdot(residual, preconditioned)[:, None]
             direction = preconditioned.addcmul_((size / previous).where(is_active, 0), direction)
         return solution
+
+    def _diagonal(self, observed: "_Observed", squares: Tensor, n_fixed: Tensor) -> Tensor:
+        """Return the (rows, dimension) diagonal that the pull to zero and the penalty add to the normal equations."""
+        unobserved = self.weights["unobserved_weight"]
+        penalty = self.weights["regularization"] * (observed.totals + unobserved * n_fixed)
+        return unobserved * squares.sum(dim=0) + penalty[:, None]
 
 
 def _principal_axes(vectors: Tensor) -> Tensor:

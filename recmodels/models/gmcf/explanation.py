@@ -21,7 +21,9 @@ def attribute_vectors(model: Recommender) -> NDArray[np.float32]:
     The elements of the node matching in equation 3 sum to the dot product of two of them.
     """
     if not can_explain(model):
-        raise ModelError("Only gmcf with train.cross=bi can be explained.\nTrain such a model, or leave out --explain.")
+        raise ModelError(
+            "Only gmcf with train.cross=bi can be explained by attributes.\nTrain such a model, or leave out --explain."
+        )
     assert isinstance(model, Gmcf)
     vectors = model.embedding.weight.cpu()
     return (vectors * torch.isin(torch.arange(len(vectors)), model.graphs.attribute)[:, None]).numpy()

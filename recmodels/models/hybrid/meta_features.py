@@ -15,6 +15,8 @@ from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_sv
 from recmodels.nn.ragged import gather
 
 N_META_FEATURES = 36
+# There are two SVDs, for which an entry is divided by its user's and its item's count to these powers.
+SVD_POWERS = (0.5, 0.25)
 # The SVD's components are grouped into bands, which end at these fractions of the rank. The network weights each band.
 BAND_ENDS = (1 / 32, 3 / 32, 1 / 4, 1 / 2, 1)
 # Low-rank EASE is computed with two L2 penalties, which are the squared singular values at these fractions of the rank.
@@ -47,7 +49,7 @@ def fit_meta_features(
     Returns:
         The factors, and the maps whose results, side by side, are the factors of an item without rows.
     """
-    svds = [_svd_features(implicit, rank, power) for power in (0.5, 0.25)]
+    svds = [_svd_features(implicit, rank, power) for power in SVD_POWERS]
     _, user_coordinates, item_coordinates = svds[0]
     # The first component is left out, because it measures only popularity.
     user_cooccurrence, item_cooccurrence = (normalize(side[:, 1 : 1 + rank // 4]) for side in svds[0][1:])

@@ -13,10 +13,12 @@ from recmodels.data.dataset import Features, Interactions
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
+from recmodels.models.history_based import TRAINING_HISTORIES, load_histories, save_histories
 from recmodels.models.hybrid.content import ContentVectors
 from recmodels.models.hybrid.factors import Factors
 from recmodels.models.hybrid.folds import assign_folds
 from recmodels.models.hybrid.item_maps import ItemMap
+from recmodels.models.hybrid.leave_one_out import LeaveOneOut
 from recmodels.models.hybrid.meta_features import N_META_FEATURES, fit_meta_features
 from recmodels.models.hybrid.new_items import NewItemFactors
 from recmodels.models.neural import SCORING_BATCH_SIZE, NeuralRecommender
@@ -80,6 +82,8 @@ class Hybrid(NeuralRecommender):
         self.unit = nn.Buffer(torch.ones(()))
         self.out_of_fold: Tensor = nn.Buffer(torch.zeros(0, N_META_FEATURES), persistent=False)
         self._new_item_factors: NewItemFactors | None = None
+        # Only explanations read these. Their weights are the targets, and they include the negatives.
+        self._training_rows: Histories | None = None
         self.build_network(N_META_FEATURES)
 
     def build_network(self, n_meta_features: int) -> None:
@@ -92,8 +96,10 @@ class Hybrid(NeuralRecommender):
         features, device = self.features, self.mean.device
         cpu_rows, rows = rows, rows.to(device)
         content = ContentVectors.from_features(features, self.settings.dimension, device)
-        deviation = self.scale * (rows.target / self.scale).std(correction=0).clamp(min=1e-6)
-        is_interaction = self.task.is_interaction(rows.target)
+        standardised, is_interaction = self._standardise(rows.target), self.task.is_interaction(rows.target)
+        self._training_rows = Histories.from_pairs(
+            cpu_rows.user, cpu_rows.item.int(), features.n_users, cpu_rows.target
+        )
 
         def fit_on(used: Tensor, sampling_effort: int = 1) -> tuple[Factors, list[ItemMap]]:
             def matrix(kept: Tensor, values: Tensor) -> SparseMatrix:
@@ -101,7 +107,7 @@ class Hybrid(NeuralRecommender):
                     rows.user[kept], rows.item[kept], values[kept], (features.n_users, features.n_items)
                 )
 
-            targets = matrix(used, (rows.target - features.target_mean) / deviation)
+            targets = matrix(used, standardised)
             # The entries are scaled up to make up for the held-out fold, so that counts mean the same as on all rows.
             implicit = matrix(used & is_interaction, torch.ones_like(rows.target) / used.float().mean())
             return fit_meta_features(targets, implicit, content, self.settings.dimension, sampling_effort)
@@ -126,13 +132,32 @@ class Hybrid(NeuralRecommender):
 
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
-        factors, n_items = Factors(self.users, self.items, self.readout), self.features.n_items
-        batch_size = SCORING_BATCH_SIZE if self.users.is_cpu else CATALOGUE_CHUNK_PAIRS
-        scores = []
-        for users in histories.users.split(max(1, CATALOGUE_CHUNK_PAIRS // n_items)):
-            meta_features = factors.for_all_items(to_device(self.users, users)).flatten(1).T
-            scores += [self._stack(batch.contiguous()) for batch in meta_features.split(batch_size)]
-        return torch.cat(scores).view(-1, n_items).cpu()
+        return self._score_all_items(Factors(self.users, self.items, self.readout), histories.users)
+
+    @torch.no_grad()
+    def contributions(self, user: int, listed: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (sources,) items that a user rated or chose, and what some scores lose without each.
+
+        The losses are (sources, listed). An item with several rows has the sum of what is lost without each row.
+        """
+        if not (self._training_rows and self._new_item_factors):
+            raise ModelError(
+                "This hybrid was stored by an earlier version of recmill, which kept nothing to explain it with.\n"
+                "Train it again, or leave out --explain."
+            )
+        rows, factors = self._training_rows, Factors(self.users.cpu(), self.items.cpu(), self.readout.cpu())
+        assert rows.weights is not None
+        shape = (len(self.users), len(self.items))
+        targets = SparseMatrix(rows.rows, rows.items.long(), self._standardise(rows.weights), shape)
+        left_out = LeaveOneOut(factors, targets, self.task.is_interaction(rows.weights), user)
+        sources, source_of_row = left_out.items.unique(return_inverse=True)
+        losses = torch.zeros(len(sources), len(listed))
+        if losses.numel():
+            users = torch.cat([factors.users[[user]], left_out.user_factors(self._new_item_factors.maps)])
+            changed = Factors(users.to(self.users), gather(self.items, listed), self.readout)
+            scores = self._score_all_items(changed, torch.arange(len(users)))
+            losses.index_add_(0, source_of_row, scores[0] - scores[1:])
+        return sources, losses
 
     def with_new_items(self, features: Features) -> Self:
         if self._new_item_factors is None:
@@ -142,7 +167,7 @@ class Hybrid(NeuralRecommender):
             )
         added = self._new_item_factors(features, first_item=self.features.n_items)
         # The memo keeps the large tensors from being copied. None of them is changed after the fit.
-        shared = (self.features, self.users, self.items, self.out_of_fold, self._new_item_factors)
+        shared = (self.features, self.users, self.items, self.out_of_fold, self._new_item_factors, self._training_rows)
         extended = copy.deepcopy(self, {id(part): part for part in shared})
         extended.features, extended.items = features, torch.cat([self.items, added.to(self.items)])
         return extended
@@ -151,14 +176,31 @@ class Hybrid(NeuralRecommender):
         super().save(folder)
         if self._new_item_factors:
             self._new_item_factors.save(folder / NEW_ITEM_FACTORS)
+        if self._training_rows:
+            save_histories(folder, self._training_rows)
 
     def load(self, folder: Path, device: torch.device) -> None:
         super().load(folder, device)
         path = folder / NEW_ITEM_FACTORS
         self._new_item_factors = NewItemFactors.load(path) if path.exists() else None
+        self._training_rows = load_histories(folder) if (folder / TRAINING_HISTORIES).exists() else None
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, float]:
         return self._stack(gather(self.out_of_fold, batch)), 0.0
+
+    def _standardise(self, targets: Tensor) -> Tensor:
+        """Give the (rows,) targets of all training rows the mean 0 and the variance 1."""
+        deviation = self.scale * (targets / self.scale).std(correction=0).clamp(min=1e-6)
+        return (targets - self.features.target_mean) / deviation
+
+    def _score_all_items(self, factors: Factors, users: Tensor) -> Tensor:
+        """Return the (users, items) scores of (users,) rows of the factors with all of their items."""
+        n_items, scores = len(factors.items), []
+        batch_size = SCORING_BATCH_SIZE if self.users.is_cpu else CATALOGUE_CHUNK_PAIRS
+        for block in users.split(max(1, CATALOGUE_CHUNK_PAIRS // n_items)):
+            meta_features = factors.for_all_items(to_device(self.users, block)).flatten(1).T
+            scores += [self._stack(batch.contiguous()) for batch in meta_features.split(batch_size)]
+        return torch.cat(scores).view(-1, n_items).cpu()
 
     def _stack(self, meta_features: Tensor) -> Tensor:
         """Apply the network and its linear shortcut to (pairs, meta-features), and return (pairs,) scores."""

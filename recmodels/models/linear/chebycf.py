@@ -9,7 +9,7 @@ from numpy.polynomial.chebyshev import chebinterpolate
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.models.history_based import HistoryRecommender, MemorySettings
+from recmodels.models.history_based import LinearRecommender, MemorySettings
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, scale_by_degree
 from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
 from recmodels.settings import Bounds, Choice
@@ -32,7 +32,7 @@ class ChebyCfSettings(MemorySettings):
     degree_power: Annotated[float, Bounds(0, 1), Choice([0.0, 0.1, 0.2, 0.3, 0.4, 0.5])] = 0.3
 
 
-class ChebyCf(HistoryRecommender):
+class ChebyCf(LinearRecommender):
     """Filters a history as a signal on the item graph. Its memory grows with the events, not with the item pairs."""
 
     settings_class = ChebyCfSettings
@@ -56,7 +56,7 @@ class ChebyCf(HistoryRecommender):
         degree, low = self.weights["degree"], self.weights["low_frequencies"]
         # An item without events has no edges, so it neither sends nor receives anything.
         scale = (degree**self.settings.degree_power).where(degree > 0, 0)
-        matrix = interaction_matrix(histories, self.features.n_items, self.device)
+        matrix = self.history_matrix(histories)
         matrix = matrix.with_values((matrix.value / scale[matrix.column]).nan_to_num(posinf=0))
         signals = map_by_chunks(self._filter, matrix.to_dense())
         signals.addmm_(CsrMatrix.from_coordinates(matrix) @ low, low.T, alpha=self.settings.low_pass_weight)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.models.history_based import HistoryRecommender
+from recmodels.models.history_based import LinearRecommender
 from recmodels.models.linear.item_item import (
     DenseItemSettings,
     gram_blocks,
@@ -28,7 +28,7 @@ class EaseSettings(DenseItemSettings):
     user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.125, 0.25, 0.375, 0.5])] = 0.25
 
 
-class Ease(HistoryRecommender):
+class Ease(LinearRecommender):
     """Scores a history by its product with the item-to-item weights that reconstruct the training rows best."""
 
     settings_class = EaseSettings
@@ -46,4 +46,4 @@ class Ease(HistoryRecommender):
         self.weights = self.settings.to_weights(weights, items, self.features.n_items)
 
     def score_items(self, histories: Histories) -> Tensor:
-        return score_by_item_weights(interaction_matrix(histories, self.features.n_items, self.device), self.weights)
+        return score_by_item_weights(self.history_matrix(histories), self.weights)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.models.history_based import HistoryRecommender, MemorySettings
+from recmodels.models.history_based import LinearRecommender, MemorySettings
 from recmodels.models.linear.item_item import gram_blocks, score_by_item_weights
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, normalize_users
 from recmodels.nn.ragged import offsets_of
@@ -28,7 +28,7 @@ class ItemKnnSettings(MemorySettings):
     user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.25, 0.5])] = 0.5
 
 
-class ItemKnn(HistoryRecommender):
+class ItemKnn(LinearRecommender):
     """Scores an item by its summed similarity to its neighbours in the history."""
 
     settings_class = ItemKnnSettings
@@ -56,7 +56,7 @@ class ItemKnn(HistoryRecommender):
         self.weights = {"neighbours": neighbours, "values": values}
 
     def score_items(self, histories: Histories) -> Tensor:
-        matrix = interaction_matrix(histories, self.features.n_items, self.device)
+        matrix = self.history_matrix(histories)
         if self.settings.neighbours_of == "history":
             return score_by_item_weights(matrix, self.weights)
         neighbours, values = self.weights["neighbours"], self.weights["values"]

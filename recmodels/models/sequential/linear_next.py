@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.models.history_based import HistoryRecommender
+from recmodels.models.history_based import LinearRecommender
 from recmodels.models.linear.item_item import (
     BLOCK_PAIRS,
     DenseItemSettings,
@@ -33,7 +33,7 @@ class LinearNextSettings(DenseItemSettings):
     regularization: Annotated[float, Bounds(1e-3, 1e6), LogUniform(2.0, 200.0)] = 17.0
 
 
-class LinearNext(HistoryRecommender):
+class LinearNext(LinearRecommender):
     """Every event after a user's first is one observation, whose regressors are the events before it.
 
     The regressors are never formed. Their Gram matrix is a sum over the pairs of events that are close in a history.
@@ -65,10 +65,12 @@ class LinearNext(HistoryRecommender):
             block.copy_(_multiply(block, inverse))
         self.weights = settings.to_weights(inverse.copy_(transitions.T), items.to(device), n_items)
 
-    def score_items(self, histories: Histories) -> Tensor:
+    def history_matrix(self, histories: Histories) -> SparseMatrix:
         settings = self.settings
-        recent = recency_matrix(histories, self.features.n_items, settings.decay, settings.history, self.device)
-        return score_by_item_weights(recent, self.weights)
+        return recency_matrix(histories, self.features.n_items, settings.decay, settings.history, self.device)
+
+    def score_items(self, histories: Histories) -> Tensor:
+        return score_by_item_weights(self.history_matrix(histories), self.weights)
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
