@@ -46,7 +46,7 @@ from flows.api.model import Model, load_model  # noqa: E402
 from flows.api.recipes import init, models, recipes  # noqa: E402
 from flows.api.report import report  # noqa: E402
 from flows.api.store import Store  # noqa: E402
-from flows.api.vectors import probe  # noqa: E402
+from flows.api.vectors import probe, tune_vectors  # noqa: E402
 from flows.runtime.prefect_settings import NO_TELEMETRY as _NO_TELEMETRY  # noqa: E402
 from flows.runtime.results import Benchmarked, Evaluated, Fitted, Prepared, Probed, StageResult, Trained, Tuned  # noqa: E402
 from pipeline.errors import RecmillError  # noqa: E402
@@ -93,6 +93,7 @@ __all__ = [
     "similar",
     "train",
     "tune",
+    "tune_vectors",
 ]
 
 # These import Prefect, so each is imported when it is first asked for, and `import *` leaves them out.
@@ -104,6 +105,7 @@ _FLOWS = {
     "probe_flow": "flows.probe:probe",
     "recommend_flow": "flows.recommend:recommend",
     "tune_flow": "flows.tune:tune",
+    "tune_vectors_flow": "flows.tune_vectors:tune_vectors",
     "benchmark_flow": "flows.benchmark:benchmark",
     "scheduled_flow": "flows.schedule:scheduled",
 }

@@ -13,7 +13,7 @@ from flows.runtime.lineage import trace_lineage
 from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMENDATIONS, TRAIN
 from flows.runtime.references import KEY_PREFIX, KINDS, find_artifact, find_location, kind_of, parse_name
 from flows.runtime.request import RAW, STORE, StrPath, check_at_least, data_directory
-from flows.runtime.vector_stages import PROBE
+from flows.runtime.vector_stages import PROBE, TUNED_VECTORS, VECTORS_FILE
 from pipeline.config.schema import PROFILE_TAGS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
@@ -124,10 +124,10 @@ class Store:
 
     @public
     def push(self, reference: StrPath, address: StrPath) -> str:
-        """Copy a dataset, or a model with its dataset, to a folder or to S3, and return its address there."""
+        """Copy a dataset, or a model or tuned vectors with theirs, to a folder or to S3, and return its new address."""
         from pipeline.store.remote import RemoteStore
 
-        artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL, check="quick")
+        artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL, TUNED_VECTORS, check="quick")
         remote = RemoteStore(os.fspath(address))
         companions = (open_artifact(location.folder) for location in self._companions(artifact.manifest))
         hashes = FileHashes(self._root / HASHES, rereads=True)
@@ -147,7 +147,7 @@ class Store:
         if name and (pointer := remote.latest(name)):
             location = ArtifactLocation(self._root, pointer.stage, pointer.key)
         elif KEY_PREFIX.fullmatch(reference):
-            stage = next((stage for stage in (MODEL, TRAIN) if remote.has(stage, reference)), DATASET)
+            stage = next((stage for stage in (MODEL, TRAIN, TUNED_VECTORS) if remote.has(stage, reference)), DATASET)
             name, location = None, ArtifactLocation(self._root, stage, reference)
         else:
             raise RecmillError(
@@ -185,7 +185,7 @@ def describe_artifact(manifest: Mapping[str, Any]) -> str:
         return f"{model}, validation {metric} {value:.4f}{' over sampled candidates' if is_sampled else ''}"
     if manifest["stage"] == PROBE:
         return f"the item vectors of dataset {manifest['dataset_key']}"
-    counted = (RECOMMENDATIONS, PROFILE_TAGS.file)
+    counted = (RECOMMENDATIONS, VECTORS_FILE, PROFILE_TAGS.file)
     return ", ".join(f"{rows:,} rows" for file, rows in manifest["rows"].items() if file in counted)
 
 

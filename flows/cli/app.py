@@ -22,7 +22,7 @@ from flows.cli.schedule import schedule
 from flows.cli.sharing import pull, push
 from flows.cli.train import train
 from flows.cli.tune import tune
-from flows.cli.vectors import probe
+from flows.cli.vectors import probe, tune_vectors
 from flows.runtime.errors import user_errors
 from flows.runtime.terminal import escape_lines, logging_to_stderr
 from pipeline.errors import RecmillError
@@ -37,7 +37,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Build": [recipes, models, init, prepare, audit, train, evaluate, tune, benchmark, embed, probe, schedule],
+    "Build": [
+        recipes,
+        models,
+        init,
+        prepare,
+        audit,
+        train,
+        evaluate,
+        tune,
+        benchmark,
+        embed,
+        probe,
+        tune_vectors,
+        schedule,
+    ],
     "Use the results": [path, recommend, similar, export, report],
     "The store": [ls, show, diff, verify, pin, gc, push, pull],
 }

@@ -8,12 +8,13 @@ from flows.jobs.embed import EmbedJob
 from flows.jobs.evaluate import EvaluateJob
 from flows.jobs.probe import ProbeJob
 from flows.jobs.recommend import RecommendJob
+from flows.jobs.tune_vectors import TuneVectorsJob
 from flows.runtime.errors import user_errors
 from flows.runtime.model_stages import EVALUATE, RECOMMEND
 from flows.runtime.plan import Plan, make_plan
 from flows.runtime.request import STORE, make_request
 from flows.runtime.runner import LocalRunner
-from flows.runtime.vector_stages import PROBE
+from flows.runtime.vector_stages import PROBE, TUNED_VECTORS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import open_artifact, read_record
@@ -26,7 +27,8 @@ def repair(damage: Sequence[Damage], data_dir: Path) -> list[Path]:
     """Move the damage aside, get it again, and return what could not be had. Nothing is deleted, and no name moves."""
     locations = {found.location for found in damage if found.location}
     # These stages may read a model or dataset folder that has to be repaired first.
-    damaged = sorted(locations, key=lambda location: (location.stage in (EVALUATE, RECOMMEND, PROBE), location))
+    later = (EVALUATE, RECOMMEND, PROBE, TUNED_VECTORS)
+    damaged = sorted(locations, key=lambda location: (location.stage in later, location))
     # All damage is moved first, so that each rebuild starts from the stages that are intact.
     for file in (found.path for found in damage if not found.location):
         quarantine(file, data_dir / STORE)
@@ -65,7 +67,7 @@ def _plan_of(provenance: Mapping[str, Any], data_dir: Path) -> Plan | None:
     if "recipe" not in provenance:
         return None
     request = make_request(provenance["recipe"], provenance["model"], settings=settings, data_dir=data_dir)
-    for job in (EmbedJob, ProbeJob):
+    for job in (EmbedJob, ProbeJob, TuneVectorsJob):
         if command == job.command:
             return job(request).plans[0]
     return make_plan(request)

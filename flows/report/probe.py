@@ -49,7 +49,12 @@ def probe_verdict(rows: Sequence[Mapping[str, Any]]) -> str:
     if not gains and not others:
         return "The dataset has no vectors to compare with TF-IDF; text.enabled=true adds a sentence encoder's."
     clauses = "; ".join([*gains, *(f"{_subject(names)} {finding}" for finding, names in others.items())])
-    return f"On cold items, {'' if gains else 'no encoder is shown to be worth its cost: '}{clauses}."
+    if gains:
+        return f"On cold items, {clauses}."
+    # Vectors that lose alone may still add to the others, and a model reads them all.
+    blend = next(row["against_tfidf"] for row in rows if row["name"] == TOGETHER)
+    together = f", though all kinds together have {blend['mean']:.3f} more {NDCG} than TF-IDF" * (blend["low"] > 0)
+    return f"On cold items, no encoder alone is shown to be worth its cost: {clauses}{together}."
 
 
 def _subject(names: list[str]) -> str:

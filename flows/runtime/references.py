@@ -9,7 +9,7 @@ from typing import Any, Literal
 from flows.runtime.model_catalog import ModelCatalog
 from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMEND, TRAIN, Input
 from flows.runtime.request import STORE
-from flows.runtime.vector_stages import PROBE
+from flows.runtime.vector_stages import PROBE, TUNED_VECTORS
 from pipeline.config.recipe import to_valid_name
 from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.errors import RecmillError
@@ -35,6 +35,7 @@ KINDS = {
     BENCHMARK: "a benchmark",
     EMBEDDINGS: "a folder of embeddings",
     PROBE: "a probe of item vectors",
+    TUNED_VECTORS: "a file of tuned vectors",
     RECOMMEND: "a file of recommendations",
 }
 # How a folder's files are checked against its manifest. "full" reads them all, and is for a caller that reads them too.

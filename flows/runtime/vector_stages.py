@@ -1,6 +1,7 @@
 """The stages that work on a finished dataset's item vectors. Only their builders import torch."""
 
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from flows.runtime.model_stages import Input
@@ -12,6 +13,8 @@ from pipeline.store.artifact import Artifact, format_record
 from pipeline.store.stage import BuildContext, Stage, StageReport
 from recmodels.data.dataset_folder import ITEM_TERMS, read_manifest
 from recmodels.evaluation.probe_names import TFIDF, TFIDF_TERMS, TFIDF_WITH_TAGS
+from recmodels.settings import Settings, declared_settings
+from recmodels.spec import ModelSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
     from recmodels.nn.linear_algebra import SparseMatrix
 
 PROBE, PROBE_RESULTS = "probe", "probe.json"
+TUNED_VECTORS, VECTORS_FILE = "tuned-vectors", "vectors.parquet"
+# The vectors are those of this model under this task, whatever the dataset's own is.
+MAP_MODEL, MAP_TASK = "content", "ranking"
 
 
 def probe_stage(dataset: Input) -> Stage:
@@ -81,3 +87,23 @@ def _item_texts(dataset: Artifact, adds_tags: bool) -> list[str | None]:
         tags = read_table(dataset, PROFILE_TAGS.file).join(items.select(ITEM_ID, ITEM_IDX), on=ITEM_ID)
         columns.append(tags.rename({TAG: VALUE}))
     return join_columns(columns, items.height).to_list()
+
+
+def tuned_vectors_stage(dataset: Input, spec: ModelSpec, device: str) -> Stage:
+    """Declare the vectors of the map that `spec` describes."""
+    # The settings that all models share are about refits and evaluation, of which there are none here.
+    train = {name: value for name, value in spec.settings.items() if name not in declared_settings(Settings)}
+    settings = {"train": train, "model_version": spec.version}
+    builder = f"{__name__}:build_tuned_vectors"
+    return Stage(TUNED_VECTORS, 1, builder, {DATASET: dataset}, settings, {"device": device})
+
+
+def build_tuned_vectors(context: BuildContext, train: Mapping[str, Any], device: str, **key_only: Any) -> StageReport:
+    """Fit the map from content to behaviour, and write every item's vector."""
+    from recmodels.models.content.model import ContentSettings
+    from recmodels.training.tuned_vectors import write_tuned_vectors
+
+    dataset, file = context.inputs[DATASET], context.out / VECTORS_FILE
+    with showing_progress():
+        context.rows[VECTORS_FILE] = write_tuned_vectors(dataset, file, ContentSettings(**train), device)
+    return {"dataset_key": read_manifest(dataset)["key"]}

@@ -6,6 +6,7 @@ A ridge regression from vectors to users is learned on some items, and ranks oth
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Self
 
 import numpy as np
 import torch
@@ -38,6 +39,22 @@ class ProbeResult:
     # By kind and metric, (pairs,) values whose weighted mean is the metric's mean over lists.
     values: Mapping[str, Mapping[str, Array]]
     penalties: Mapping[str, float]
+
+    @classmethod
+    def of_folds(
+        cls, folds: list[Fold], values: Mapping[str, list[dict[str, Array]]], penalties: Mapping[str, float]
+    ) -> Self:
+        """Join the folds. `values` has, by kind, what `metrics_by_pair` returned for each of them."""
+        return cls(
+            users=np.concatenate([fold.wanted.users[fold.wanted.rows] for fold in folds]),
+            items=np.concatenate([fold.cold_items[fold.wanted.items] for fold in folds]),
+            weights=np.concatenate([_pair_weights(fold) for fold in folds]),
+            values={
+                kind: {metric: np.concatenate([part[metric] for part in parts]) for metric in METRICS}
+                for kind, parts in values.items()
+            },
+            penalties=penalties,
+        )
 
     def estimate(self, kind: str, metric: str, baseline: str | None = None) -> dict[str, float]:
         """Return a metric's mean and its 95% interval, or those of its paired difference from a baseline's."""
@@ -102,16 +119,7 @@ def probe_vectors(vectors: Mapping[str, Tensor], tuning: Fold, folds: list[Fold]
             values[kind].append(metrics_by_pair(scores, fold))
             together.add_(scores, alpha=blend.get(kind, 0))
         values[TOGETHER].append(metrics_by_pair(together, fold))
-    return ProbeResult(
-        users=np.concatenate([fold.wanted.users[fold.wanted.rows] for fold in folds]),
-        items=np.concatenate([fold.cold_items[fold.wanted.items] for fold in folds]),
-        weights=np.concatenate([_pair_weights(fold) for fold in folds]),
-        values={
-            kind: {metric: np.concatenate([part[metric] for part in parts]) for metric in METRICS}
-            for kind, parts in values.items()
-        },
-        penalties=penalties,
-    )
+    return ProbeResult.of_folds(folds, values, penalties)
 
 
 def metrics_by_pair(scores: Tensor, fold: Fold) -> dict[str, Array]:

@@ -35,7 +35,7 @@ def test_a_cached_run_imports_nothing_heavy(demo, demo_settings):
 
 
 def test_every_commands_help_has_an_example(ok):
-    names = [command.__name__ for commands in COMMANDS.values() for command in commands]
+    names = [command.__name__.replace("_", "-") for commands in COMMANDS.values() for command in commands]
     assert [name for name in names if not re.search(rf"Example: .*recmill {name}", ok(name, "--help"))] == []
 
 

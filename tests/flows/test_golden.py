@@ -15,7 +15,9 @@ import pytest
 import torch
 
 from flows.jobs.embed import EmbedJob
+from flows.jobs.probe import ProbeJob
 from flows.jobs.recommend import RecommendJob
+from flows.jobs.tune_vectors import TuneVectorsJob
 from flows.runtime.plan import make_plan
 from flows.runtime.request import make_request
 from pipeline.store.store import map_stages
@@ -47,6 +49,9 @@ def summarise(folder):
             digest.update(json.dumps(verdict).encode())
         elif path.name == "metrics.json" and folder.parent.name == "evaluate":
             digest.update(json.dumps(json.loads(path.read_text(), parse_float=lambda x: round(float(x), 3))).encode())
+        elif path.name == "probe.json":
+            rows = sorted(json.loads(path.read_text())["vectors"], key=lambda row: row["name"])
+            add_floats(np.array([row["ndcg@20"]["mean"] for row in rows]))
         elif path.suffix == ".csv":
             digest.update(path.read_bytes())
         elif path.suffix == ".gz":
@@ -109,7 +114,9 @@ def outputs(demo, demo_settings, tmp_path_factory):
     embed = EmbedJob(make_request(tags, settings=settings, **options))
     # The last model is popularity, whose ranking no rounding changes.
     recommend = RecommendJob(make_request(outcomes["model"].artifact.path, **options), 3, None, trust_code=False)
-    for other in (*embed.plans, *recommend.plans):
+    probe = ProbeJob(make_request(demo.path, **options))
+    tuned = TuneVectorsJob(make_request(demo.path, settings={"train.dimension": 4}, **options))
+    for other in (*embed.plans, *recommend.plans, *probe.plans, *tuned.plans):
         outcomes = map_stages(other.stages, other.store.ensure)
         for stage in other.stages:
             found.setdefault(stage.name, (stage.version, outcomes[stage.name].artifact.path))

@@ -40,7 +40,7 @@ seeds = [0, 1]
 rows = [{ model = "popularity", baseline = true }, { model = "mf" }]
 """,
 }
-TAKE_NO_PREFECT = {"prepare", "train", "tune", "benchmark", "embed", "recommend", "evaluate", "probe"}
+TAKE_NO_PREFECT = {"prepare", "train", "tune", "benchmark", "embed", "recommend", "evaluate", "probe", "tune-vectors"}
 # Objects whose keys are data, such as paths. Each of their keys is written as *.
 DATA_KEYS = {
     "recmill diff --json": {"settings", "sources", "files"},
@@ -133,6 +133,7 @@ def use_results(run, folder):
     run("embed", folder / "tags.csv", "--set", "word2vec.vectors=train", "--set", "bert.enabled=false")
     run("evaluate", "labels:gmcf")
     run("probe", "labels")
+    run("tune-vectors", "labels", "--set", "train.dimension=4")
     run("similar --tag", "good", "labels")
     run("similar --item", "i0", "labels")
     run("recommend --user", "u0", "labels:gmcf")

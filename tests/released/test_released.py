@@ -36,7 +36,9 @@ def test_all_that_it_offered_is_still_offered(release):
     assert offered - surface() == set()
 
 
-@pytest.mark.parametrize("name", ["prepare", "train", "evaluate", "embed", "recommend_all", "tune", "benchmark"])
+@pytest.mark.parametrize(
+    "name", ["prepare", "train", "evaluate", "embed", "probe", "recommend_all", "tune", "tune_vectors", "benchmark"]
+)
 def test_a_flow_takes_the_arguments_of_its_function(name):
     def defaults(function):
         return {p.name: p.default for p in inspect.signature(function).parameters.values() if p.name not in own}

@@ -1,6 +1,8 @@
 import json
 import random
+from collections import Counter
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -64,7 +66,7 @@ def test_tf_idf_is_given_the_tags_that_other_encoders_saw(recipe, tmp_path):
     settings |= {"word2vec.enabled": True, "word2vec.vectors": "train", "word2vec.dimension": 4, "word2vec.epochs": 1}
     probed = recmill.probe(recipe, settings=settings, data_dir=tmp_path / "data")
     assert probed.baseline == "tfidf terms with tags"
-    assert "no encoder is shown to be worth its cost" in probed.verdict
+    assert "no encoder alone is shown to be worth its cost" in probed.verdict
 
 
 def test_only_vectors_that_are_clearly_ahead_of_tf_idf_and_of_chance_are_worth_their_cost():
@@ -77,4 +79,39 @@ def test_only_vectors_that_are_clearly_ahead_of_tf_idf_and_of_chance_are_worth_t
         "On cold items, a is worth its cost, with 0.020 more ndcg@20 than TF-IDF; b is not clearly ahead of TF-IDF; "
         "c and d are behind TF-IDF; e is not clearly ahead of random vectors."
     )
+    assert probe_verdict([rows[2], row("all together", 0.01, 0.02)]).endswith(
+        "its cost: c is behind TF-IDF, though all kinds together have 0.015 more ndcg@20 than TF-IDF."
+    )
+    assert probe_verdict([rows[2], row("all together", -0.01, 0.02)]).endswith("its cost: c is behind TF-IDF.")
     assert "no vectors to compare" in probe_verdict([row("tfidf", 0, 0)])
+
+
+def test_tuned_vectors_are_stored_shared_and_fit_to_be_another_recipes_own(ok, cli, recipe, tmp_path):
+    out, small = tmp_path / "tuned.parquet", ("--set", "train.dimension=4", "--no-prefect")
+    assert ok("tune-vectors", recipe, "--out", out, *small) == str(out)
+    dataset, tuned = recmill.open_dataset("shop"), pl.read_parquet(out)
+    assert tuned.select("item_idx", "item_id").equals(dataset.polars("items").select("item_idx", "item_id"))
+    counts = Counter(dataset.polars().filter(split="train")["item_idx"])
+    assert tuned["n_training_rows"].to_list() == [counts[item] for item in range(N_ITEMS)]
+    cold = tuned.filter(pl.col("n_training_rows") == 0, pl.col("item_id").cast(int) > 1)
+    vectors, groups = cold["vector"].to_numpy(), cold["item_id"].cast(int).to_numpy() % N_GROUPS
+    assert cold.height > 40
+    assert (groups[(vectors @ vectors.T - 2 * np.eye(cold.height)).argmax(axis=1)] == groups).all()
+
+    stored = recmill.tune_vectors("shop", settings={"train.dimension": 4})
+    assert [stage.status for stage in stored.stages] == ["cached"]
+    [listed] = (entry for entry in ok("ls", "--json")["artifacts"] if entry["kind"] == "tuned-vectors")
+    ok("push", listed["key"], tmp_path / "shared")
+    pulled = recmill.Store(tmp_path / "other").pull(listed["key"], tmp_path / "shared")
+    assert (pulled / "vectors.parquet").read_bytes() == out.read_bytes()
+    flip_a_byte(stored.path)
+    cli("verify", "--repair")
+    assert stored.path.read_bytes() == out.read_bytes()
+
+    reused = recmill.open_dataset(recmill.prepare(recipe, settings={"own_vectors.path": out}))
+    assert reused.polars("embeddings/own/items")["vector"].equals(tuned["vector"])
+    assert "only as Parquet" in cli("tune-vectors", "shop", "--out", tmp_path / "tuned.csv")[2]
+
+
+def test_items_without_content_are_refused(cli, shop):
+    assert "nothing to tune" in cli("tune-vectors", shop, "--no-prefect")[2]
