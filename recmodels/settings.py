@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_origin, get_type_hints
 
 from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS, item_vectors_file
@@ -202,11 +203,17 @@ def _as_text(value: object) -> str:
     return str(value).lower() if str(value).lower() in ("true", "false") else str(value)
 
 
+@cache
+def _type_hints(annotated: type, include_extras: bool) -> Mapping[str, Any]:
+    """Return a class's annotations. They take long to evaluate, and each class is the base of many."""
+    return get_type_hints(annotated, include_extras=include_extras)
+
+
 def declared_settings(settings_class: type[Settings]) -> Mapping[str, DeclaredSetting]:
     """Describe each field of a settings class, by its name."""
     # From the base class down, so that a subclass's annotation wins.
-    annotations = [get_type_hints(base, include_extras=True) for base in reversed(settings_class.__mro__)]
-    types = get_type_hints(settings_class)
+    annotations = [_type_hints(base, include_extras=True) for base in reversed(settings_class.__mro__)]
+    types = _type_hints(settings_class.__mro__[0], include_extras=False)
     declared = {}
     for field in fields(settings_class):
         bounds = search = None

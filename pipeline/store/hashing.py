@@ -46,25 +46,30 @@ class FileHashes:
         stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
         if (path, stamp) in self._reread:
             return self._reread[path, stamp]
-        cache_file, saved = self._cache_file(path), None
-        with contextlib.suppress(OSError, UnicodeError):
-            saved_stamp, _, digest = cache_file.read_bytes().decode().partition("\n")
-            saved = digest if saved_stamp == stamp else None
+        settled = time.time_ns() - status.st_ctime_ns > SETTLE_NANOSECONDS
+        # Only a settled file's hash is ever saved, so a run need not look for those of the files that it just wrote.
+        saved = self._saved(path, stamp) if settled else None
         if saved and not self._rereads:
             return saved
-        settled = time.time_ns() - status.st_ctime_ns > SETTLE_NANOSECONDS
         digest = hash_file(path)
         if self._rereads:
             self._reread[path, stamp] = digest
         if settled and digest != saved and self._folder.parent.is_dir():
             # A read-only store still works, although it has to hash the file every time.
-            with contextlib.suppress(OSError), atomic_replace(cache_file, flush=False) as temporary:
+            with contextlib.suppress(OSError), atomic_replace(self._cache_file(path), flush=False) as temporary:
                 temporary.write_bytes(f"{stamp}\n{digest}".encode())
         return digest
 
     def forget(self, path: Path) -> None:
         """Delete the saved hash of a file."""
         self._cache_file(path).unlink(missing_ok=True)
+
+    def _saved(self, path: Path, stamp: str) -> str | None:
+        try:
+            saved_stamp, _, digest = self._cache_file(path).read_bytes().decode().partition("\n")
+        except (OSError, UnicodeError):
+            return None
+        return digest if saved_stamp == stamp else None
 
     def _cache_file(self, path: Path) -> Path:
         return self._folder / hashlib.sha256(bytes(path.resolve())).hexdigest()
