@@ -1,5 +1,6 @@
 """Imports nothing heavy, so that the tests marked gpu also run on a bare GPU node."""
 
+import gc
 import json
 import os
 import socket
@@ -10,6 +11,8 @@ import pytest
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_PROFILE"):
     os.environ.pop(variable, None)
+# At Python's own threshold, the collector walks the libraries' objects again and again while they are imported.
+gc.set_threshold(50_000)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -44,6 +47,14 @@ def pytest_runtest_protocol(item):
         return (yield)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_flushing():
+    """Only a power cut could show whether a file was flushed, and the tests would wait for tens of thousands."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     from tests.tiny_bert import save_tiny_bert
@@ -65,9 +76,12 @@ def demo(tmp_path_factory, demo_settings):
 
 
 @pytest.fixture
-def host():
+def host(monkeypatch, tmp_path_factory):
     from tests.file_server import serve
 
+    # Each download would load all the public certificates, and none of them is for this server.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.mktemp("no-certificates")))
     with serve() as server:
         yield server
 

@@ -84,7 +84,11 @@ def models_off_chance(folder, models):
 @pytest.mark.parametrize("target", ["label", "rating"])
 def test_every_model_scores_at_chance_on_random_targets(tmp_path, target, kind):
     log = random_log(target)
-    assert models_off_chance(prepare(tmp_path, log, verdicts(log, target), kind), models_for(f"{target}s")) == {}
+    # A split's leak shows in these two, as the last tests prove. A model's own leak shows under either target, so the
+    # other models take the two in turn, and each still meets every kind of split and both targets.
+    turn = get_args(SplitKind).index(kind) + (target == "rating")
+    models = dict.fromkeys(["mf", "tag-gcn", *models_for(f"{target}s")[turn % 2 :: 2]])
+    assert models_off_chance(prepare(tmp_path, log, verdicts(log, target), kind), models) == {}
 
 
 @pytest.mark.parametrize(("task", "kind"), [("ranking", "user-ratio"), ("next-item", "leave-last-out")])

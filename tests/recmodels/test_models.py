@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -65,8 +66,12 @@ def list_budget(name):
     return {"epochs": 14 if name == "ncf-mlp" else 5, "dropout": 0}
 
 
-def scores_of(folder, name, **changes):
-    dataset, model, _ = fitted(folder, name, **{"epochs": 1} | changes)
+# Several tests compare with the same fit, and none of them changes it.
+shared_fit = cache(fitted)
+
+
+def scores_of(folder, name, fit=fitted, **changes):
+    dataset, model, _ = fit(folder, name, **{"epochs": 1} | changes)
     return predict_pairs(model, dataset.splits["test"].user, dataset.splits["test"].item)
 
 
@@ -107,7 +112,7 @@ def test_a_saved_model_gives_its_predictions_again_in_any_batch(planted, tmp_pat
     assert predictions.column_names == ["row_id", "user_idx", "item_idx", target, "score"]
     user, item = (torch.tensor(predictions[column].to_pylist()) for column in ("user_idx", "item_idx"))
     # It was never saved, so it shows that loading loses nothing.
-    _, model, _ = fitted(planted[task], name, epochs=1)
+    _, model, _ = shared_fit(planted[task], name, epochs=1)
     np.testing.assert_array_equal(predict_pairs(model, user, item), predictions["score"])
     one_by_one = [predict_pairs(model, user[[row]], item[[row]])[0] for row in range(30)]
     np.testing.assert_allclose(one_by_one, predictions["score"][:30], atol=1e-5)
@@ -120,7 +125,8 @@ def test_a_saved_model_gives_its_predictions_again_in_any_batch(planted, tmp_pat
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_seed_repeats_and_leaves_the_callers_generator_alone(planted, name):
     state = torch.get_rng_state()
-    first, again, other = (scores_of(planted["labels"], name, seed=seed).tolist() for seed in (1, 1, 2))
+    first = scores_of(planted["labels"], name, shared_fit).tolist()
+    again, other = (scores_of(planted["labels"], name, seed=seed).tolist() for seed in (0, 1))
     assert first == again != other
     assert torch.equal(state, torch.get_rng_state())
 
@@ -288,7 +294,7 @@ def test_test_labels_never_reach_the_model(planted, tmp_path, name):
         rows["label"] ^= rows["split"] == "test"
 
     flipped = write_planted(tmp_path, "labels", flip_test_labels)
-    np.testing.assert_array_equal(scores_of(flipped, name), scores_of(planted["labels"], name))
+    np.testing.assert_array_equal(scores_of(flipped, name), scores_of(planted["labels"], name, shared_fit))
 
 
 # An epoch has 11 steps, and training waits for at least 50.
