@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -36,18 +37,20 @@ def read_item_vectors(path: Path, ids: pl.Series) -> tuple[NDArray[np.float32], 
         names = file.schema_arrow.names
         if ID_COLUMN.position_in(names) is None or (column := _VECTOR.position_in(names)) is None:
             raise RecmillError(f"{path} has the columns {', '.join(names[:10])}.\n{_FORM}")
+        if not file.metadata.num_rows:
+            raise RecmillError(f"{path} has no rows.\n{_FORM}")
         file_ids = _read_ids(path)
         places = file_ids.replace_strict(ids, pl.int_range(len(ids), eager=True), default=-1).to_numpy()
         if not (places >= 0).any():
-            found = f"such as {file_ids[0]!r}" if len(file_ids) else "since it has no rows"
             raise RecmillError(
-                f"{path} has no item of the dataset: none of its ids, {found}, is like {ids[0]!r}.\n"
+                f"{path} has no item of the dataset: none of its ids, such as {file_ids[0]!r}, is like {ids[0]!r}.\n"
                 "Give it the item ids of the source."
             )
         vectors, start = None, 0
         with explain_read_errors(str(path)):
             for batch in file.iter_batches(_VECTORS_PER_BATCH, columns=[names[column]]):
-                cells = pl.Series(batch[0])
+                # Arrow's tensor type is a fixed-size list under another name.
+                cells = pl.Series(batch[0].storage if isinstance(batch[0], pa.ExtensionArray) else batch[0])
                 rows = start + cells.is_not_null().arg_true().to_numpy()
                 start += len(cells)
                 if not len(rows):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pydantic import create_model
 
@@ -219,6 +221,12 @@ def test_own_vectors_of_any_type(tmp_path, ids, dtype):
     assert found.tolist() == [[3, 4], [1, 2], [0, 0]]
 
 
+def test_own_vectors_as_arrow_tensors(tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([[1.0, 2.0], [3.0, 4.0]]))
+    pq.write_table(pa.table({"item_id": [2, 1], "vector": tensors}), tmp_path / "v.pq")
+    assert read_item_vectors(tmp_path / "v.pq", pl.Series(["1", "2"]))[0].tolist() == [[3, 4], [1, 2]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -230,6 +238,7 @@ def test_own_vectors_of_any_type(tmp_path, ids, dtype):
         ({"item_id": [8], "vector": [[1.0]]}, "none of its ids, such as '8', is like '1'"),
         ({"item_id": [1], "vector": ["[1.0]"]}, "of type String"),
         ({"item_id": [1], "embedding": [[1.0]]}, "has the columns item_id, embedding"),
+        ({"item_id": [], "vector": []}, "has no rows"),
         ("item_id,vector\n", "not Parquet"),
     ],
 )
