@@ -7,10 +7,10 @@ import torch
 
 from recmodels.data.dataset import Features
 from recmodels.errors import ModelError
+from recmodels.models.cold_start import cold_item_weight
 from recmodels.models.content.item_content import ItemContent
 from recmodels.models.content.model import Content, ContentSettings
 from recmodels.models.content.popularity import fit_popularity, predict_popularity
-from recmodels.models.hybrid.lists.cold_items import cold_item_weight
 from recmodels.models.hybrid.lists.holdout import Holdout
 from recmodels.models.hybrid.lists.model import ListHybrid
 from recmodels.models.hybrid.lists.ranker import Examples, LiftRanker

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +67,7 @@ class ContentMap(nn.Module):
         n_events = int(histories.lengths.clamp(max=MAX_EVENTS_OF_USER).sum())
         users_per_step = math.ceil(len(histories) * EVENTS_PER_STEP / n_events)
         n_steps = min(MAX_STEPS, max(MIN_STEPS, epochs * n_events // EVENTS_PER_STEP))
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [self.projection, *self.terms]},
             {"params": [self.source_weights], "lr": SOURCE_LEARNING_RATE, "weight_decay": 0.0},
         ]
@@ -84,7 +85,7 @@ class ContentMap(nn.Module):
 
     def _input(self, content: ItemContent, items: Tensor) -> Tensor:
         parts = [content.vectors[name][items] for name in self._inputs]
-        return torch.cat([self.projection.new_zeros(len(items), 0), *parts], dim=1) / max(1, len(parts)) ** 0.5
+        return torch.cat([self.projection.new_zeros(len(items), 0), *parts], dim=1) / math.sqrt(max(1, len(parts)))
 
     @torch.no_grad()
     def _initialise(self, content: ItemContent) -> None:

@@ -51,7 +51,8 @@ class ItemContent:
     @classmethod
     def fit(cls, features: Features, device: torch.device) -> Self:
         """Fit the vocabularies and projections on a catalogue, and encode it."""
-        encoding, vectors = {}, features.item_vectors
+        encoding: dict[str, Tensor] = {}
+        vectors = features.item_vectors
         for name, bag in _bags(features).items():
             frequency = bag.T.row_counts()
             commonest = frequency.argsort(descending=True, stable=True)[:MAX_TERMS]

@@ -12,6 +12,7 @@ from torch.nn import functional
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
+from recmodels.models.cold_start import cold_item_weight
 from recmodels.models.history_based import load_histories, save_histories, score_pairs_from_histories
 from recmodels.models.neural import NeuralRecommender
 from recmodels.models.sequential.item_embedding import ItemEmbedding
@@ -33,8 +34,6 @@ BYTES_PER_LOGIT = 16
 MAX_SHARE_OF_REPEATS = 0.01
 # Histories are encoded in groups of about this many events, whose states fit in a CPU's cache.
 EVENTS_PER_GROUP = 4096
-# Items without training rows are taken to be as popular as the others, with the weight of this many validation rows.
-COLD_PRIOR_ROWS = 5
 
 
 class SasRec(NeuralRecommender):
@@ -247,18 +246,8 @@ def _has_a_next_event(train: Interactions) -> bool:
 
 
 def _estimate_cold_count(train: Interactions, valid: Interactions | None, n_items: int) -> float:
-    """Return how many training rows make an item as likely to be chosen as the average item that has none.
-
-    New releases get about as many validation rows as other items do, and items that nobody wants get hardly any.
-    """
-    is_warm = torch.bincount(train.item, minlength=n_items) > 0
-    n_warm = int(is_warm.sum())
-    on_warm = int(is_warm[valid.item].sum()) if valid else 0
-    if not (valid and on_warm):
-        # With a split by item, the validation rows cannot compare the two kinds.
-        return len(train) / n_warm
-    observed, expected = len(valid) - on_warm, on_warm / n_warm * (n_items - n_warm)
-    return len(train) / n_warm * (observed + COLD_PRIOR_ROWS) / (expected + COLD_PRIOR_ROWS)
+    """Return how many training rows make an item as likely to be chosen as the average item that has none."""
+    return len(train) / len(train.item.unique()) * cold_item_weight(train, valid, n_items)
 
 
 def _unit_length(vectors: Tensor) -> Tensor:

@@ -15,10 +15,11 @@ from torch.nn.functional import pad
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import Histories
+from recmodels.models.cold_start import cold_item_weight
 from recmodels.models.content.item_content import ItemContent
 from recmodels.models.content.model import Content, ContentSettings
 from recmodels.models.hybrid.lists.cold_retrieval import ColdRetrieval
-from recmodels.models.hybrid.lists.holdout import Holdout, holds_out_items
+from recmodels.models.hybrid.lists.holdout import Holdout
 from recmodels.models.hybrid.lists.ranker import Examples, LiftRanker
 from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.linear.item_item import positions_among
@@ -134,18 +135,3 @@ def cold_examples(model: Content, histories: Histories, holdout: Holdout, count:
             targets = replace(targets, items=position[targets.items])
             parts.append(Examples.from_candidates(candidates, targets, len(held_out)))
     return parts
-
-
-def cold_item_weight(train: Interactions, valid: Interactions | None, n_items: int) -> float:
-    """Estimate how often an item without training rows is chosen, as a multiple of how often the average other is.
-
-    It is low where such items are dead stock, and high where they are new arrivals.
-    """
-    # A split by items makes ordinary items cold, and its validation rows cannot compare them with the others.
-    if not valid or holds_out_items(train, valid):
-        return 1.0
-    is_warm = torch.bincount(train.item, minlength=n_items) > 0
-    n_warm, n_warm_rows = int(is_warm.sum()), int(is_warm[valid.item].sum())
-    rows_per_warm_item = n_warm_rows / n_warm
-    # One average item is counted among the cold ones, so that the estimate is never 0 and tends to 1 without evidence.
-    return ((len(valid) - n_warm_rows) / rows_per_warm_item + 1) / (n_items - n_warm + 1)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import NO_TIME, Histories
+from recmodels.models.cold_start import holds_out_items
 from recmodels.progress import track
 
 HoldoutKind = Literal["random", "next", "latest-by-user", "latest"]
@@ -122,11 +123,6 @@ def infer_holdout(train: Interactions, valid: Interactions | None, features: Fea
     if not _ends_each_history(train, valid, features):
         return Holdout("random")
     return Holdout("next" if len(valid.user.unique()) >= AGREEMENT * len(valid) else "latest-by-user")
-
-
-def holds_out_items(train: Interactions, valid: Interactions) -> bool:
-    """Tell whether the split was made by items, so that the validation rows' items have no training rows."""
-    return _mostly(~torch.isin(valid.item, train.item))
 
 
 def _ends_each_history(train: Interactions, valid: Interactions, features: Features) -> bool:
