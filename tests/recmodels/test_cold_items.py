@@ -15,6 +15,7 @@ from recmodels.models.hybrid.lists.holdout import Holdout
 from recmodels.models.hybrid.lists.model import ListHybrid
 from recmodels.models.hybrid.lists.ranker import Examples, LiftRanker
 from recmodels.models.hybrid.lists.settings import ListHybridSettings
+from recmodels.models.hybrid.lists.warm_neighbours import WarmNeighbours
 from recmodels.recommender import FitContext
 from recmodels.tasks import TASKS
 from tests.recmodels.test_list_hybrid import CPU, features_of, histories_of, pairs_in, random_log, rows_of
@@ -117,6 +118,15 @@ def test_popularity_is_predicted_from_content():
     degree = by_topic.repeat(N_ITEMS // N_TOPICS) * (torch.arange(N_ITEMS) < N_WARM)
     predicted = predict_popularity(content, fit_popularity(content, degree))[N_WARM:].exp().view(-1, N_TOPICS)
     torch.testing.assert_close(predicted.mean(dim=0), by_topic, rtol=0.3, atol=0)
+
+
+def test_a_cold_item_is_judged_by_its_nearest_warm_items():
+    vectors, degree = torch.eye(2)[[0, 0, 1, 0, 1]], torch.tensor([2.0, 8.0, 10.0, 0.0, 0.0])
+    neighbours = WarmNeighbours.find(vectors, torch.tensor([3, 4]), degree)
+    assert neighbours.log_popularity.exp().tolist() == pytest.approx([4, 10])
+    # The history is item 0 alone, which has half the weight among the neighbours of item 3.
+    lifts = neighbours.log_lift(torch.eye(5)[:, :1], torch.tensor([[0, 1]])).exp()
+    assert lifts.flatten().tolist() == pytest.approx([(20 / 2 + 3) / (5 + 3), 3 / (10 + 3)])
 
 
 def test_the_lift_ranker_corrects_its_first_feature_to_the_true_lift():

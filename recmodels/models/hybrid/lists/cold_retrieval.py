@@ -12,6 +12,7 @@ from recmodels.data.histories import Histories
 from recmodels.models.content.model import Content
 from recmodels.models.hybrid.lists.candidate_features import Named, similarity_features
 from recmodels.models.hybrid.lists.candidates import Candidates, hiding
+from recmodels.models.hybrid.lists.warm_neighbours import WarmNeighbours
 from recmodels.models.linear.item_item import select_columns
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix
 
@@ -53,7 +54,8 @@ class ColdRetrieval:
         matrix = model.history_matrix(histories)
         total = matrix.row_sums(matrix.value).clamp(min=1e-9)[:, None]
         yield "history length", matrix.row_counts().log1p()[:, None]
-        yield "predicted popularity", model.log_popularity[items] - model.log_popularity[self._reference].mean()
+        typical_popularity = model.log_popularity[self._reference].mean()
+        yield "predicted popularity", model.log_popularity[items] - typical_popularity
         for number, amounts in enumerate(model.content.amounts.unbind(1)):
             yield f"amount of content {number}", amounts[items]
         for name in model.content.terms:
@@ -65,11 +67,20 @@ class ColdRetrieval:
             yield f"{name} density", self._densities[name][chosen]
         for name, vectors in model.content.vectors.items():
             yield f"{name} ridge", (normalize(rows @ vectors) @ vectors[self.items].T).gather(1, chosen)
+        shares = matrix.with_values(matrix.value / total[matrix.row, 0]).T.to_dense()
+        for name, neighbours in self._neighbours.items():
+            yield f"{name} neighbours' lift", neighbours.log_lift(shares, chosen)
+            yield f"{name} neighbours' popularity", neighbours.log_popularity[chosen] - typical_popularity
         yield from similarity_features(self._spaces, histories, items, self.is_in_order)
 
     @cached_property
     def _spaces(self) -> dict[str, Tensor]:
         return {"tuned": self.model.tuned_vectors, **self.model.content.unit_vectors}
+
+    @cached_property
+    def _neighbours(self) -> dict[str, WarmNeighbours]:
+        spaces, degree = self.model.content.unit_vectors, self.model.weights["degree"]
+        return {name: WarmNeighbours.find(vectors, self.items, degree) for name, vectors in spaces.items()}
 
     @cached_property
     def _reference(self) -> Tensor:
