@@ -72,7 +72,7 @@ def epochs(folder: Path, data_dir: Path) -> None:
 
 def epoch_seconds(path: Path, name: str) -> float:
     """Estimate the seconds of an epoch from `TIMED_STEPS` steps."""
-    settings = settings_for(name, {"embedding": "word2vec"})
+    settings = settings_for(name, {"embedding": "word2vec", "preset": "tag-paper"})
     dataset = load_dataset(path, settings)
     rows, model = dataset.splits["train"], find_class(name)(dataset.features, settings)
     model.precompute(rows)

@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from recmodels.errors import ModelError
+from recmodels.presets import PRESET, preset_values
 from recmodels.recommender import LIST_TASKS, Recommender
 from recmodels.settings import Bounds, DeclaredSetting, Settings, Value, declared_settings
 
@@ -71,21 +72,6 @@ MODELS = {
         "baselines.popularity:Popularity", "The same ranking for everyone", "baselines.popularity:RecentPopularity"
     ),
 }
-
-PRESETS: dict[str, dict[str, Value]] = {
-    "none": {},
-    # These are from section 5.1.3 of GMCF's paper, which uses them for its baselines too.
-    "gmcf-paper": {
-        "dimension": 64,
-        "hidden": 256,
-        "layers": 1,
-        "learning_rate": 1e-3,
-        "weight_decay": 1e-5,
-        "shrinkage": 0.0,
-        "averaging": 0.0,
-    },
-}
-PRESET = DeclaredSetting("preset", Literal[*PRESETS], "none")
 
 
 def installed_models() -> dict[str, str]:
@@ -189,7 +175,7 @@ def settings_for(
     settings_class = find_class(model, task).settings_class
     own = declared_settings(settings_class)
     parsed = parse_values(values, own)
-    preset = PRESETS[str(parsed.pop(PRESET.name, PRESET.default))]
+    preset = preset_values(str(parsed.pop(PRESET.name, PRESET.default)), model)
     chosen = settings_class.defaults_for(tables) | settings_class.defaults_for_task(task) | preset | parsed
     # The defaults are parsed too, so that `rate: float = 1` is a float like any value that a user gives.
     fields: dict[str, Any] = {name: setting.parse(chosen.get(name, setting.default)) for name, setting in own.items()}

@@ -14,9 +14,10 @@ from typing import Any
 
 from recmodels.data.dataset_folder import tables_to_read
 from recmodels.errors import ModelError
+from recmodels.presets import PRESET
 from recmodels.progress import log
 from recmodels.recommender import Recommender
-from recmodels.registry import MODELS, PRESET, find_class, settings_for
+from recmodels.registry import MODELS, find_class, settings_for
 from recmodels.settings import Choice, SearchRange, Value
 
 # These are versioned by other means, and do not count as a model's own source.

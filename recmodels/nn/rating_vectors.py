@@ -16,29 +16,34 @@ from recmodels.nn.pair_index import PairIndex
 from recmodels.nn.ragged import concat_ranges, gather, offsets_of
 from recmodels.training.pair_settings import PairSettings
 
-AUTO = "auto"
+AUTO, NONE = "auto", "none"
 
 
 class AutoencoderSettings(PairSettings):
     """The settings that both autoencoders have."""
 
-    # The prediction for a user or an item without training rows: a number, or "auto" for the paper's.
+    # The prediction for a user or an item without training rows: a number, "auto" for the paper's, or "none" to leave
+    # it to the network.
     default_rating: str = AUTO
 
     def __post_init__(self) -> None:
-        if self.default_rating == AUTO:
+        if self.default_rating in (AUTO, NONE):
             return
         try:
             rating = float(self.default_rating)
         except ValueError:
             rating = math.nan
         if not abs(rating) <= torch.finfo(torch.float32).max:
-            raise ModelError(f"train.default_rating cannot be {self.default_rating!r}.\nGive a number, or {AUTO}.")
+            raise ModelError(
+                f"train.default_rating cannot be {self.default_rating!r}.\nGive a number, {AUTO} or {NONE}."
+            )
         # A setting has one declared type, but model.json must go on showing a number as a number.
         object.__setattr__(self, "default_rating", rating)
 
-    def default_score(self, features: Features, stars: float) -> float:
-        """Return the score for a cold user or item. `stars` is the paper's choice, on a scale of five stars."""
+    def default_score(self, features: Features, stars: float) -> float | None:
+        """Return the score for a cold user or item, if any. `stars` is the paper's choice, on a scale of five stars."""
+        if self.default_rating == NONE:
+            return None
         rating = None if self.default_rating == AUTO else float(self.default_rating)
         return features.task.default_score(features, rating, stars)
 
@@ -105,9 +110,9 @@ class RatingVectors(nn.Module):
         """Reconstruct one entry from each row of the (rows, dimension) hidden layer, and return (rows,)."""
         return (hidden * gather(self.decoder.weight, entry)).sum(dim=1) + gather(self.decoder_bias, entry)
 
-    def with_default(self, scores: Tensor, owner: Tensor, entry: Tensor, default: float) -> Tensor:
+    def with_default(self, scores: Tensor, owner: Tensor, entry: Tensor, default: float | None) -> Tensor:
         """Give a default in place of those (rows,) scores whose owner or entry has no training ratings."""
         # A list loss trains such items as negatives, and leaves the scores at no level that a default could refer to.
-        if self.has_only_positives:
+        if default is None or self.has_only_positives:
             return scores
         return scores.where(to_device(self.value, (self.sizes[owner] > 0) & self.entry_is_rated[entry]), default)

@@ -1,6 +1,6 @@
 """Users and items as projections of their tag profiles: equations 6 and 7 of Boudiba and Dkaki (CIRCLE 2022)."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import torch
@@ -59,13 +59,20 @@ def standardise(vectors: Tensor, is_present: Tensor) -> Tensor:
 
 
 class ProfileProjection(nn.Module):
-    """The paper's projection E or F of one side's profiles. A user or item without tags gets its bias."""
+    """The paper's projection E or F of one side's profiles. A user or item without tags gets its bias.
 
-    def __init__(self, features: Features, side: str, dimension: int) -> None:
+    It reads the side's standardised vectors, unless it is given (users or items, width) `whitened` ones.
+    """
+
+    def __init__(self, features: Features, side: str, dimension: int, whitened: Tensor | None = None) -> None:
         super().__init__()
-        vectors, n_tags = features.tensors[f"{side}_vectors"], features.tensors[f"{side}_n_tags"]
-        self.vectors = nn.Buffer(standardise(vectors, n_tags > 0), persistent=False)
-        self.projection = nn.Linear(vectors.shape[1], dimension)
+        if whitened is None:
+            vectors, n_tags = features.tensors[f"{side}_vectors"], features.tensors[f"{side}_n_tags"]
+            self.vectors = nn.Buffer(standardise(vectors, n_tags > 0), persistent=False)
+        else:
+            # These are saved, because another machine's rounding can rotate components of nearly equal variance.
+            self.vectors = nn.Buffer(whitened)
+        self.projection = nn.Linear(self.vectors.shape[1], dimension)
 
     def forward(self, index: Tensor) -> Tensor:
         """Project the profiles of (rows,) users or items, and return (rows, dimension)."""
@@ -74,13 +81,23 @@ class ProfileProjection(nn.Module):
 
 
 class ProfileEmbeddings(nn.Module):
-    """Embeds users and items by their tag profiles, or by their ids if the encoder is "none"."""
+    """Embeds users and items by their tag profiles, or by their ids if the encoder is "none".
 
-    def __init__(self, features: Features, encoder: EncoderName, dimension: int) -> None:
+    `project` builds the module for the side "user" or "item", which by default is a ProfileProjection.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        encoder: EncoderName,
+        dimension: int,
+        project: Callable[[str], nn.Module] | None = None,
+    ) -> None:
         super().__init__()
+        project = project or (lambda side: ProfileProjection(features, side, dimension))
         self.n_users = features.n_users
         self.user, self.item = (
-            embedding(count, dimension) if encoder == "none" else ProfileProjection(features, side, dimension)
+            embedding(count, dimension) if encoder == "none" else project(side)
             for side, count in (("user", features.n_users), ("item", features.n_items))
         )
 

@@ -23,6 +23,8 @@ N_USERS, N_ITEMS, ROWS_PER_USER = 300, 600, 4
 TRAINING = {"epochs": 1, "batch_size": 120, "learning_rate": 0.05, "shrinkage": 0, "averaging": 0, "folds": 2}
 TRAINING |= {"dimension": 16, "hidden": 16, "layers": 1, "rounds": 1, "history": 2, "dropout": 0}
 TRAINING |= {"embedding": "word2vec", "precision": "float32"}
+# Without shrinkage, a tag model's dot product would learn these few rows by heart and overlook a leak in the tags.
+TRAINING |= {"dot_product": False}
 RECIPE = {"word2vec.enabled": True, "word2vec.vectors": "train", "word2vec.dimension": 4, "word2vec.epochs": 1}
 RECIPE |= {"split.valid": 0.2, "split.test": 0.3, "split.folds": 3}
 # In standard errors. Chance exceeds it once in 16,000 fits.

@@ -54,8 +54,8 @@ def training_budget(name):
     """No planted user or item is better than another, so a model without plain products starts on a plateau."""
     if name == "hinsage":
         return {"epochs": 22, "patience": 22, "dropout": 0, "dimension": 32, "learning_rate": 0.003}
-    if name in ("gmcf", "ncf-mlp", "wide-deep", "tag-gnn", "tag-gcn", "trsdl", "autoint", "fignn"):
-        return {"epochs": 30, "patience": 30, "neighbours": 1, "dropout": 0}
+    if name in ("gmcf", "ncf-mlp", "wide-deep", "trsdl", "autoint", "fignn"):
+        return {"epochs": 30, "patience": 30, "dropout": 0}
     return {"epochs": 10}
 
 
@@ -92,15 +92,8 @@ def test_bfloat16_learns_what_float32_does(planted, monkeypatch, name):
 @pytest.mark.parametrize(
     ("name", "changes"), [*((name, {}) for name in PERSONALISED), ("tag-mlp", {"embedding": "none"})]
 )
-def test_it_learns_planted_ratings(planted, tmp_path, name, changes):
-    def rate_mostly_what_is_liked(tables):
-        rows = tables["interactions.parquet"]
-        kept = (rows["rating"] > 2) | (np.random.default_rng(1).random(len(rows["rating"])) < 0.15)
-        rows.update({column: values[kept] for column, values in rows.items()})
-
-    # tag-gcn mixes a node with its neighbours, which are only noise if everyone has rated everything.
-    folder = write_planted(tmp_path, "ratings", rate_mostly_what_is_liked) if name == "tag-gcn" else planted["ratings"]
-    dataset, model, _ = fitted(folder, name, **training_budget(name) | changes)
+def test_it_learns_planted_ratings(planted, name, changes):
+    dataset, model, _ = fitted(planted["ratings"], name, **training_budget(name) | changes)
     test = dataset.splits["test"]
     assert measure_rows(model, test)["rmse"] < 0.43 * test.target.std()
 

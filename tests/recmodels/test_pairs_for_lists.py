@@ -89,7 +89,7 @@ def test_lightgcn_is_validated_with_the_embeddings_of_each_epoch(planted):
 
 @pytest.mark.parametrize("name", ["autorec", "tag-autoencoder", "hinsage", "tag-gnn"])
 def test_a_model_that_reads_its_training_rows_does_without_those_of_the_batch(planted, name):
-    model, rows = untrained(planted["ranking"], name, dropout=0)
+    model, rows = untrained(planted["ranking"], name, dropout=0, ids=False)
     # The first six are all of a user's rows.
     in_batch = (torch.arange(len(rows)) < 6) | (torch.arange(len(rows)) % 7 == 0)
     user, item = rows.user[in_batch], rows.item[in_batch]

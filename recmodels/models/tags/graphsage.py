@@ -13,7 +13,6 @@ from recmodels.nn.device import to_device
 from recmodels.nn.layers import mlp
 from recmodels.nn.pair_index import PairIndex
 from recmodels.nn.ragged import gather, offsets_of, to_float32, unique_padded
-from recmodels.nn.tag_profiles import TagSettings
 from recmodels.settings import Bounds, Choice, Dimension, Dropout, LayerCount
 from recmodels.training.pair_settings import PairSettings
 
@@ -35,16 +34,6 @@ class GraphSageSettings(PairSettings):
         """Return the tag paper's grid for its graph models, which varies the dropout in place of the dimension."""
         dropouts = Choice([tenths / 10 for tenths in range(9)])
         return {"learning_rate": super().search_grid()["learning_rate"], "dropout": dropouts}
-
-
-class TagGraphSettings(TagSettings, GraphSageSettings):
-    """The settings of `tag-gnn` and `tag-gcn`."""
-
-    batch_size: int = 1024
-    learning_rate: float = 6e-3
-    shrinkage: float = 1.0
-    dimension: int = 100
-    dropout: float = 0.0
 
 
 class GraphSage(PairRecommender):
@@ -102,7 +91,12 @@ class GraphSage(PairRecommender):
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         nodes, inverse = unique_padded(torch.stack([user, item + self.features.n_users], dim=1))
         ends = gather(self._states(nodes, DEPTH), inverse.flatten())
-        return self.to_scores(self.regressor(ends.view(len(user), -1)))
+        return self.to_scores(self.regress(ends.view(len(user), -1)))
+
+    def regress(self, ends: Tensor) -> Tensor:
+        """Map the (pairs, 2 * dimension) states of each edge's user and item to a (pairs, 1) output."""
+        output: Tensor = self.regressor(ends)
+        return output
 
     def _states(self, nodes: Tensor, depth: int) -> Tensor:
         """Return the (nodes, dimension) states of sorted nodes after `depth` layers."""

@@ -3,18 +3,14 @@
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.graphsage import GraphSage, TagGraphSettings
-from recmodels.nn.tag_profiles import ProfileEmbeddings
+from recmodels.models.tags.tag_graph import TagGraph, TagGraphSettings
 
 
-class TagGcn(GraphSage):
+class TagGcn(TagGraph):
     """GraphSAGE on tag profiles, with the convolutional aggregator."""
 
-    settings_class = TagGraphSettings
-
     def __init__(self, features: Features, settings: TagGraphSettings) -> None:
-        profiles = ProfileEmbeddings(features, settings.embedding, settings.dimension)
-        super().__init__(features, settings, profiles, lambda: ConvolutionalAggregator(settings))
+        super().__init__(features, settings, lambda: ConvolutionalAggregator(settings))
 
 
 class ConvolutionalAggregator(nn.Module):

@@ -4,18 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.tags.graphsage import GraphSage, TagGraphSettings
-from recmodels.nn.tag_profiles import ProfileEmbeddings
+from recmodels.models.tags.tag_graph import TagGraph, TagGraphSettings
 
 
-class TagGnn(GraphSage):
+class TagGnn(TagGraph):
     """GraphSAGE on tag profiles, with the mean aggregator."""
 
-    settings_class = TagGraphSettings
-
     def __init__(self, features: Features, settings: TagGraphSettings) -> None:
-        profiles = ProfileEmbeddings(features, settings.embedding, settings.dimension)
-        super().__init__(features, settings, profiles, lambda: MeanAggregator(settings.dimension))
+        super().__init__(features, settings, lambda: MeanAggregator(settings.dimension))
 
 
 class MeanAggregator(nn.Module):
