@@ -64,7 +64,8 @@ def require_tables(tables: Iterable[str], present: Collection[str], dataset: str
             continue
         remedy = "Prepare it again."
         if name.startswith("embeddings/"):
-            remedy = f"Prepare it with {name.split('/')[1]}.enabled=true, or choose other vectors."
+            encoder = name.split("/")[1]
+            remedy = f"Prepare it with {encoder}.enabled=true, or name another in train.embedding or train.vectors."
         raise ModelError(f"{dataset} has no {name}.\n{remedy}")
 
 
