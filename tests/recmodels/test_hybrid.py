@@ -5,12 +5,15 @@ import pytest
 import torch
 
 from recmodels.data.dataset import Features, Interactions
+from recmodels.data.serialization import save_tensors
 from recmodels.errors import ModelError
 from recmodels.evaluation.held_out import measure_rows
+from recmodels.models.hybrid.cold_offset import estimate_cold_offset
 from recmodels.models.hybrid.content import ContentVectors
 from recmodels.models.hybrid.item_maps import RbfFeatures
 from recmodels.models.hybrid.meta_features import fit_meta_features
 from recmodels.nn.linear_algebra import SparseMatrix, ridge_by_row, truncated_svd
+from recmodels.recommender import FitContext
 from recmodels.tasks import TASKS
 from tests.recmodels.planted import N_GROUPS, N_ITEMS, build_model, fitted, quick_settings, write_planted
 
@@ -118,7 +121,7 @@ def test_a_stored_model_with_fewer_meta_features_scores_as_it_did(planted, tmp_p
     dataset, stored, _ = fitted(planted["ratings"], "hybrid", epochs=1)
     stored.readout = stored.readout[:, :31].clone()
     stored.build_network(31)
-    stored.save(tmp_path)
+    save_tensors(tmp_path / "weights.npz", {name: x for name, x in stored.state_dict().items() if "cold" not in name})
     loaded, test = build_model("hybrid", dataset.features, stored.settings), dataset.splits["test"]
     loaded.load(tmp_path, torch.device("cpu"))
     assert torch.equal(loaded.score_pairs(test.user, test.item), stored.score_pairs(test.user, test.item))
@@ -189,6 +192,40 @@ def test_vectors_alone_place_an_item_that_nobody_rated(cold_hybrid):
     dataset, model = cold_hybrid
     # The global mean gives 1.18.
     assert measure_rows(model, dataset.splits["test"])["rmse"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("task", "cold_items", "cold_target", "warm_target", "offset"),
+    [
+        ("ratings", range(66), 1, 0, 66 / 100),
+        ("ratings", [0] * 66, 1, 0, 66 / 360),
+        ("ratings", range(66), 1, 1, 0.1 * 66 / 100),
+        ("labels", range(66), 0, 0.5, -2 * 66 / 100),
+        ("ratings", [], 1, 1, 0),
+    ],
+    ids=["many items", "one item", "an error that warm items share", "labels", "no cold row"],
+)
+def test_the_cold_offset_is_the_damped_excess_residual(task, cold_items, cold_target, warm_target, offset):
+    items = torch.tensor([*cold_items, *range(100, 370)])
+    targets = torch.where(items < 100, float(cold_target), float(warm_target))
+    found = estimate_cold_offset(TASKS[task].loss, torch.zeros(len(items)), targets, items, items < 100)
+    assert found == pytest.approx(offset, abs=1e-5)
+
+
+def test_cold_items_that_are_rated_higher_than_predicted_rise_and_a_refit_keeps_that(cold_hybrid):
+    dataset, stored = cold_hybrid
+    train, valid = dataset.splits["train"], dataset.splits["valid"]
+    settings, context = replace(stored.settings, epochs=1, folds=2), FitContext(0, torch.device("cpu"))
+    model, refit = (build_model("hybrid", dataset.features, settings) for _ in range(2))
+    log = model.fit(train, replace(valid, target=valid.target + 3), context)
+    refit.fit(train, None, replace(context, first_fit=log))
+    # Three items are worth a little over a third of their residual.
+    assert log["cold_offset"] == pytest.approx(1.1, abs=0.3)
+    histories, items = dataset.histories(["train"]), torch.arange(N_ITEMS)
+    shifted = refit.score_items(histories)[0]
+    torch.testing.assert_close(refit.score_pairs(torch.zeros_like(items), items), shifted, atol=1e-3, rtol=0)
+    refit.cold_offset.zero_()
+    torch.testing.assert_close(shifted - refit.score_items(histories)[0], log["cold_offset"] * (items >= 24))
 
 
 def test_the_maps_give_the_factors_that_fitting_gives_an_item_without_rows(cold_hybrid):

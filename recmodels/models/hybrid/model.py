@@ -2,18 +2,19 @@
 
 import copy
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, PROFILE_TAGS, USER_ATTRIBUTES
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
 from recmodels.models.history_based import TRAINING_HISTORIES, load_histories, save_histories
+from recmodels.models.hybrid.cold_offset import estimate_cold_offset
 from recmodels.models.hybrid.content import ContentVectors
 from recmodels.models.hybrid.factors import Factors
 from recmodels.models.hybrid.folds import assign_folds
@@ -27,6 +28,7 @@ from recmodels.nn.layers import mlp
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.nn.ragged import gather, to_float32
 from recmodels.progress import track
+from recmodels.recommender import FitContext
 from recmodels.settings import Bounds, Dimension, HiddenSize, ItemVectorSettings, LayerCount, Value
 from recmodels.training.trainer import TrainerSettings
 
@@ -71,8 +73,9 @@ class Hybrid(NeuralRecommender):
     """Trains a network on out-of-fold meta-features, and scores with meta-features fitted on all training rows."""
 
     settings_class = HybridSettings
-    version = 4
+    version = 5
     items: Tensor
+    is_cold: Tensor
 
     def __init__(self, features: Features, settings: HybridSettings) -> None:
         super().__init__(features, settings)
@@ -80,6 +83,8 @@ class Hybrid(NeuralRecommender):
         self.users, self.items, self.readout = (nn.Buffer(torch.zeros(0, 0)) for _ in range(3))
         self.register_load_state_dict_pre_hook(_resize_to_state)  # type: ignore[no-untyped-call]
         self.unit = nn.Buffer(torch.ones(()))
+        # The offset is added to the score of an item without training rows, for which `is_cold` is 1.
+        self.is_cold, self.cold_offset = nn.Buffer(torch.zeros(features.n_items)), nn.Buffer(torch.zeros(()))
         self.out_of_fold: Tensor = nn.Buffer(torch.zeros(0, N_META_FEATURES), persistent=False)
         self._new_item_factors: NewItemFactors | None = None
         # Only explanations read these. Their weights are the targets, and they include the negatives.
@@ -91,6 +96,17 @@ class Hybrid(NeuralRecommender):
         self.mean, self.deviation = nn.Buffer(torch.zeros(n_meta_features)), nn.Buffer(torch.ones(n_meta_features))
         self.network = mlp(2 * n_meta_features, self.settings.hidden, self.settings.layers, 1)
         self.shortcut = nn.Parameter(torch.zeros(2 * n_meta_features))
+
+    def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> dict[str, Any]:
+        history = super().fit(train, valid, context)
+        is_cold = torch.bincount(train.item, minlength=self.features.n_items) == 0
+        offset = context.first_fit["cold_offset"] if context.first_fit else 0.0
+        if valid:
+            scores = self.score_pairs(valid.user, valid.item)
+            offset = estimate_cold_offset(self.task.loss, scores, valid.target, valid.item, is_cold[valid.item])
+        self.is_cold.copy_(is_cold)
+        self.cold_offset.fill_(offset)
+        return history | {"cold_offset": offset}
 
     def precompute(self, rows: Interactions) -> None:
         features, device = self.features, self.mean.device
@@ -128,11 +144,13 @@ class Hybrid(NeuralRecommender):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         factors = Factors(self.users, self.items, self.readout)
-        return self._stack(factors.for_pairs(to_device(self.users, user), to_device(self.items, item)))
+        scores = self._stack(factors.for_pairs(to_device(self.users, user), to_device(self.items, item)))
+        return scores + self.cold_offset * gather(self.is_cold, item)
 
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
-        return self._score_all_items(Factors(self.users, self.items, self.readout), histories.users)
+        scores = self._score_all_items(Factors(self.users, self.items, self.readout), histories.users)
+        return scores.add_((self.cold_offset * self.is_cold).cpu())
 
     @torch.no_grad()
     def contributions(self, user: int, listed: Tensor) -> tuple[Tensor, Tensor]:
@@ -170,6 +188,7 @@ class Hybrid(NeuralRecommender):
         shared = (self.features, self.users, self.items, self.out_of_fold, self._new_item_factors, self._training_rows)
         extended = copy.deepcopy(self, {id(part): part for part in shared})
         extended.features, extended.items = features, torch.cat([self.items, added.to(self.items)])
+        extended.is_cold = pad(self.is_cold, (0, len(added)), value=1)
         return extended
 
     def save(self, folder: Path) -> None:
@@ -212,11 +231,14 @@ class Hybrid(NeuralRecommender):
         return self.to_scores(output * self.unit)
 
 
-def _resize_to_state(model: Hybrid, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+def _resize_to_state(model: Hybrid, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Give the model the shapes of the state that is about to be loaded."""
     for name in ("users", "items", "readout"):
         model.get_buffer(name).resize_(state[prefix + name].shape)
-    # A model of an earlier version has fewer meta-features. Its factors alone define them, so it scores as it did.
+    # A model of an earlier version has no offset.
+    for name in ("is_cold", "cold_offset"):
+        state.setdefault(prefix + name, torch.zeros_like(model.get_buffer(name)))
+    # It may also have fewer meta-features. Its factors alone define them, so it scores as it did.
     if model.readout.shape[1] != len(model.mean):
         model.build_network(model.readout.shape[1])
         model.to(model.readout.device)
