@@ -136,9 +136,11 @@ def test_the_audits_warnings_are_repeated_once_even_when_cached(benchmark):
 def test_every_cell_of_a_ready_made_benchmark_can_be_planned(name, tmp_path, caplog):
     by_hand = ["taobao/raw_sample.csv", "taobao/ad_feature.csv", "taobao/user_profile.csv"]
     by_hand += ["book-crossing/BX-Book-Ratings.csv", "book-crossing/BX-Books.csv", "book-crossing/BX-Users.csv"]
+    by_hand += ["citeulike/interactions.csv", "citeulike/items.csv"]
     made_up.write_folder(tmp_path / "raw", dict.fromkeys(by_hand, "header\n"))
     benchmark = load_benchmark(name, {"seeds": [0]}, [])
-    BenchmarkJob(make_request(name, data_dir=tmp_path), seeds=[0])
+    source = tmp_path / "raw" / "citeulike" if name == "citeulike-cold" else None
+    BenchmarkJob(make_request(name, source=source, data_dir=tmp_path), seeds=[0])
     assert "does not use" not in caplog.text
     assert {recipe for row in benchmark.rows for recipe in row.published} <= set(benchmark.recipes)
 
