@@ -65,7 +65,8 @@ def require_tables(tables: Iterable[str], present: Collection[str], dataset: str
         remedy = "Prepare it again."
         if name.startswith("embeddings/"):
             encoder = name.split("/")[1]
-            remedy = f"Prepare it with {encoder}.enabled=true, or name another in train.embedding or train.vectors."
+            setting = "own_vectors.path" if encoder == "own" else f"{encoder}.enabled=true"
+            remedy = f"Prepare it with {setting}, or name another in train.embedding or train.vectors."
         raise ModelError(f"{dataset} has no {name}.\n{remedy}")
 
 
