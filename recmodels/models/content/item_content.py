@@ -10,9 +10,9 @@ from torch.nn.functional import normalize
 
 from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEM_ATTRIBUTES, ITEM_TERMS, PROFILE_TAGS
-from recmodels.models.linear.item_item import select_columns
 from recmodels.nn.interaction_matrix import CsrMatrix
 from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
+from recmodels.nn.term_matrices import tag_matrix, weigh_terms
 from recmodels.nn.whitening import Whitening
 from recmodels.settings import ItemVectorSettings
 
@@ -64,7 +64,7 @@ class ItemContent:
             idf = (1 + features.n_items / frequency[vocabulary]).log() if name == TAGS else torch.ones(len(vocabulary))
             encoding |= {f"{name}.vocabulary": vocabulary, f"{name}.idf": idf}
             if name != WORDS:
-                matrix = _weigh_terms(bag, vocabulary, idf)
+                matrix = weigh_terms(bag, vocabulary, idf)
                 _, values, components = truncated_svd(matrix, SVD_RANK)
                 encoding[f"{name}.components"] = components[:, values > 0]
                 if name == TAGS:
@@ -83,7 +83,7 @@ class ItemContent:
         terms, vectors = {}, {}
         for name, bag in _bags(features).items():
             if f"{name}.vocabulary" in encoding:
-                terms[name] = _weigh_terms(bag, encoding[f"{name}.vocabulary"], encoding[f"{name}.idf"])
+                terms[name] = weigh_terms(bag, encoding[f"{name}.vocabulary"], encoding[f"{name}.idf"])
             if f"{name}.components" in encoding:
                 vectors[name] = terms[name] @ encoding[f"{name}.components"]
         vectors |= {name: raw for name, raw in features.item_vectors.items() if f"{name}.mean" in encoding}
@@ -130,24 +130,10 @@ class ItemContent:
 
 def _bags(features: Features) -> dict[str, SparseMatrix]:
     """Return the (items, terms) weights of each bag that the features have."""
-    tensors, entries = features.tensors, {}
+    tensors, bags = features.tensors, {}
     for name, prefix in ((ATTRIBUTES, "item_attribute"), (WORDS, "item_term")):
-        if prefix in tensors:
-            entries[name] = (tensors[f"{prefix}_owner"], tensors[prefix], tensors[f"{prefix}_weight"])
-    if len(tensors.get("tagging_tag", ())):
-        item, tag = tensors["tagging_item"], tensors["tagging_tag"]
-        n_tags = int(tag.max()) + 1
-        pairs, counts = (item * n_tags + tag)[item >= 0].unique(return_counts=True)
-        entries[TAGS] = (pairs // n_tags, pairs % n_tags, counts.sqrt())
-    return {
-        name: SparseMatrix(owner, term, weight, (features.n_items, int(term.max()) + 1))
-        for name, (owner, term, weight) in entries.items()
-        if len(term)
-    }
-
-
-def _weigh_terms(bag: SparseMatrix, vocabulary: Tensor, idf: Tensor) -> SparseMatrix:
-    """Keep the vocabulary's terms, multiply them by their (vocabulary,) weights, and scale each row to unit length."""
-    matrix = select_columns(bag, vocabulary)
-    value = matrix.value * idf[matrix.column]
-    return matrix.with_values(value / matrix.row_sums(value.square()).sqrt().clamp(min=1e-9)[matrix.row])
+        if len(tensors.get(prefix, ())):
+            owner, term, weight = (tensors[f"{prefix}{part}"] for part in ("_owner", "", "_weight"))
+            bags[name] = SparseMatrix(owner, term, weight, (features.n_items, int(term.max()) + 1))
+    tags = tag_matrix(features)
+    return bags | ({TAGS: tags} if len(tags.value) else {})

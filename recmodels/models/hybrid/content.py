@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from recmodels.data.dataset import Features
 from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
+from recmodels.nn.term_matrices import tag_matrix, weigh_terms
 from recmodels.nn.whitening import Whitening
 
 # Each principal component of an encoder's vectors is divided by its standard deviation to this power.
@@ -35,11 +36,11 @@ class TermProjection:
         scales = (1 + entries.shape[0] / document_frequency[terms]).log() if uses_idf else torch.ones(len(terms))
         if not len(terms):
             return cls(terms, scales, torch.zeros(0, 0))
-        return cls(terms, scales, truncated_svd(_unit_rows(entries, terms, scales), rank)[2])
+        return cls(terms, scales, truncated_svd(weigh_terms(entries, terms, scales), rank)[2])
 
     def __call__(self, entries: SparseMatrix) -> Tensor:
         """Map an (owners, all terms) matrix to (owners, width) vectors."""
-        return _unit_rows(entries, self.terms, self.scales) @ self.components
+        return weigh_terms(entries, self.terms, self.scales) @ self.components
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,13 @@ class ItemEncoder:
         """Give attributes and tags at most `rank` dimensions each, and all embeddings together half as many."""
         return cls(
             TermProjection.fit(_attribute_matrix(features, "item"), rank, uses_idf=False),
-            TermProjection.fit(_tag_matrix(features), rank, uses_idf=True),
+            TermProjection.fit(tag_matrix(features), rank, uses_idf=True),
             _whiten_jointly(features.item_vectors, max(1, rank // 2)),
         )
 
     def __call__(self, features: Features) -> Tensor:
         """Return the (items, width) content vectors."""
-        parts = [self.attributes(_attribute_matrix(features, "item")), normalize(self.tags(_tag_matrix(features)))]
+        parts = [self.attributes(_attribute_matrix(features, "item")), normalize(self.tags(tag_matrix(features)))]
         if self.embeddings:
             terms = [whiten(features.item_vectors[name]) for name, whiten in self.embeddings.items()]
             parts.append(normalize(sum(terms[1:], terms[0])))
@@ -92,23 +93,6 @@ def _attribute_matrix(features: Features, side: str) -> SparseMatrix:
     owner, attribute, weight = (features.tensors[f"{side}_attribute{name}"] for name in ("_owner", "", "_weight"))
     count = features.n_users if side == "user" else features.n_items
     return SparseMatrix(owner, attribute, weight, (count, int(attribute.max()) + 1))
-
-
-def _tag_matrix(features: Features) -> SparseMatrix:
-    """Return the square root of how often each item has each tag."""
-    item, tag = (features.tensors.get(f"tagging_{name}", torch.zeros(0).long()) for name in ("item", "tag"))
-    n_tags = int(tag.max()) + 1 if len(tag) else 1
-    pairs, counts = (item * n_tags + tag)[item >= 0].unique(return_counts=True)
-    return SparseMatrix(pairs // n_tags, pairs % n_tags, counts.sqrt(), (features.n_items, n_tags))
-
-
-def _unit_rows(entries: SparseMatrix, terms: Tensor, scales: Tensor) -> SparseMatrix:
-    """Keep the columns in `terms` and multiply them by `scales`, and then give each row the length 1."""
-    kept = torch.isin(entries.column, terms)
-    column = torch.searchsorted(terms, entries.column[kept])
-    weight = entries.value[kept] * scales[column]
-    matrix = SparseMatrix(entries.row[kept], column, weight, (entries.shape[0], len(terms)))
-    return matrix.with_values(weight / matrix.row_sums(weight.square()).sqrt().clamp(min=1e-9)[matrix.row])
 
 
 def _whiten_jointly(vectors: Mapping[str, Tensor], width: int) -> dict[str, Whitening]:

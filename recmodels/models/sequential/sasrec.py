@@ -227,9 +227,7 @@ class SasRec(NeuralRecommender):
         state["items.ids.weight"] = functional.pad(self.items.ids.weight.detach(), (0, 0, 0, n_new))
         state["items.counts"] = functional.pad(self.items.counts, (0, n_new))
         extended.to(self.items.counts).load_state_dict(state)
-        # A model that is a part of another may have been loaded without them.
-        if hasattr(self, "training_histories"):
-            extended.training_histories = self.training_histories
+        extended.training_histories = self.training_histories
         return extended.eval()
 
     def save(self, folder: Path) -> None:
