@@ -8,7 +8,8 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import values
 from pipeline.sources.tables.columns import Column, TextFormat
-from pipeline.sources.tables.table_reader import Preprocessor, TableReader
+from pipeline.sources.tables.table_reader import TableReader
+from pipeline.sources.tables.validation import Preprocessor
 
 # The crawl was in 2004, and lists some forthcoming books. 0 stands for no year.
 PLAUSIBLE_YEARS = (1000, 2006)
