@@ -106,8 +106,15 @@ class Recommender(ABC):
         items = torch.arange(n_items).repeat_interleave(len(histories))
         return torch.as_tensor(self.score_pairs(histories.users.repeat(n_items), items)).reshape(n_items, -1).T
 
-    def user_item_vectors(self) -> tuple[Tensor, Tensor] | None:
-        """Return the (users, width) and (items, width) vectors if a score is their dot product, and else None."""
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor] | None:
+        """Return the vectors whose dot products are `score_items(histories)`, or None if the model has no such form.
+
+        Args:
+            histories: The users, and the items of each, oldest first.
+
+        Returns:
+            A (users, width) tensor with a row for each history, and the (items, width) tensor of the catalogue.
+        """
         return None
 
     def with_new_items(self, features: Features) -> Self:

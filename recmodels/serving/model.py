@@ -44,7 +44,7 @@ class ServingModel:
 
     def __init__(self, recommender: Recommender, tables: Path) -> None:
         self.recommender, self._tables = recommender, tables
-        self._users, self.items = read_table(tables / USERS), read_table(tables / ITEMS)
+        self.users, self.items = read_table(tables / USERS), read_table(tables / ITEMS)
 
     def with_new_items(self, tables: Mapping[str, pa.Table]) -> Self:
         """Return a model that also has new items, given the tables that `extend_features` takes."""
@@ -57,7 +57,7 @@ class ServingModel:
     def indexes(self, side: str, ids: Iterable[object]) -> Tensor:
         """Return the indexes of ids, where `side` is "user" or "item". An unknown id is an error."""
         texts = [str(one) for one in ids]
-        known = self._users["user_id"] if side == "user" else self.items["item_id"]
+        known = self.users["user_id"] if side == "user" else self.items["item_id"]
         found = index_in(pa.chunked_array([texts], pa.string()), known)
         if (found < 0).any():
             raise ModelError(
@@ -75,7 +75,7 @@ class ServingModel:
             return np.zeros(0)
         if self.recommender.uses_histories and self.recommender.scores_unknown_users:
             # `score_pairs` knows only the rows that the model was fitted on, and the lists use all of a user's.
-            scores = score_pairs_from_histories(self.recommender, self._histories, users, items)
+            scores = score_pairs_from_histories(self.recommender, self.histories, users, items)
             return to_predictions(self.recommender, scores)
         return predict_pairs(self.recommender, users, items)
 
@@ -84,7 +84,7 @@ class ServingModel:
     ) -> pa.Table:
         """Return the best items for a known user, and if `explain` their `reasons`."""
         [(user, ranking)] = self._rank(self.indexes("user", [user_id]), top, allowed)
-        return self._to_list(ranking, self._histories.select(user), explain)
+        return self._to_list(ranking, self.histories.select(user), explain)
 
     def recommend_for_history(
         self, item_ids: Sequence[object], top: int, allowed: ItemFilter, explain: bool = False
@@ -104,7 +104,7 @@ class ServingModel:
         self, similar_users: Tensor, top: int, allowed: ItemFilter, order: ItemOrder | None = None
     ) -> pa.Table:
         """Give each item the mean score of similar known users, and rank by that unless an order is given."""
-        blocks = score_blocks(self.recommender, self._histories, similar_users, "recommending")
+        blocks = score_blocks(self.recommender, self.histories, similar_users, "recommending")
         total = torch.stack([scores.double().sum(dim=0) for _, scores in blocks]).sum(dim=0, keepdim=True)
         scores, candidates = total / len(similar_users), self._candidates(allowed)
         items = order.top_items(top, candidates) if order else top_k(scores, top, candidates=candidates).item
@@ -133,7 +133,7 @@ class ServingModel:
         written = 0
         with pq.ParquetWriter(path, ALL_LISTS_SCHEMA, compression="zstd") as writer:
             for users, ranks, items, scores in self._row_groups(top, allowed):
-                ids = self._users["user_id"].take(users.numpy()).cast(pa.string())
+                ids = self.users["user_id"].take(users.numpy()).cast(pa.string())
                 writer.write_table(self._to_table(ranks, items, scores).add_column(0, "user_id", ids))
                 written += len(ids)
         return written
@@ -143,7 +143,7 @@ class ServingModel:
         # Small tensors that outlived each block's large ones would fragment the heap, by gigabytes over many users.
         dtypes = (torch.int64, torch.int64, torch.int64, torch.float64)
         buffers, filled = [torch.empty(ROWS_PER_GROUP, dtype=dtype) for dtype in dtypes], 0
-        for users, ranking in self._rank(torch.arange(len(self._users)), top, allowed):
+        for users, ranking in self._rank(torch.arange(len(self.users)), top, allowed):
             columns, count = [users[ranking.row], ranking.rank, ranking.item, ranking.score], len(ranking.row)
             if filled and filled + count > ROWS_PER_GROUP:
                 yield [buffer[:filled] for buffer in buffers]
@@ -160,10 +160,10 @@ class ServingModel:
     def _rank(self, users: Tensor, top: int, allowed: ItemFilter) -> Iterator[tuple[Tensor, Ranking]]:
         """Yield the users in blocks, each with its users' top items."""
         candidates = self._candidates(allowed)
-        for block, scores in score_blocks(self.recommender, self._histories, users, "recommending"):
+        for block, scores in score_blocks(self.recommender, self.histories, users, "recommending"):
             yield (
                 block,
-                top_k(scores, top, None if allowed.include_seen else self._seen.select(block), candidates=candidates),
+                top_k(scores, top, None if allowed.include_seen else self.seen.select(block), candidates=candidates),
             )
 
     def _score_history(self, items: Tensor) -> tuple[Histories, Tensor]:
@@ -215,7 +215,7 @@ class ServingModel:
     @cached_property
     def _item_vectors(self) -> Tensor | None:
         """The (items, width) centred vectors that say what an item is like, with zeros for an item that has none."""
-        if not (both := self.recommender.user_item_vectors()):
+        if not (both := self.recommender.user_item_vectors(self.histories)):
             return None
         users, items = (torch.as_tensor(vectors).detach().cpu().float() for vectors in both)
         # A column that all users share holds the item's bias, which says only how popular it is.
@@ -223,19 +223,19 @@ class ServingModel:
         has_vector = items.any(dim=1)
         if not takes_new_items(self.recommender):
             # In a model of ids, an item without events still has its random initial vector.
-            has_vector &= self._mask_of(self._seen.items.long())
+            has_vector &= self._mask_of(self.seen.items.long())
         # What all items share, such as a column of ones for the users' biases, would bring every cosine near 1.
         return (items - items[has_vector].mean(dim=0)).where(has_vector[:, None], 0)
 
     @cached_property
-    def _seen(self) -> Histories:
-        return read_histories(self._tables / SEEN, len(self._users))
+    def seen(self) -> Histories:
+        """The items that each user's list leaves out."""
+        return read_histories(self._tables / SEEN, len(self.users))
 
     @cached_property
-    def _histories(self) -> Histories:
+    def histories(self) -> Histories:
+        """What the model is given of each user."""
         # A model that reads only the users of the histories can be given any lists of items.
         return (
-            read_histories(self._tables / HISTORIES, len(self._users))
-            if self.recommender.uses_histories
-            else self._seen
+            read_histories(self._tables / HISTORIES, len(self.users)) if self.recommender.uses_histories else self.seen
         )

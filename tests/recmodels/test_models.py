@@ -153,10 +153,10 @@ def test_it_learns_planted_lists_and_scores_alike_by_pair_and_after_loading(plan
     scores, users, items = catalogue_scores(dataset, model), torch.tensor([7, 0, 7, 39]), torch.tensor([3, 0, 29, 3])
     assert scores.isfinite().all()
     torch.testing.assert_close(model.score_pairs(users, items), scores[users, items], atol=1e-4, rtol=1e-4)
-    in_a_block = model.score_items(dataset.histories(["train"]).select(torch.tensor([7, 0])))
-    torch.testing.assert_close(in_a_block, scores[[7, 0]], atol=1e-4, rtol=1e-4)
-    if vectors := model.user_item_vectors():
-        torch.testing.assert_close(vectors[0] @ vectors[1].T, scores, atol=1e-4, rtol=1e-4)
+    block = dataset.histories(["train"]).select(torch.tensor([7, 0]))
+    torch.testing.assert_close(model.score_items(block), scores[[7, 0]], atol=1e-4, rtol=1e-4)
+    if vectors := model.user_item_vectors(block):
+        torch.testing.assert_close(vectors[0] @ vectors[1].T, scores[[7, 0]], atol=1e-4, rtol=1e-4)
     save_recommender(tmp_path, model, name, 0)
     loaded = load_model(tmp_path)
     assert torch.equal(catalogue_scores(dataset, loaded), scores)
@@ -223,7 +223,7 @@ def test_scaled_and_shifted_ratings_give_the_same_model(rating_scales, tmp_path,
 
 def test_the_vectors_of_mf_give_ratings_on_any_scale(rating_scales):
     dataset, model, _ = fitted(rating_scales[1000, 7000], "mf", epochs=2)
-    test, (users, items) = dataset.splits["test"], model.user_item_vectors()
+    test, (users, items) = dataset.splits["test"], model.user_item_vectors(dataset.histories(["train"]))
     torch.testing.assert_close((users @ items.T)[test.user, test.item], model.score_pairs(test.user, test.item))
 
 

@@ -49,6 +49,7 @@ def test_matrix_factorization_scores_alike_by_pairs_by_catalogue_and_by_vectors(
     for weight in model.parameters():
         torch.nn.init.normal_(weight)
     by_pairs = model.score_pairs(*torch.cartesian_prod(torch.arange(3), torch.arange(5)).T).view(3, 5)
-    users, items = model.user_item_vectors()
+    histories = Histories.from_pairs(torch.arange(3), torch.arange(3), 3)
+    users, items = model.user_item_vectors(histories)
     torch.testing.assert_close(users @ items.T, by_pairs)
-    torch.testing.assert_close(model.score_items(Histories.from_pairs(torch.arange(3), torch.arange(3), 3)), by_pairs)
+    torch.testing.assert_close(model.score_items(histories), by_pairs)

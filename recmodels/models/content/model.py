@@ -101,8 +101,8 @@ class Content(HistoryRecommender):
             scores.addmm_(users, vectors[items].T)
         return scores
 
-    def user_item_vectors(self) -> tuple[Tensor, Tensor]:
-        users = pad(torch.cat(self.user_vectors(self.training_histories), dim=1), (0, 1), value=1)
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
+        users = pad(torch.cat(self.user_vectors(histories), dim=1), (0, 1), value=1)
         return users, torch.cat([*self._spaces, self.log_popularity[:, None]], dim=1)
 
     def with_new_items(self, features: Features) -> Self:

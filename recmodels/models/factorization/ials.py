@@ -77,8 +77,8 @@ class Ials(LinearRecommender):
         terms: Tensor = weighted @ torch.linalg.solve(gram, items[listed].T)
         return terms
 
-    def user_item_vectors(self) -> tuple[Tensor, Tensor]:
-        return self.encode(self.training_histories), self.weights["items"]
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
+        return self.encode(histories), self.weights["items"]
 
     def _solve(self, observed: "_Observed", fixed: Tensor, n_fixed: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
         """Improve one side's vectors, and return both sides, rotated so that the fixed side's Gram is diagonal."""

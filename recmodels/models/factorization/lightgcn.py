@@ -81,9 +81,9 @@ class LightGcn(PairRecommender):
         users, items = self._scoring_vectors()
         return gather(users, histories.users) @ items.T
 
-    def user_item_vectors(self) -> tuple[Tensor, Tensor]:
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
         users, items = self._scoring_vectors()
-        return users.cpu(), items.cpu()
+        return gather(users, histories.users), items
 
     def _scoring_vectors(self) -> tuple[Tensor, Tensor]:
         """Return the (users, dimension) and (items, dimension) propagated embeddings, without a gradient."""

@@ -60,10 +60,10 @@ class MatrixFactorization(Biases):
         return products.add_(user_terms[:, None]).add_(self.scale * BIAS_GAIN * self.by_item)
 
     @torch.no_grad()
-    def user_item_vectors(self) -> tuple[Tensor, Tensor]:
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
         # Each side's bias is multiplied by a column of ones on the other side.
-        user_terms = self.to_scores(BIAS_GAIN * (self.shared + self.by_user))
+        user_terms = self.to_scores(BIAS_GAIN * (self.shared + gather(self.by_user, histories.users)))
         item_terms = self.scale * BIAS_GAIN * self.by_item
-        users = torch.column_stack([self.scale * self.user.weight, user_terms, torch.ones_like(user_terms)])
+        users = torch.column_stack([self.scale * self.user(histories.users), user_terms, torch.ones_like(user_terms)])
         items = torch.column_stack([self.item.weight, torch.ones_like(item_terms), item_terms])
-        return users.cpu(), items.cpu()
+        return users, items

@@ -211,8 +211,8 @@ class SasRec(NeuralRecommender):
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
         return score_pairs_from_histories(self, self.training_histories, users, items)
 
-    def user_item_vectors(self) -> tuple[Tensor, Tensor]:
-        return self.encode(self.training_histories).cpu(), self.item_vectors().cpu()
+    def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
+        return self.encode(histories), self.item_vectors()
 
     def with_new_items(self, features: Features) -> Self:
         if not self.items.side_information:
