@@ -13,6 +13,7 @@ from flows.runtime.request import Request, StrPath
 from flows.runtime.results import Prepared, stage_results
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
+from pipeline.stages.audit.freshness import require_fresh
 from pipeline.stages.audit.stage import recorded_warnings
 from pipeline.stages.plan import DATASET
 from recmodels.data.dataset_folder import read_manifest
@@ -51,6 +52,7 @@ def prepare_dataset(plan: Plan, runner: Runner) -> Prepared:
     outcomes = runner.run(plan.up_to(DATASET))
     folder = outcomes[DATASET].artifact.path
     log_warnings(recorded_warnings(outcomes[DATASET].artifact.manifest))
+    require_fresh(outcomes[DATASET].artifact.manifest)
     if plan.promotion:
         plan.promotion.promote_dataset(folder)
     return Prepared(path=folder, stages=stage_results(outcomes))

@@ -12,14 +12,14 @@ Bound = Annotated[float, Field(ge=0, le=1)]
 Address = Annotated[str, Field(pattern=r"^https?://.")]
 
 
-def _split_at_commas(names: Any) -> Any:
+def split_at_commas(names: Any) -> Any:
     """Parse a list that was typed as text after --set."""
     if not isinstance(names, str):
         return names
     return [name.strip().strip("\"'") for name in names.strip("[]").split(",") if name.strip()]
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_at_commas)]
 
 
 class Section(BaseModel):

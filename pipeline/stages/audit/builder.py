@@ -9,15 +9,19 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from pipeline import clock
+from pipeline.config.schema import RAW_INTERACTIONS, TIMESTAMP
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.stages import tables
 from pipeline.stages.assemble.builder import merge_reports
 from pipeline.stages.audit.checks import CHECKS
 from pipeline.stages.audit.data_warnings import WARNINGS
 from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.freshness import DAYS, check_freshness
 from pipeline.stages.audit.list_warnings import LIST_WARNINGS
 from pipeline.stages.audit.stage import AuditSettings
-from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics
+from pipeline.stages.audit.statistics import Statistics, check_bounds, compute_statistics, count_days
 from pipeline.stages.audit.vector_checks import VECTOR_CHECKS
 from pipeline.store.artifact import read_manifest
 from pipeline.store.hashing import hash_file
@@ -28,13 +32,14 @@ _READ_ERRORS = (OSError, pa.ArrowException, pl.exceptions.PolarsError, KeyError)
 
 def build(context: BuildContext, recipe: dict[str, Any]) -> StageReport:
     """Audit the files that are about to be published, and fail the run if any check fails."""
-    report = run_checks(
-        AuditedDataset(context.inputs, merge_reports(context, recipe)), AuditSettings(**recipe["audit"])
-    )
+    settings = AuditSettings(**recipe["audit"])
+    report = run_checks(AuditedDataset(context.inputs, merge_reports(context, recipe)), settings)
     if failures := list(chain.from_iterable(report["checks"].values())):
         raise RecmillError(
             f"The audit failed: {'; '.join(failures)}.\nNo dataset was published. Fix the data or the recipe."
         )
+    if settings.checks_freshness:
+        report[DAYS] = count_days(tables.read(context, RAW_INTERACTIONS, TIMESTAMP))
     statistics = report["figures"]
     log.info(
         "audit: passed, with %d cold users and %d cold items",
@@ -45,7 +50,7 @@ def build(context: BuildContext, recipe: dict[str, Any]) -> StageReport:
 
 
 def audit_folder(folder: Path, bounds: Mapping[str, Any]) -> StageReport:
-    """Audit a finished dataset, and also check its files against their hashes.
+    """Audit a finished dataset, and also check its files against their hashes, and its freshness at this moment.
 
     Args:
         folder: The dataset folder.
@@ -61,9 +66,18 @@ def audit_folder(folder: Path, bounds: Mapping[str, Any]) -> StageReport:
             "Give the path that recmill prepare prints."
         )
     files = {name: folder / name for name in manifest["files"]}
-    return run_checks(
-        AuditedDataset(files, manifest), AuditSettings(**manifest["recipe"]["audit"] | dict(bounds)), files_unchanged
-    )
+    settings = AuditSettings(**manifest["recipe"]["audit"] | dict(bounds))
+    warnings: list[str] = []
+
+    def freshness(data: AuditedDataset) -> Iterator[str]:
+        # A dataset that was prepared without these bounds has no record of its source's days.
+        found = check_freshness(manifest["audit"].get(DAYS) or count_days(data.observed), settings, clock.now())
+        warnings.extend(found.warnings)
+        yield from found.failures
+
+    extra_checks = [files_unchanged, freshness] if settings.checks_freshness else [files_unchanged]
+    report = run_checks(AuditedDataset(files, manifest), settings, *extra_checks)
+    return report | {"warnings": [*report["warnings"], *warnings]}
 
 
 def files_unchanged(data: AuditedDataset) -> Iterator[str]:

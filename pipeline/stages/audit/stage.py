@@ -1,11 +1,17 @@
 """Declare the settings, inputs and version of the audit stage."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from datetime import date
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
-from pipeline.config.section import Bound, Count, Section
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pipeline.config.schema import RAW_INTERACTIONS
+from pipeline.config.section import Bound, Count, Section, split_at_commas
 from pipeline.errors import RecmillError
 from pipeline.stages.assemble.stage import published_files
+from pipeline.stages.inputs import from_stage
 from pipeline.store.stage import Stage
 
 NEGATIVES_LEAK = (
@@ -15,8 +21,16 @@ NEGATIVES_LEAK = (
 )
 
 
-class AuditSettings(Section):
-    """The [audit] section bounds the audit's statistics. Each key is min_ or max_ and a statistic's name."""
+def _check_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("name a time zone, such as Europe/London") from None
+    return name
+
+
+class StatisticBounds(Section):
+    """These settings bound the audit's statistics. Each key is min_ or max_ and a statistic's name."""
 
     min_rows: Count | None = None
     max_bad_rows: Bound | None = None
@@ -27,16 +41,34 @@ class AuditSettings(Section):
     max_oov_rate: Bound | None = None
 
 
+class AuditSettings(StatisticBounds):
+    """The [audit] section bounds the audit's statistics, and says how fresh the log must be."""
+
+    max_age_hours: Annotated[float, Field(gt=0)] | None = None
+    min_daily_ratio: Bound | None = None
+    closed_days: Annotated[tuple[date, ...], BeforeValidator(split_at_commas)] = ()
+    timezone: Annotated[str, AfterValidator(_check_timezone)] | None = None
+
+    @property
+    def checks_freshness(self) -> bool:
+        """Return whether a bound is set that depends on the clock."""
+        return self.max_age_hours is not None or self.min_daily_ratio is not None
+
+
 def audit_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
     """Return the stage that audits what the `earlier` stages publish. `recipe` is `Recipe.portable()`."""
     for bound, section in (("min_imdb_coverage", "imdb"), ("max_oov_rate", "word2vec")):
         if recipe["audit"][bound] is not None and not recipe[section]["enabled"]:
             raise RecmillError(f"audit.{bound} has nothing to check.\nRemove it, or set {section}.enabled=true.")
+    inputs = published_files(earlier)
+    if AuditSettings(**recipe["audit"]).checks_freshness:
+        # The dataset's own rows would show what the filter made of a day, and not what arrived.
+        inputs |= from_stage("read", RAW_INTERACTIONS)
     return Stage(
         "audit",
         version=4,
         builder="pipeline.stages.audit.builder:build",
-        inputs=published_files(earlier),
+        inputs=inputs,
         settings={"recipe": recipe},
         describes=tuple(stage.name for stage in earlier),
     )

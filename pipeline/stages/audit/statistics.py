@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator
 
-from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS
+import polars as pl
+
+from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS, TIMESTAMP
+from pipeline.errors import RecmillError
 from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
-from pipeline.stages.audit.stage import AuditSettings
+from pipeline.stages.audit.stage import StatisticBounds
 
 Statistics = dict[str, int | float]
+
+# The checks of freshness need five weeks. The rest is room for wrong dates in the future, and for replays.
+RECORDED_DAYS = 366
+_SECONDS_PER_DAY = 86_400
+# These are the Unix times of the years 1000 and 9000. Python's dates end not far beyond them.
+_TIME_RANGE = (-30_610_224_000, 221_845_392_000)
 
 
 def compute_statistics(data: AuditedDataset) -> Statistics:
@@ -54,9 +63,9 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
     return statistics
 
 
-def check_bounds(statistics: Statistics, bounds: AuditSettings) -> Iterator[str]:
+def check_bounds(statistics: Statistics, bounds: StatisticBounds) -> Iterator[str]:
     """Yield a message for each bound that is violated, or whose statistic the dataset lacks."""
-    for setting, bound in bounds.model_dump(exclude_none=True).items():
+    for setting, bound in bounds.model_dump(include=set(StatisticBounds.model_fields), exclude_none=True).items():
         direction, _, name = setting.partition("_")
         if name not in statistics:
             yield f"audit.{setting} is set, but the dataset has no {name}"
@@ -64,6 +73,24 @@ def check_bounds(statistics: Statistics, bounds: AuditSettings) -> Iterator[str]
         is_violated = statistics[name] < bound if direction == "min" else statistics[name] > bound
         if is_violated:
             yield f"{name} is {round(statistics[name], 4):,}, which breaks audit.{setting}={bound}"
+
+
+def count_days(rows: pl.DataFrame) -> dict[str, int]:
+    """Return the rows of the last days that have any, each under the time of its last event."""
+    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].is_null().all():
+        raise RecmillError(
+            "audit.max_age_hours and audit.min_daily_ratio need the events' times, and the interactions have none.\n"
+            "Name their column in columns.timestamp, or remove the setting."
+        )
+    seconds = pl.col(TIMESTAMP)
+    days = (
+        rows.select(seconds.drop_nulls().clip(*_TIME_RANGE))
+        .group_by(day=seconds // _SECONDS_PER_DAY)
+        .agg(last=pl.from_epoch(seconds.max()), rows=pl.len())
+        .sort("day")
+        .tail(RECORDED_DAYS)
+    )
+    return {last.isoformat(): count for _, last, count in days.rows()}
 
 
 def _share(part: int, whole: int) -> float:
