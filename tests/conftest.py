@@ -9,6 +9,8 @@ import sys
 import pytest
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# An S3 client without keys or a region would ask the cloud's metadata address, past the guard below.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_PROFILE"):
     os.environ.pop(variable, None)
 # At Python's own threshold, the collector walks the libraries' objects again and again while they are imported.
@@ -84,6 +86,31 @@ def host(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.mktemp("no-certificates")))
     with serve() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql_server():
+    from tests.postgresql import server
+
+    with server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgresql(postgresql_server, monkeypatch):
+    """The URL of an empty database, whose password is in PGPASSWORD."""
+    from tests.postgresql import PASSWORD, new_database
+
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    return new_database(postgresql_server)
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    from tests.s3 import server
+
+    with server(tmp_path, monkeypatch) as files:
+        yield files
 
 
 @pytest.fixture

@@ -2,50 +2,16 @@
 
 import json
 import shutil
-import socket
 from pathlib import Path
 
-import httpx
 import pytest
 from pyarrow import fs
 
-from tests.made_up import flip_a_byte, write_folder
-from tests.servers import eventually, free_ports, running
+from tests.made_up import flip_a_byte
 
 
 def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
-
-
-@pytest.fixture
-def s3(tmp_path, monkeypatch):
-    """SeaweedFS, with one bucket."""
-    if not (weed := shutil.which("weed")):
-        pytest.skip("needs SeaweedFS's weed on PATH: micromamba install -c conda-forge seaweedfs")
-    identity = {"name": "test", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}
-    folder = write_folder(tmp_path / "weed", {"s3.json": json.dumps({"identities": [identity]})})
-    parts = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
-    command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=16"]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    variables = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret"}
-    for name, value in (variables | {"EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-
-    def answers():
-        assert server.poll() is None, (folder / "log").read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
-
-    with running(
-        [*command, *(f"-{part}={port}" for part, port in ports.items())], folder / "log", cwd=folder
-    ) as server:
-        eventually(answers)
-        assert httpx.get(endpoint).status_code == 403
-        files = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True)
-        files.create_dir("bucket")
-        yield files
 
 
 @pytest.mark.parametrize("kind", ["folder", pytest.param("s3", marks=pytest.mark.servers)])

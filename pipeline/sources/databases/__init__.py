@@ -1,0 +1,1 @@
+"""Connect to SQLite and PostgreSQL through ADBC, and read tables from them."""
