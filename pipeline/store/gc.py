@@ -10,11 +10,13 @@ from pathlib import Path
 from pipeline.store.artifact import MANIFEST, read_manifest
 from pipeline.store.hashing import HASHES, FileHashes
 from pipeline.store.inventory import files_in, list_locations, upstream_locations
-from pipeline.store.latest import list_latest
+from pipeline.store.latest import earlier_artifacts, list_latest
 from pipeline.store.location import BUILDING, CACHE, WORK, ArtifactLocation
 from pipeline.store.locks import locked_if_free
 
 MIN_RETENTION_DAYS = 7
+# However old they are, this many of the models that a name pointed to before are kept, to roll back to.
+EARLIER_MODELS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class GarbageCollection:
 
 
 def collect_garbage(root: Path, days: float = MIN_RETENTION_DAYS, dry_run: bool = False) -> GarbageCollection:
-    """Remove all but the pinned, latest, recently used and manually placed artifacts and their inputs.
+    """Remove all but the pinned, latest, recently used and manually placed artifacts, earlier models and their inputs.
 
     Args:
         root: The store's folder.
@@ -64,7 +66,10 @@ class _Collector:
     def remove_artifacts(self) -> Iterator[Path]:
         """Remove the artifacts that are neither kept nor upstream of one that is."""
         locations = list_locations(self._root)
-        kept = {*filter(self._must_keep, locations), *list_latest(self._root).values()}
+        names = list_latest(self._root)
+        kept = {*filter(self._must_keep, locations), *names.values()}
+        for name in (name for name in names if name.model):
+            kept.update(earlier_artifacts(self._root, name)[:EARLIER_MODELS_KEPT])
         kept |= {
             upstream for location in kept for upstream in upstream_locations(self._root, read_manifest(location.folder))
         }
