@@ -13,6 +13,7 @@ from flows.runtime.errors import public
 from flows.runtime.output_folder import check_output_folder, writing_folder
 from flows.runtime.references import find_artifact, find_dataset_of, find_model, is_model, is_recipe
 from flows.runtime.request import StrPath, check_at_least, data_directory, optional_path
+from pipeline.config.recipe import to_valid_name
 from pipeline.config.recipe_file import parse_audit_bounds
 from pipeline.config.schema import ITEMS, USERS
 from pipeline.errors import RecmillError
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 # Each is a module of pipeline.export with a function write(dataset, out).
 EXPORT_FORMATS = ("recbole", "lenskit")
+# This format takes a model in place of a dataset.
+VECTORS = "vectors"
 
 
 class Dataset:
@@ -220,23 +223,32 @@ def export(
     data_dir: StrPath | None = None,
     device: str = "auto",
     prefect: bool = False,
+    trust_code: bool = False,
 ) -> Path:
-    """Write a dataset for another framework, and return the folder. The other arguments are those of `prepare`.
+    """Write a dataset for another framework, or a model's vectors, and return the folder. Others are as in `prepare`.
 
     Args:
-        recipe: A recipe, which is prepared first, or a dataset.
-        format: "recbole" or "lenskit".
+        recipe: A recipe, which is prepared first, or a dataset. For "vectors" it is a model, as in `load_model`.
+        format: "recbole", "lenskit", or "vectors" for what `Model.export_vectors` writes.
         out: A new or empty folder. The default is ./RECIPE-FORMAT.
+        trust_code: As in `load_model`.
 
     Example:
         >>> recmill.export("shop/recipe.toml", format="lenskit", out="for-lenskit").name
         'for-lenskit'
     """
     reference, framework = os.fspath(recipe), format.lower()
-    if framework not in EXPORT_FORMATS:
-        raise RecmillError(f'Unknown format "{format}".\nChoose {" or ".join(EXPORT_FORMATS)}.')
-    folder = check_output_folder(out or f"{Path(reference).stem}-{framework}")
+    if framework not in (*EXPORT_FORMATS, VECTORS):
+        raise RecmillError(
+            f'Unknown format "{format}".\nChoose {" or ".join(EXPORT_FORMATS)} for a dataset, or {VECTORS} for a model.'
+        )
     changes_the_recipe = source or imdb or set(settings or {}) - {"download.offline"}
+    if framework == VECTORS:
+        if changes_the_recipe:
+            raise RecmillError("Vectors come from a model that is trained already.\nLeave out --source and --set.")
+        model = load_model(reference, data_dir=data_dir, device=device, trust_code=trust_code)
+        return model.export_vectors(out or f"{to_valid_name(Path(reference).name)}-{VECTORS}")
+    folder = check_output_folder(out or f"{Path(reference).stem}-{framework}")
     if is_recipe(reference) or changes_the_recipe:
         reference = os.fspath(
             prepare(

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from flows.outputs.origin import origin_of
 from flows.runtime.errors import public
 from flows.runtime.item_filters import Items, item_ids
+from flows.runtime.output_folder import check_output_folder, writing_folder
 from flows.runtime.references import find_dataset_of, find_model
 from flows.runtime.request import StrPath, check_at_least, check_device, data_directory, optional_path
 from flows.runtime.results import Metrics
@@ -204,6 +206,23 @@ class Model(Recommending):
             self._loaded = after = before.with_items(path)
         ids: list[str] = after.serving.items["item_id"][len(before.serving.items) :].to_pylist()
         return ids
+
+    @public
+    def export_vectors(self, out: StrPath) -> Path:
+        """Write the vectors whose dot products rank the items as `recommend` does, and return their folder.
+
+        It holds users.parquet and items.parquet, by id, and seen.parquet with the pairs that `recommend` leaves out.
+        A model whose score is not a dot product raises RecmillError.
+
+        Args:
+            out: A new or empty folder.
+        """
+        from recmodels.serving.vectors import write_vectors
+
+        folder = check_output_folder(out)
+        with writing_folder(folder) as temporary:
+            write_vectors(self._loaded.serving, temporary, origin_of(self.path))
+        return folder
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
