@@ -14,7 +14,6 @@ from pipeline.sources.tables.columns import (
 )
 from pipeline.sources.tables.json_lists import open_json_lists
 from pipeline.sources.tables.parquet import open_parquet
-from pipeline.sources.tables.partitions import add_partition_columns
 from pipeline.sources.tables.sequences import open_sequences
 from pipeline.sources.tables.text import line_blocks, reject_utf8_copy
 
@@ -49,7 +48,7 @@ def open_part(
                 raise RecmillError(
                     f"{file_name} is Parquet, but sequences are lines of text.\nUse --set source.layout=table."
                 )
-            yield add_partition_columns(open_parquet(stream, file_name), part.member)
+            yield open_parquet(stream, file_name)
             return
         if name.endswith(".json"):
             yield open_json_lists(stream.read(), file_name)
@@ -64,8 +63,6 @@ def open_part(
         elif separator:
             yield delimited.open_without_header(lines, file_name, columns, separator)
         elif table == INTERACTION_ROWS and column_names:
-            file = delimited.open_with_names(lines, file_name, column_names, quoting)
-            yield add_partition_columns(file, part.member)
+            yield delimited.open_with_names(lines, file_name, column_names, quoting)
         else:
-            file = delimited.open_with_header(lines, file_name, columns, quoting)
-            yield add_partition_columns(file, part.member)
+            yield delimited.open_with_header(lines, file_name, columns, quoting)

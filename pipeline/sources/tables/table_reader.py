@@ -1,24 +1,23 @@
 """Read a source's tables part by part, and count the rows that are read and left out."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import polars as pl
 
 from pipeline.config.recipe import Reading
-from pipeline.config.schema import ITEM_ID, LABEL, SPLIT, TRAIN, USER_ID
+from pipeline.config.schema import ITEM_ID, LABEL, SPLIT, TITLE, TRAIN, USER_ID
 from pipeline.errors import RecmillError
-from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, TAG_ROWS
+from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.tables.archive import Part
-from pipeline.sources.tables.columns import (
-    Column,
-    TableStream,
-)
+from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.discovery import SourceFiles
-from pipeline.sources.tables.formats import open_part
 from pipeline.sources.tables.headers import header_key
-from pipeline.sources.tables.validation import ParsedPart, Preprocessor, empty_table, parse_part
+from pipeline.sources.tables.part_cache import PartCache
+from pipeline.sources.tables.part_differences import new_columns, warn_of_differences
+from pipeline.sources.tables.part_reader import PartReader, ReadPart, first_cells
+from pipeline.sources.tables.row_filter import OUTSIDE_WHERE
+from pipeline.sources.tables.validation import ParsedPart, Preprocessor, empty_table
 
 
 class TableReader:
@@ -26,46 +25,70 @@ class TableReader:
 
     Args:
         files: The files of each table.
-        reading: The recipe's settings for layout, encoding, quoting, numbers, dates and bad rows.
+        reading: The recipe's settings for layout, encoding, quoting, numbers, dates, bad rows and the rows to keep.
         column_names: The columns of interactions that have no header.
+        cache: Keeps what is read from the parts of partitioned interactions.
 
     Attributes:
         rows_in: The number of rows in each table's files. Held-out files count as interactions.
         dropped: The number of rows that were left out, by table and reason.
+        new_columns: By table, each column that its first part lacks, and the first part that has it.
         has_sequences: Whether each line of the interactions is a user followed by that user's items.
     """
 
-    def __init__(self, files: SourceFiles, reading: Reading, column_names: Sequence[str] = ()) -> None:
-        self.files, self._reading = files, reading
+    def __init__(
+        self, files: SourceFiles, reading: Reading, column_names: Sequence[str] = (), cache: PartCache | None = None
+    ) -> None:
+        self.files, self.reading, self._cache = files, reading, cache
         self._column_names = column_names or files.layout.column_names
         self.has_sequences = (reading.layout or files.layout.lines) == "sequences"
         self.rows_in: dict[str, int] = {}
         self.dropped: dict[str, int] = {}
+        self.new_columns: dict[str, dict[str, Part]] = {}
+
+    def part_reader(self, table: str, columns: Sequence[Column], separator: str | None = None) -> PartReader:
+        """Return the reader of the table's single parts. `columns` help to tell a header from a title line."""
+        parts = self.files.parts[table]
+        # One file needs no cache of its own, since the stage is built again only when it changes.
+        is_partitioned = table == INTERACTION_ROWS and (len(parts) > 1 or "=" in parts[0].member)
+        cache = self._cache if is_partitioned else None
+        layout, names = self.files.layout, self._column_names
+        return PartReader(table, layout, self.reading, columns, names, separator, len(parts) > 1, cache)
+
+    def first_part(self, table: str, columns: Sequence[Column]) -> Part:
+        """Return the table's first part that has rows, or its first part if none has."""
+        parts = self.files.parts[table]
+        if len(parts) == 1:
+            return parts[0]
+        return next(filter(self.part_reader(table, columns).has_rows, parts), parts[0])
 
     def header(self, table: str, columns: Sequence[Column]) -> list[str]:
-        """Return the column names of the table's first part. `columns` help to tell a header from a title line."""
-        with self._open(table, self.files.parts[table][0], columns) as file:
-            return file.header
+        """Return the column names of the table's first part that has rows."""
+        return self.part_reader(table, columns).header(self.first_part(table, columns))
+
+    def later_columns(self, table: str, columns: Sequence[Column]) -> list[str]:
+        """Return the names of the columns that the table's parts have, and that `header` lacks."""
+        if len(self.files.parts[table]) == 1:
+            return []
+        reader, first = self.part_reader(table, columns), set(map(header_key, self.header(table, columns)))
+        names = (name for part in self.files.parts[table] for name in reader.header(part))
+        return list({header_key(name): name for name in names if header_key(name) not in first}.values())
 
     def sample(self, table: str, columns: Sequence[Column], name: str) -> pl.Series:
         """Return the unparsed cells of the column `name` in the table's first block."""
-        with self._open(table, self.files.parts[table][0], columns) as file:
-            # A partition column is not in the file, so the first column is read too, to give the block its length.
-            blocks = file.blocks({"first": 0, "cells": file.header.index(name)})
-            return next((block["cells"] for block in blocks), pl.Series([], dtype=pl.String))
+        with self.part_reader(table, columns).open(self.first_part(table, columns)) as file:
+            return first_cells(file, name)
 
     def stored_dtypes(self, table: str, columns: Sequence[Column]) -> dict[str, list[pl.DataType]]:
-        """Return, by column name, the dtype of the column's unparsed cells in each part of the table."""
+        """Return, by column name, the dtype of the column's unparsed cells in each part that has the column."""
         dtypes: dict[str, list[pl.DataType]] = {column.name: [] for column in columns}
         for part in self.files.parts[table]:
-            with self._open(table, part, columns) as file:
+            with self.part_reader(table, columns).open(part) as file:
                 for column in columns:
-                    # A column that is absent or repeated counts as text here, and `read` reports it.
-                    index = column.position_in(file.header)
-                    if index is None or file.header.count(file.header[index]) > 1:
-                        dtypes[column.name].append(pl.String())
-                    else:
-                        dtypes[column.name].append(file.dtype(file.header[index]))
+                    if (index := column.position_in(file.header)) is not None:
+                        # A column that is repeated counts as text here, and `read` reports it.
+                        is_repeated = file.header.count(file.header[index]) > 1
+                        dtypes[column.name].append(pl.String() if is_repeated else file.dtype(file.header[index]))
         return dtypes
 
     def read(
@@ -91,6 +114,7 @@ class TableReader:
         """
         if table not in self.files.parts:
             return empty_table(columns)
+        self.dropped = {reason: count for reason, count in self.dropped.items() if not reason.startswith(f"{table}_")}
         self.rows_in[table] = self.dropped[f"{table}_bad_row"] = 0
         if table != INTERACTION_ROWS:
             return self._read_files(table, [table], columns, separator, preprocess)[table]
@@ -116,30 +140,46 @@ class TableReader:
         preprocess: Preprocessor | None,
     ) -> dict[str, pl.DataFrame]:
         """Read each of the `groups` of files, which are keys of `SourceFiles.parts` and all have the table's form."""
-        found, headers = {}, []
+        reader = self.part_reader(table, columns, separator)
+        may_be_absent = self._may_be_absent(table, columns)
+        parts = {
+            part: reader.read(part, preprocess, may_be_absent) for group in groups for part in self.files.parts[group]
+        }
+        if reader.condition:
+            names = {name: None for read in parts.values() for name in read.header}
+            reader.condition.columns_in(list(names), self.files.describe(table))
+        found = {}
         for group in groups:
-            parts = []
-            for part in self.files.parts[group]:
-                with self._open(table, part, columns, separator) as file:
-                    headers.append(set(map(header_key, file.header)) - {""})
-                    if headers[-1] != headers[0]:
-                        raise RecmillError(
-                            f"{part} has other columns than {self.files.describe(table)}.\n"
-                            "Give every part of a table the same columns."
-                        )
-                    positions = _find_columns(str(part), file.header, columns)
-                    parsed = parse_part(file, table, positions, self._reading, preprocess)
-                self._count(table, parsed)
-                parts.append(parsed.rows)
-            found[group] = pl.concat(parts, how="diagonal")
+            read = [parts[part] for part in self.files.parts[group]]
+            for each in read:
+                self._count(table, each.parsed)
+            found[group] = pl.concat((each.parsed.rows for each in read), how="diagonal")
             if found[group].is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
-                has_lines = self.has_sequences and table == INTERACTION_ROWS
-                remedy = ", and that its lines are a user and items with blanks between them" if has_lines else ""
-                raise RecmillError(
-                    f"{self.files.describe(group)} holds no rows that can be read.\n"
-                    f"Check that the file is complete{remedy}."
-                )
+                raise self._no_rows_error(table, group, read)
+        warn_of_differences(reader, parts)
+        self.new_columns[table] = new_columns(parts)
         return found
+
+    def _may_be_absent(self, table: str, columns: Sequence[Column]) -> list[str]:
+        """Return the columns that count as empty in a part that lacks them. They only describe a user or an item."""
+        if len(self.files.parts[table]) == 1:
+            return []
+        if table not in (USER_ROWS, ITEM_ROWS):
+            return [column.headers[0] for column in columns if column.name == TITLE]
+        names = [*self.header(table, columns), *self.later_columns(table, columns)]
+        return [names[index] for column in columns[1:] if (index := column.position_in(names)) is not None]
+
+    def _no_rows_error(self, table: str, group: str, parts: Sequence[ReadPart]) -> RecmillError:
+        if left_out := sum(part.parsed.dropped.get(OUTSIDE_WHERE, 0) for part in parts):
+            return RecmillError(
+                f"source.where leaves out {left_out:,} rows of {self.files.describe(group)}, and no row is left.\n"
+                "Relax the condition. Text is compared exactly, with its letter case."
+            )
+        has_lines = self.has_sequences and table == INTERACTION_ROWS
+        remedy = ", and that its lines are a user and items with blanks between them" if has_lines else ""
+        return RecmillError(
+            f"{self.files.describe(group)} holds no rows that can be read.\nCheck that the file is complete{remedy}."
+        )
 
     def read_unique_by_id(
         self,
@@ -154,11 +194,6 @@ class TableReader:
         self.dropped[f"{table}_repeated_id"] = rows.height - kept.height
         return kept
 
-    def _open(
-        self, table: str, part: Part, columns: Sequence[Column], separator: str | None = None
-    ) -> AbstractContextManager[TableStream]:
-        return open_part(part, table, self.files.layout, self._reading, columns, self._column_names, separator)
-
     def _count(self, table: str, parsed: ParsedPart) -> None:
         self.rows_in[table] += parsed.rows_in
         for reason, count in parsed.dropped.items():
@@ -167,22 +202,3 @@ class TableReader:
 
 def _with_split(rows: pl.DataFrame, split: str) -> pl.DataFrame:
     return rows.with_columns(pl.lit(split, pl.Categorical).alias(SPLIT))
-
-
-def _find_columns(file_name: str, header: list[str], columns: Sequence[Column]) -> dict[Column, int]:
-    """Return the header index of each column that the file has."""
-    positions = {}
-    for column in columns:
-        index = column.position_in(header)
-        if index is None and not column.optional:
-            example = ",".join(other.headers[0] for other in columns if not other.optional)
-            raise RecmillError(
-                f"{file_name} has no header with a column {column.headers[0]}.\n"
-                f"Begin it with a line that names its columns, such as {example}."
-            )
-        if index is None:
-            continue
-        if sum(header_key(name) == header_key(header[index]) for name in header) > 1:
-            raise RecmillError(f"{file_name} has more than one column called {header[index]!r}.\nRename or remove one.")
-        positions[column] = index
-    return positions

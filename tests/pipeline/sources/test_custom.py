@@ -87,7 +87,11 @@ def test_a_recipe_maps_other_names_and_takes_precedence(tmp_path):
         ({"orders.csv": RATINGS}, {}, "no table called interactions"),
         ({"interactions.csv": RATINGS, "interactions.tsv": RATINGS}, {}, "has both"),
         ({"interactions.csv": RATINGS, "users.xlsx": "PK"}, {}, r"users\.xlsx is not CSV, TSV or Parquet"),
-        ({"interactions/1.csv": RATINGS, "interactions/2.csv": "user_id,item_id\nc,z\n"}, {}, "has other columns"),
+        (
+            {"interactions/1.csv": RATINGS, "interactions/2.csv": "user_id,item_id\nc,z\n"},
+            {},
+            "2.csv has no header with a column rating",
+        ),
         ({"interactions.parquet": "PAR1"}, {}, "truncated, damaged or not Parquet"),
         ({"interactions.parquet": pl.DataFrame({"user": ["a", None], "item": 1})}, {}, "row 2: user '' is not an id"),
     ],

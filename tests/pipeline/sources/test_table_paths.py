@@ -117,7 +117,7 @@ def test_columns_names_stands_in_for_a_header(tmp_path, separator):
         ({"items": "/no/such/*.csv"}, "source.items: .* matches no file"),
         ({"interactions": ""}, "source.interactions cannot be '': every dataset needs interactions"),
         ({"interactions": "held/out.csv"}, "both the interactions and a file of held-out rows"),
-        ({"test": "products.dat"}, "products.dat has other columns than .*1.csv"),
+        ({"test": "products.dat"}, "products.dat has no header with a column user"),
         ({"test": "empty.csv"}, "empty.csv holds no rows"),
         ({"test": "bad.csv"}, "bad.csv, line 3: it has 1 field"),
         ({"items": "records.json"}, "not a JSON object that maps each id to a list"),
