@@ -11,7 +11,17 @@ from flows.jobs.repair import repair as repair_damage
 from flows.runtime.errors import public
 from flows.runtime.lineage import trace_lineage
 from flows.runtime.model_stages import EVALUATE, MODEL, RECOMMENDATIONS, TRAIN
-from flows.runtime.references import KEY_PREFIX, KINDS, find_artifact, find_location, kind_of, parse_name
+from flows.runtime.name_history import describe_history, find_name
+from flows.runtime.references import (
+    KEY_PREFIX,
+    KINDS,
+    find_artifact,
+    find_location,
+    find_model,
+    is_model,
+    kind_of,
+    parse_name,
+)
 from flows.runtime.request import RAW, STORE, StrPath, check_at_least, data_directory
 from flows.runtime.vector_stages import PROBE, TUNED_VECTORS, VECTORS_FILE
 from pipeline.config.schema import PROFILE_TAGS
@@ -23,7 +33,7 @@ from pipeline.store.atomic import write_atomically
 from pipeline.store.gc import MIN_RETENTION_DAYS, collect_garbage
 from pipeline.store.hashing import HASHES, FileHashes
 from pipeline.store.inventory import list_locations
-from pipeline.store.latest import list_latest, move_latest, read_latest
+from pipeline.store.latest import lift_hold, list_latest, move_latest, read_latest, roll_back
 from pipeline.store.location import ArtifactLocation
 from pipeline.store.verification import Verifier
 from recmodels.evaluation.notes import SAMPLED_CANDIDATES
@@ -87,11 +97,51 @@ class Store:
         return {"what": describe_artifact(artifact.manifest), **trace_lineage(artifact, self.data_dir)}
 
     @public
-    def diff(self, old: StrPath, new: StrPath) -> dict[str, Any]:
-        """Compare the settings, sources, files and rows of two datasets."""
+    def diff(self, old: StrPath, new: StrPath, *, trust_code: bool = False) -> dict[str, Any]:
+        """Compare the settings, sources, files and rows of two datasets, and of two models also metrics and lists.
+
+        Args:
+            old: A dataset or a model.
+            new: Another of the same kind.
+            trust_code: Whether to import a class that a model folder names.
+        """
+        references = (os.fspath(old), os.fspath(new))
+        if is_model(references[0], self.data_dir):
+            from flows.runtime.model_diff import diff_models
+
+            first, second = (find_model(one, self.data_dir, trust_code) for one in references)
+            return diff_models(first, second, self.data_dir)
         from pipeline.inspection.diff import diff_datasets
 
-        return diff_datasets(*(find_artifact(os.fspath(one), self.data_dir, DATASET) for one in (old, new)))
+        return diff_datasets(*(find_artifact(one, self.data_dir, DATASET) for one in references))
+
+    @public
+    def history(self, name: StrPath) -> dict[str, Any]:
+        """Say where RECIPE or RECIPE:MODEL points, whether it is held, and what has happened to it, newest first."""
+        return describe_history(find_name(os.fspath(name), self._root), self._root)
+
+    @public
+    def rollback(self, name: StrPath, *, to: str | None = None, lift: bool = False, reason: str = "") -> dict[str, Any]:
+        """Move a name back, and hold it there: no run moves it until the hold is lifted. Return its history.
+
+        Args:
+            name: RECIPE:MODEL, or RECIPE for a dataset.
+            to: The start of a key in its history. The default is what it pointed to before the present artifact.
+            lift: Whether to end the hold instead. With `to`, the name is moved first.
+            reason: A note for the history.
+
+        Example:
+            >>> first = recmill.train("shop/recipe.toml", model="popularity")
+            >>> second = recmill.train("shop/recipe.toml", model="popularity", settings={"seed": 1})
+            >>> recmill.Store().rollback("shop:popularity")["key"] == first.path.name
+            True
+        """
+        found = find_name(os.fspath(name), self._root)
+        if to is not None or not lift:
+            roll_back(self._root, found, to, reason)
+        if lift:
+            lift_hold(self._root, found, reason)
+        return describe_history(found, self._root)
 
     @public
     def verify(self, *, repair: bool = False) -> dict[str, Any]:
@@ -118,7 +168,7 @@ class Store:
 
     @public
     def gc(self, *, days: int = MIN_RETENTION_DAYS, dry_run: bool = False) -> dict[str, Any]:
-        """Remove what is not pinned, latest, being built, placed by hand or used within `days`."""
+        """Remove what is not pinned, latest, kept for a rollback, being built, placed by hand or used in `days`."""
         self._require_store()
         return asdict(collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run))
 

@@ -1,7 +1,7 @@
 """recmill path, ls, show and diff"""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -68,13 +68,17 @@ def show(reference: options.Reference, data_dir: options.DataDir = None, as_json
 
 
 def diff(
-    old: options.Reference, new: options.Reference, data_dir: options.DataDir = None, as_json: options.AsJson = False
+    old: options.Reference,
+    new: options.Reference,
+    trust_code: options.TrustCode = False,
+    data_dir: options.DataDir = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Compare two datasets: their settings, sources, files and rows.
+    """Compare two datasets or two models: their settings, sources, files and rows, and the models' metrics and lists.
 
     Example: recmill diff 3f2a9c ml-1m-gmcf
     """
-    found = Store(data_dir).diff(old, new)
+    found = Store(data_dir).diff(old, new, trust_code=trust_code)
     if as_json:
         print_json(found)
         return
@@ -86,5 +90,20 @@ def diff(
             print_rows([[heading, "first", "second"], *rows])
     if found["rows"]:
         print_rows([["from the first to the second", ""], *([what, f"{n:,}"] for what, n in found["rows"].items())])
-    if not found["files"]:
-        print("Their files are the same.")
+    if found["files"] == {}:
+        print("The files of their datasets are the same." if "lists" in found else "Their files are the same.")
+    if "lists" in found:
+        _print_metrics_and_lists(found["metrics"], found["lists"])
+
+
+def _print_metrics_and_lists(metrics: dict[str, Any], lists: dict[str, Any]) -> None:
+    rows = ([name, *("" if value is None else f"{value:.4f}" for value in both)] for name, both in metrics.items())
+    print_rows([["metric, each on its own held-out rows", "first", "second"], *rows])
+    if not lists["users"]:
+        print("They have no user in common, so their lists are not compared.")
+        return
+    print(
+        f"Their top-{lists['top']} lists have {lists['overlap']:.0%} of their items in common, and "
+        f"{lists['identical']:.0%} are identical, over {lists['users']:,} of the {lists['shared_users']:,} users whom "
+        "both know."
+    )

@@ -146,6 +146,8 @@ def inspect_store(run, folder, ratings, labels):
     """Run the store's commands. The store is aged and damaged, since empty results would show no keys."""
     run("show", "labels:gmcf")
     run("diff", ratings, labels)
+    run("rollback", "labels:gmcf")
+    run("history", "labels:gmcf")
     run("audit", labels, "--set", "audit.min_rows=1000000", status=1)
     last_year = time.time() - 365 * 24 * 3600
     for artifact in run("ls")["artifacts"]:
