@@ -40,7 +40,7 @@ def measure(model: Recommender, dataset: Dataset, is_candidate: Tensor) -> list[
     n_items, histories, targets = dataset.features.n_items, dataset.histories(["train"]), dataset.histories(["test"])
     is_cold = is_candidate & (torch.bincount(histories.items, minlength=n_items) == 0)
     warm, cold, mixed = (
-        HeldOutLists(histories, targets.filter(mask[targets.items]), n_items, [CUTOFF], mask)
+        HeldOutLists(histories, targets.filter(mask[targets.items]), dataset.features, [CUTOFF], mask)
         for mask in (is_candidate & ~is_cold, is_cold, is_candidate)
     )
     mixed.rank(model, warm, cold)

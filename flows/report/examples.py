@@ -89,7 +89,7 @@ def _validation_lists(folder: Path, dataset: Artifact, users: list[int]) -> dict
     data = load_dataset(dataset.path, Settings())
     held_out = data.histories(["valid"])
     held_out = held_out.filter(torch.isin(held_out.rows, torch.tensor(users)))
-    lists = HeldOutLists(data.histories(data.splits_before("valid")), held_out, data.features.n_items, [LIST_LENGTH])
+    lists = HeldOutLists(data.histories(data.splits_before("valid")), held_out, data.features, [LIST_LENGTH])
     lists.rank(load_recommender(measured_folders(folder)[0], torch.device("cpu")))
     return {int(user): items[items != NO_ITEM].tolist() for user, items in zip(lists.users, lists.items, strict=True)}
 

@@ -21,6 +21,7 @@ PART_CAPTIONS = {
     "catalogue": "The test items among the whole catalogue, for all users who have any or for a sample.",
     "warm": "Test rows whose user and item have training rows.",
     "cold": "The cold test rows, whose user or item has no training row.",
+    "warm_users": "Test rows whose user has training rows.",
     "cold_users": "Test rows whose user has no training row.",
     "cold_items": "Test rows whose item has no training row.",
     "among_cold_items": "Test rows whose item has no training row, in lists that hold only such items.",
@@ -29,7 +30,7 @@ PART_CAPTIONS = {
 
 def informative_parts(present: Collection[str]) -> list[str]:
     """Return the parts of the test rows that are worth showing. Half of a whole says nothing new without the other."""
-    halves = (("warm", "cold"), ("cold_users", "cold_items"), ("among_cold_items",))
+    halves = (("warm", "cold"), ("warm_users", "cold_users", "cold_items"), ("among_cold_items",))
     return [part for parts in halves if {*parts} <= {*present} for part in parts]
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, create_model
 
+from pipeline.config.events import EventSettings
 from pipeline.config.section import Address, Bound, Section
 from pipeline.config.task import Task
 from pipeline.stages.attributes.stage import AttributeSettings
@@ -68,6 +69,7 @@ class _Recipe(Section):
     task: Task = "auto"
     source: SourceSettings
     columns: Columns = Columns()
+    events: EventSettings = EventSettings()
     download: Download = Download()
     imdb: ImdbSettings = ImdbSettings()
     labels: LabelSettings = LabelSettings()

@@ -5,9 +5,10 @@ import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from pipeline.config.recipe import Recipe, Seed, to_valid_name
 from pipeline.config.section import Section
@@ -35,13 +36,17 @@ def recipe_description(built_in: str) -> str:
 
 def setting_names(train_keys: Collection[str] = ()) -> list[str]:
     """Return the dotted key of every setting, with the given keys under train."""
-    names = []
+    return [*_setting_fields(), *(f"train.{key}" for key in train_keys)]
+
+
+def _setting_fields() -> dict[str, FieldInfo]:
+    fields = {}
     for name, field in Recipe.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            names += [f"{name}.{key}" for key in field.annotation.model_fields]
+            fields |= {f"{name}.{key}": inner for key, inner in field.annotation.model_fields.items()}
         elif name != "train":
-            names.append(name)
-    return [*names, *(f"train.{key}" for key in train_keys)]
+            fields[name] = field
+    return fields
 
 
 def load_recipe(
@@ -57,7 +62,7 @@ def load_recipe(
         train_keys: Returns the keys that [train] allows. Listing them is slow, so it is called only for a key
             that the pipeline does not know. Without it, [train] may hold any key.
     """
-    known = setting_names()
+    known, tables = setting_names(), _table_settings()
     layers = [*_read_with_parents(name_or_file, Path(), ()), (None, dict(overrides or {}))]
     _drop_split_kind_of_other_task(layers)
     tree: dict[str, Any] = {}
@@ -65,6 +70,12 @@ def load_recipe(
     for file, settings in layers:
         origin = f"{file}: " if file else ""
         for key, value in settings.items():
+            if table := next((table for table in tables if f"{key}.".startswith(f"{table}.")), None):
+                section, _, name = table.partition(".")
+                entries = _parse_table(key, value) if key == table else {key.removeprefix(f"{table}."): value}
+                tree.setdefault(section, {}).setdefault(name, {}).update(entries)
+                origins[table] = origin
+                continue
             if key not in known and (train_keys or not key.startswith("train.")):
                 check_setting_name(key, setting_names(train_keys() if train_keys else ()), origin)
             section, _, name = key.rpartition(".")
@@ -74,6 +85,21 @@ def load_recipe(
     if "name" not in tree.get("source", {}):
         raise RecmillError(f'{name_or_file} names no dataset.\nBegin it with a line such as extends = "ml-1m-gmcf".')
     return _validate(tree, origins)
+
+
+def _table_settings() -> list[str]:
+    """Return the settings that are tables with keys of the user's own. A later layer adds or changes single keys."""
+    return [key for key, field in _setting_fields().items() if get_origin(field.annotation) is dict]
+
+
+def _parse_table(key: str, value: Any) -> Mapping[str, Any]:
+    """Return a setting's table, which after --set is text such as {view = 1, purchase = 5} or view:1,purchase:5."""
+    if isinstance(value, Mapping):
+        return value
+    pairs = [re.fullmatch(r"(.+)[=:](.+)", pair) for pair in str(value).strip("{} ").split(",") if pair.strip()]
+    if not all(pairs):
+        raise RecmillError(f"{key} cannot be {value!r}.\nGive it names and numbers, as in {{a = 1, b = 5}}.")
+    return {pair[1].strip().strip("\"'"): pair[2].strip() for pair in pairs if pair}
 
 
 def _drop_split_kind_of_other_task(layers: list[tuple[Path | None, dict[str, Any]]]) -> None:

@@ -12,6 +12,8 @@ LABEL, SAMPLED, RATING, TIMESTAMP, REPEAT = "label", "sampled", "rating", "times
 NANOSECOND = "nanosecond"
 # A row's place in the source's files. Only the list tasks keep it, and only until the rows are sorted by it.
 POSITION = "position"
+# A log's type of event, and whether evaluation counts the row. The latter exists only if events.targets is set.
+EVENT, IS_TARGET = "event", "is_target"
 TITLE, YEAR, IMDB_ID, IMDB_MATCH = "title", "year", "imdb_id", "imdb_match"
 FIELD, VALUE, ATTRIBUTE_IDX, WEIGHT = "field", "value", "attribute_idx", "weight"
 TAG, VECTOR, OOV, N_TAGS = "tag", "vector", "oov", "n_tags"
@@ -38,6 +40,8 @@ COLUMN_TYPES = {
     TIMESTAMP: "int64",
     NANOSECOND: "int32",
     POSITION: "int64",
+    EVENT: "string",
+    IS_TARGET: "bool",
     REPEAT: "int32",
     TITLE: "string",
     YEAR: "int32",
@@ -95,7 +99,9 @@ class Side:
 
 # The read stage writes these tables for every source.
 RAW_INTERACTIONS = Table(
-    "raw_interactions.parquet", (USER_IDX, ITEM_IDX), (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT, POSITION)
+    "raw_interactions.parquet",
+    (USER_IDX, ITEM_IDX),
+    (RATING, LABEL, TIMESTAMP, NANOSECOND, SPLIT, POSITION, EVENT, WEIGHT),
 )
 RAW_ITEMS = Table("raw_items.parquet", (ITEM_ID, TITLE, YEAR, IMDB_ID))
 # It holds the whole cells of those columns of the items that the attributes have only in part, or not at all.
@@ -106,7 +112,9 @@ RAW_TAGS = Table("raw_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 MATCHES = Table("matches.parquet", (ITEM_ID, IMDB_ID, IMDB_MATCH))
 CREDITS = Table("credits.parquet", (ITEM_ID, FIELD, VALUE))
 OBSERVED = Table(
-    "observed.parquet", (USER_IDX, ITEM_IDX), (TIMESTAMP, NANOSECOND, LABEL, SAMPLED, RATING, SPLIT, POSITION)
+    "observed.parquet",
+    (USER_IDX, ITEM_IDX),
+    (TIMESTAMP, NANOSECOND, LABEL, SAMPLED, RATING, SPLIT, POSITION, WEIGHT, IS_TARGET),
 )
 WORDS = Table("words.parquet", (WORD,))
 WORD_VECTORS_FILE = "word_vectors.npy"
@@ -115,7 +123,7 @@ WORD_VECTORS_FILE = "word_vectors.npy"
 INTERACTIONS = Table(
     "interactions.parquet",
     (ROW_ID, USER_IDX, ITEM_IDX, SPLIT, REPEAT),
-    (LABEL, SAMPLED, RATING, WEIGHT, TIMESTAMP, NANOSECOND),
+    (LABEL, SAMPLED, RATING, WEIGHT, TIMESTAMP, NANOSECOND, IS_TARGET),
 )
 SEEN = Table("seen.parquet", (USER_IDX, ITEM_IDX))
 PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))

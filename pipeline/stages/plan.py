@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.config.recipe import Recipe
+from pipeline.config.schema import EVENT, WEIGHT
 from pipeline.config.task import check_task, predicts_lists, stores_negatives
 from pipeline.errors import RecmillError
 from pipeline.progress import log
@@ -45,6 +46,7 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     Returns:
         The stages, each after those that it reads. The last writes the dataset folder.
     """
+    _check_log_settings(recipe)
     raw = RawInputs(recipe, raw_dir)
     # The columns of a user's own tables are unknown until they are read, so the filter stage checks those.
     if not raw.release.takes_own_tables:
@@ -58,8 +60,8 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task, text_columns))
     if recipe.filter.min_tagged:
         raw.require_tags(remedy="filter.min_tagged=0")
-    filtered = filter_stage(recipe.task, recipe.filter, recipe.labels)
-    stages += [filtered, split_stage(recipe.split, recipe.seed, recipe.task)]
+    filtered = filter_stage(recipe.task, recipe.filter, recipe.labels, recipe.events)
+    stages += [filtered, split_stage(recipe.split, recipe.seed, recipe.task, recipe.events)]
     if stores_negatives(recipe.task, recipe.labels.enabled, raw.has_ratings):
         stages.append(negatives_stage(recipe.negatives, recipe.split, recipe.seed))
     # The profiles read the interactions from before oversampling, so that turning it on embeds nothing again.
@@ -101,6 +103,17 @@ def embedding_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> lis
     stages = [tags, *_tag_encoder_stages(recipe, raw, device, profiles=tags, indexes=tags)]
     stages.append(embeddings_folder_stage(stages, recipe.portable()))
     return stages
+
+
+def _check_log_settings(recipe: Recipe) -> None:
+    """Refuse the settings of an event log under a task whose rows have no weights."""
+    given = [f"columns.{name}" for name in (EVENT, WEIGHT) if getattr(recipe.columns, name)]
+    given += [f"events.{name}" for name in recipe.events.model_dump(exclude_defaults=True)]
+    if given and not predicts_lists(recipe.task):
+        raise RecmillError(
+            f"{given[0]} describes a log of events, which task={recipe.task} does not read as one.\n"
+            "Set task=ranking or task=next-item, or leave it out."
+        )
 
 
 def _imdb_stages(recipe: Recipe, raw: RawInputs) -> list[Stage]:

@@ -56,6 +56,8 @@ class Interactions:
     timestamp: Tensor | None = None
     # The nanoseconds past that second, if some time has a fraction.
     nanosecond: Tensor | None = None
+    # Whether evaluation counts the row, if the recipe names the types of event that it counts.
+    is_target: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.row_id)
@@ -71,6 +73,10 @@ class Interactions:
         """Return the rows that a mask or a tensor of positions picks."""
         return type(self)(**{name: column[index] for name, column in self._columns().items()})
 
+    def targets(self) -> Self:
+        """Return the rows that evaluation counts."""
+        return self if self.is_target is None else self.select(self.is_target)
+
     def to(self, device: torch.device) -> Self:
         """Return the same rows on a device."""
         return type(self)(**{name: column.to(device) for name, column in self._columns().items()})
@@ -84,7 +90,7 @@ class Interactions:
                 order = order[time[order].argsort(stable=True)]
         rows = rows.select(order)
         weights = features.task.event_weights(rows.target)
-        return Histories.from_pairs(rows.user, rows.item, features.n_users, weights, rows.timestamp)
+        return Histories.from_pairs(rows.user, rows.item, features.n_users, weights, rows.timestamp, rows.is_target)
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: column for name, column in vars(self).items() if column is not None}
@@ -115,6 +121,13 @@ class Features:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     # Networks learn ratings in this unit, which is about their standard deviation. Those of release 0.1.0 used 1.
     target_unit: float = 1.0
+    # The recipe's events.repeats. If it is None, a held-out repeat counts although it is never listed.
+    repeats: bool | None = None
+
+    @property
+    def allows_repeats(self) -> bool:
+        """Whether a user's own items may be listed."""
+        return bool(self.repeats)
 
     @property
     def item_vectors(self) -> dict[str, Tensor]:
@@ -181,7 +194,8 @@ def load_dataset(folder: Path, settings: Settings) -> Dataset:
     splits = {name: _read_split(interactions, name, task) for name in SPLITS if has_test or name != "test"}
     n_users, n_items = len(tables[USERS]), len(tables[ITEMS])
     tensors = side_tensors(tables, settings, n_items)
-    features = Features(task, n_users, n_items, **_target_statistics(splits["train"]), tensors=tensors)
+    repeats = manifest["recipe"].get("events", {}).get("repeats")
+    features = Features(task, n_users, n_items, **_target_statistics(splits["train"]), tensors=tensors, repeats=repeats)
     return Dataset(features, splits, has_leaking_negatives(manifest))
 
 
@@ -231,7 +245,8 @@ def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
         for name, missing in (("timestamp", NO_TIME), ("nanosecond", 0))
         if name in table.column_names
     }
-    return Interactions(row_id, user, item, target, repeat, sampled, **times)
+    is_target = column_tensor(table, "is_target", np.bool_) if "is_target" in table.column_names else None
+    return Interactions(row_id, user, item, target, repeat, sampled, **times, is_target=is_target)
 
 
 def _target_statistics(train: Interactions) -> dict[str, Any]:

@@ -34,15 +34,23 @@ class Histories:
     weights: Tensor | None = None
     # Their (pairs,) Unix seconds, if the dataset has times. An event without one has NO_TIME.
     timestamps: Tensor | None = None
+    # A (pairs,) mask of the events that evaluation counts, such as purchases among views. Without it, all count.
+    is_target: Tensor | None = None
 
     @classmethod
     def from_pairs(
-        cls, user: Tensor, item: Tensor, n_users: int, weights: Tensor | None = None, timestamps: Tensor | None = None
+        cls,
+        user: Tensor,
+        item: Tensor,
+        n_users: int,
+        weights: Tensor | None = None,
+        timestamps: Tensor | None = None,
+        is_target: Tensor | None = None,
     ) -> Self:
         """Group (pairs,) tensors by user, keeping their order. User n is then in position n."""
         offsets = pad(torch.bincount(user, minlength=n_users).cumsum(0), (1, 0))
         order = slice(None) if (user[1:] >= user[:-1]).all() else user.argsort(stable=True)
-        return cls(torch.arange(n_users), offsets, item[order], _take(weights, order), _take(timestamps, order))
+        return cls(torch.arange(n_users), offsets, item[order], *_take(order, weights, timestamps, is_target))
 
     def __len__(self) -> int:
         return len(self.users)
@@ -76,6 +84,10 @@ class Histories:
         """Return the same users with only the events that a (pairs,) mask picks."""
         return self._with_events(self.users, torch.bincount(self.rows[is_kept], minlength=len(self)), is_kept)
 
+    def targets(self) -> Self:
+        """Return the same users with only the events that evaluation counts."""
+        return self if self.is_target is None else self.filter(self.is_target)
+
     def to_dense(self, n_items: int) -> Tensor:
         """Return a boolean (users, items) tensor that is true for each user's items."""
         dense = torch.zeros(len(self), n_items, dtype=torch.bool)
@@ -84,10 +96,9 @@ class Histories:
 
     def _with_events(self, users: Tensor, lengths: Tensor, index: Tensor) -> Self:
         offsets = pad(lengths.cumsum(0), (1, 0))
-        return type(self)(
-            users, offsets, self.items[index].long(), _take(self.weights, index), _take(self.timestamps, index)
-        )
+        optional = _take(index, self.weights, self.timestamps, self.is_target)
+        return type(self)(users, offsets, self.items[index].long(), *optional)
 
 
-def _take(values: Tensor | None, index: Tensor | slice) -> Tensor | None:
-    return None if values is None else values[index]
+def _take(index: Tensor | slice, *columns: Tensor | None) -> list[Tensor | None]:
+    return [None if column is None else column[index] for column in columns]

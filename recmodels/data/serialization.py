@@ -99,6 +99,7 @@ def write_histories(path: Path, histories: Histories) -> None:
         "item_idx": histories.items.int(),
         "weight": histories.weights,
         "timestamp": histories.timestamps,
+        "is_target": histories.is_target,
     }
     table = pa.table({name: column.numpy() for name, column in columns.items() if column is not None})
     pq.write_table(table, path, compression="zstd")
@@ -110,7 +111,8 @@ def read_histories(path: Path, n_users: int) -> Histories:
     user, item = (column_tensor(table, column, np.int32) for column in ("user_idx", "item_idx"))
     weights = column_tensor(table, "weight", np.float32) if "weight" in table.column_names else None
     timestamps = column_tensor(table, "timestamp") if "timestamp" in table.column_names else None
-    return Histories.from_pairs(user, item, n_users, weights, timestamps)
+    is_target = column_tensor(table, "is_target", np.bool_) if "is_target" in table.column_names else None
+    return Histories.from_pairs(user, item, n_users, weights, timestamps, is_target)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -62,7 +62,8 @@ class ListEvaluator(Evaluator):
             self._user_metrics.append(_user_table(split, lists, own))
 
     def finish(self) -> Evaluation:
-        self.results["notes"] = {"held_out": lists_note(self.dataset.features.n_items, self._users)}
+        features = self.dataset.features
+        self.results["notes"] = {"held_out": lists_note(features.n_items, self._users, features.repeats)}
         return Evaluation(self.results, self._test_lists, pa.concat_tables(self._user_metrics))
 
     def _rank(
@@ -70,7 +71,7 @@ class ListEvaluator(Evaluator):
     ) -> tuple[HeldOutLists, dict[str, dict[str, float]]]:
         """Return a model's lists, and for the test split also the metrics of its warm and its cold rows."""
         features = self.dataset.features
-        lists = HeldOutLists(histories, held_out, features.n_items, self.cutoffs)
+        lists = HeldOutLists(histories, held_out, features, self.cutoffs)
         if split != "test":
             lists.rank(model)
             return lists, {}
@@ -78,7 +79,7 @@ class ListEvaluator(Evaluator):
         is_cold_user = torch.bincount(learned.user, minlength=features.n_users) == 0
         rows = lists.held_out
         of_cold_item, of_cold_user = is_cold_item[rows.items], is_cold_user[rows.rows]
-        among_cold = HeldOutLists(histories, rows.filter(of_cold_item), features.n_items, self.cutoffs, is_cold_item)
+        among_cold = HeldOutLists(histories, rows.filter(of_cold_item), features, self.cutoffs, is_cold_item)
         lists.rank(model, among_cold)
         parts = {
             "warm": (lists, ~(of_cold_item | of_cold_user)),
@@ -87,6 +88,8 @@ class ListEvaluator(Evaluator):
             "cold_items": (lists, of_cold_item),
             "among_cold_items": (among_cold, of_cold_item),
         }
+        if of_cold_user.any():
+            parts["warm_users"] = (lists, ~of_cold_user)
         return lists, {
             name: _measure_part(ranked, rows.filter(mask)) for name, (ranked, mask) in parts.items() if mask.any()
         }

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
+from recmodels.errors import ModelError
 from recmodels.evaluation.list_metrics import LIST_METRICS, NO_ITEM, accuracy_by_user, coverage, popularity_by_user
 from recmodels.evaluation.metrics import Array
 from recmodels.recommender import Recommender
@@ -17,7 +18,7 @@ from recmodels.serving.ranking import score_blocks, top_k
 from recmodels.settings import STANDARD_CUTOFFS
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Interactions
+    from recmodels.data.dataset import Features, Interactions
 
 # After an epoch, as many users are ranked as take this many scores, within these limits.
 SCORES_PER_EPOCH, MIN_EPOCH_USERS, MAX_EPOCH_USERS = 1 << 28, 1024, 8192
@@ -30,9 +31,10 @@ class HeldOutLists:
     """One model's top lists for the users who have held-out items. Among equal scores, those items go last.
 
     Args:
-        histories: What every user has had before. It is the model's input, and is left out of the lists.
-        held_out: The items that every user should be shown.
-        n_items: The size of the catalogue.
+        histories: What every user has had before. It is the model's input. Its targets are left out of the lists,
+            unless repeats are allowed.
+        held_out: Every user's later events, whose targets the user should be shown.
+        features: The size of the catalogue, and the rule for repeats.
         cutoffs: The lengths at which the lists are measured.
         candidates: An (items,) mask of the items that may be listed, if that is not all.
     """
@@ -41,11 +43,14 @@ class HeldOutLists:
         self,
         histories: Histories,
         held_out: Histories,
-        n_items: int,
+        features: Features,
         cutoffs: Sequence[int],
         candidates: Tensor | None = None,
     ) -> None:
-        self.histories, self.held_out = histories, _without_repeats(held_out, n_items)
+        n_items = features.n_items
+        self._excluded = None if features.allows_repeats else histories.targets()
+        ignored = self._excluded if features.repeats is False else None
+        self.histories, self.held_out = histories, _distinct_items(held_out.targets(), n_items, ignored)
         self._n_items, self._cutoffs, self._candidates = n_items, cutoffs, candidates
         # The (listed users,) indexes in ascending order, and their (listed users, ranks) items and scores.
         self.users = self.held_out.lengths.nonzero().flatten()
@@ -54,6 +59,11 @@ class HeldOutLists:
 
     def rank(self, recommender: Recommender, *others: HeldOutLists) -> None:
         """Fill these lists, and from the same scores those of `others`, whose users are among these."""
+        if not len(self.users):
+            raise ModelError(
+                "A held-out split has no row that evaluation counts.\n"
+                "Hold out more rows, or check events.targets and events.repeats."
+            )
         for users, scores in score_blocks(recommender, self.histories, self.users, "ranking the catalogue"):
             for lists in (self, *others):
                 lists._fill(users, scores)
@@ -74,7 +84,7 @@ class HeldOutLists:
 
     def metrics_by_user(self) -> dict[str, Array]:
         """Return the (listed users,) values of every metric that is a mean over users."""
-        users_of_item = torch.bincount(_without_repeats(self.histories, self._n_items).items, minlength=self._n_items)
+        users_of_item = torch.bincount(_distinct_items(self.histories, self._n_items).items, minlength=self._n_items)
         n_users = int(self.histories.lengths.count_nonzero())
         return self.accuracy() | popularity_by_user(self.items.numpy(), users_of_item.numpy(), n_users, self._cutoffs)
 
@@ -90,7 +100,7 @@ class HeldOutLists:
             return
         if not is_listed.all():
             users, scores = users[is_listed], scores[is_listed]
-        seen, wanted = self.histories.select(users), self.held_out.select(users)
+        seen, wanted = self._excluded and self._excluded.select(users), self.held_out.select(users)
         ranking = top_k(scores, self.items.shape[1], seen, candidates=self._candidates, last_among_ties=wanted)
         rows = torch.searchsorted(self.users, users)[ranking.row]
         self.items[rows, ranking.rank], self.scores[rows, ranking.rank] = ranking.item, ranking.score.float()
@@ -98,7 +108,7 @@ class HeldOutLists:
 
 def measure_lists(recommender: Recommender, histories: Histories, held_out: Histories) -> dict[str, float]:
     """Return the mean NDCG and recall over the users who have a held-out item. Both arguments hold every user."""
-    lists = HeldOutLists(histories, held_out, recommender.features.n_items, STANDARD_CUTOFFS)
+    lists = HeldOutLists(histories, held_out, recommender.features, STANDARD_CUTOFFS)
     lists.rank(recommender)
     return {name: mean for name, mean in means_of(lists.accuracy()).items() if name.startswith(("ndcg", "recall"))}
 
@@ -110,7 +120,7 @@ def sample_for_early_stopping(valid: Interactions, recommender: Recommender) -> 
     if type(recommender).score_items is Recommender.score_items:
         affordable = PASSES_PER_EPOCH * features.n_train / (recommender.scoring_cost * features.n_items)
         size = min(size, max(int(affordable), MIN_USERS_BY_PAIR))
-    sample = np.random.default_rng(0).permutation(valid.user.unique().numpy())[:size]
+    sample = np.random.default_rng(0).permutation(valid.targets().user.unique().numpy())[:size]
     return torch.zeros(features.n_users, dtype=torch.bool).index_fill(0, torch.from_numpy(sample), True)
 
 
@@ -119,7 +129,9 @@ def means_of(by_user: Mapping[str, Array]) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in by_user.items()}
 
 
-def _without_repeats(histories: Histories, n_items: int) -> Histories:
-    """Return each user's distinct items, in ascending order."""
+def _distinct_items(histories: Histories, n_items: int, ignored: Histories | None = None) -> Histories:
+    """Return each user's distinct items in ascending order, without those that the user has in `ignored`."""
     pairs = (histories.rows * n_items + histories.items).unique()
+    if ignored:
+        pairs = pairs[~torch.isin(pairs, ignored.rows * n_items + ignored.items)]
     return Histories.from_pairs(pairs // n_items, pairs % n_items, len(histories))

@@ -11,6 +11,11 @@ INFLATED = (
 # Release 0.1.0 did not record how many candidates there were.
 UNCOUNTED_CANDIDATES = "NDCG ranks only each user's own held-out rows and any sampled negatives, and not the catalogue."
 REFITTED_BEFORE_TEST = "Before the test, the model and popularity were fitted again with the validation rows."
+_REPEAT_WORDS = {
+    None: "less the items of each user's earlier splits",
+    False: "less the items of each user's earlier splits, whose repeats do not count",
+    True: "with the items that each user has had before",
+}
 _SPLIT_WORDS = {"valid": "validation", "test": "test"}
 
 
@@ -22,10 +27,10 @@ def held_out_note(rows_per_user: float, sampled_share: float) -> str:
     return f"{SAMPLED_CANDIDATES}: {sampled_share:.0%} of the rows are drawn negatives. {ranked}"
 
 
-def lists_note(n_items: int, users_by_split: Mapping[str, int]) -> str:
+def lists_note(n_items: int, users_by_split: Mapping[str, int], repeats: bool | None) -> str:
     """Say over which items and users the metrics of a list task are computed."""
     users = " and ".join(f"{count:,} {_SPLIT_WORDS[split]}" for split, count in users_by_split.items())
-    return f"All {n_items:,} items are ranked for {users} users, less the items of each user's earlier splits."
+    return f"All {n_items:,} items are ranked for {users} users, {_REPEAT_WORDS[repeats]}."
 
 
 def catalogue_note(part: Mapping[str, float], split: str) -> str:

@@ -46,12 +46,12 @@ class RankingTask(Task):
         return measure_lists(recommender, known, wanted)
 
     def describe_validation(self, recommender: Recommender, valid: Interactions) -> str:
-        users, all_users = int(sample_for_early_stopping(valid, recommender).sum()), len(valid.user.unique())
+        users, all_users = int(sample_for_early_stopping(valid, recommender).sum()), len(valid.targets().user.unique())
         return f"After each epoch, all items are ranked for {users:,} of the {all_users:,} users."
 
     def measure_trial(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:
         features, cutoffs = recommender.features, cutoffs_in(recommender.settings.cutoffs)
-        lists = HeldOutLists(train.histories(features), valid.histories(features), features.n_items, cutoffs)
+        lists = HeldOutLists(train.histories(features), valid.histories(features), features, cutoffs)
         lists.rank(recommender)
         return lists.summarise(lists.metrics_by_user())
 

@@ -121,4 +121,6 @@ def _refits_before_test(settings: Settings, dataset: Dataset, folder: Path) -> b
     if settings.refit_before_test != "auto":
         return settings.refit_before_test
     # Published models learn from the whole of a given training file, from which the validation rows were taken here.
-    return dataset.features.task.learns_all_given_rows and split_kind(read_manifest(folder)) == "given-test"
+    manifest = read_manifest(folder)
+    borrows_validation = split_kind(manifest) == "given-test" or "validation" in manifest.get("split", {})
+    return dataset.features.task.learns_all_given_rows and borrows_validation

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,17 @@ def test_an_item_that_the_user_had_before_cannot_be_found_and_still_counts():
     assert evaluate(model, dataset).results["metrics"]["valid"]["recall@10"] == 1 / 2
 
 
+@pytest.mark.parametrize(("repeats", "recall", "mrr"), [(None, 2 / 3, 1), (False, 1, 1), (True, 1, 1 / 2)])
+def test_only_targets_count_and_are_left_out_as_the_rule_for_repeats_says(repeats, recall, mrr):
+    # The user has bought 0 and 1 and viewed 2, and goes on to buy 1, 2 and 4 and to view 29.
+    model, dataset = model_and_dataset(by_index(1), train=[[0, 1, 2]], valid=[[1, 2, 4, 29]])
+    is_target = {"train": [True, True, False], "valid": [True, True, True, False]}
+    splits = {name: replace(rows, is_target=torch.tensor(is_target[name])) for name, rows in dataset.splits.items()}
+    dataset = Dataset(replace(dataset.features, repeats=repeats), splits)
+    metrics = evaluate(model, dataset).results["metrics"]["valid"]
+    assert (metrics["recall@10"], metrics["mrr@10"]) == (recall, mrr)
+
+
 def test_the_breakdown_counts_only_its_own_rows():
     # User 2 and the items 0 and from 25 have no training row.
     splits = {"train": [[1], [*range(2, 25)], []], "valid": [[], [], [0]], "test": [[3, 27], [], [1]]}
@@ -96,6 +108,7 @@ def test_the_breakdown_counts_only_its_own_rows():
     assert {name: (part["rows"], part["users"], part["mrr@10"]) for name, part in breakdown.items()} == {
         "warm": (1, 1, 1 / 3),
         "cold": (2, 2, 1 / 2),
+        "warm_users": (2, 1, 1 / 3),
         "cold_users": (1, 1, 1),
         "cold_items": (1, 1, 0),
         "among_cold_items": (1, 1, 1 / 4),

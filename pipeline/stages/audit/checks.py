@@ -8,6 +8,7 @@ from pipeline.config.schema import (
     FIELD,
     ID_FIELD,
     INTERACTIONS,
+    IS_TARGET,
     ITEM_ID,
     ITEM_IDX,
     ITEM_TEXTS,
@@ -34,7 +35,15 @@ from pipeline.config.schema import (
     WEIGHT,
 )
 from pipeline.sources.catalog import INTERACTION_ROWS, TAG_ROWS
-from pipeline.stages.audit.dataset import IS_HELD_OUT, PAIR, PAIR_KEY, SPLIT_ORDER, AuditedDataset, is_duplicated
+from pipeline.stages.audit.dataset import (
+    IS_HELD_OUT,
+    PAIR,
+    PAIR_KEY,
+    SPLIT_ORDER,
+    AuditedDataset,
+    is_duplicated,
+    repeats_of_earlier_splits,
+)
 from pipeline.stages.audit.stage import negatives_avoid_held_out
 from pipeline.stages.split.stage import TIME_KINDS
 
@@ -85,7 +94,9 @@ def disjoint_splits(data: AuditedDataset) -> Failures:
         if data.has_lists:
             # A split by time, or the source's own, may hold out a repeat, which only gets a warning.
             if not is_given and data.split_kind not in TIME_KINDS:
-                yield from fail_if_any(data, "a pair is in two splits", data.repeated_held_out.unique(PAIR))
+                yield from fail_if_any(
+                    data, "a pair is in two splits", repeats_of_earlier_splits(repeated).unique(PAIR)
+                )
         # In a source's own split they may be separate events, so there they only get a warning.
         elif not is_given:
             yield from fail_if_any(data, "identical rows are in two splits", identical_rows_in_two_splits(data))
@@ -147,7 +158,8 @@ def histories(data: AuditedDataset) -> Failures:
     yield from fail_if_any(data, "a row is out of the order of user, time and row_id", rows.filter(is_misplaced))
     yield from fail_if_any(data, "a row is oversampled", rows.filter(pl.col(REPEAT) > 1))
     seen = data.read(SEEN).select(PAIR_KEY).to_series()
-    yield from fail_if_any(data, f"a pair is not in {SEEN.file}", rows.filter(~PAIR_KEY.is_in(seen.implode())))
+    targets = rows.filter(IS_TARGET) if IS_TARGET in rows.columns else rows
+    yield from fail_if_any(data, f"a pair is not in {SEEN.file}", targets.filter(~PAIR_KEY.is_in(seen.implode())))
 
 
 def profile_tags(data: AuditedDataset) -> Failures:

@@ -44,6 +44,11 @@ def is_duplicated(rows: pl.DataFrame, key: pl.Expr) -> pl.Series:
     return keys.is_in(ordered.filter(ordered == ordered.shift()).implode())
 
 
+def repeats_of_earlier_splits(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the held-out rows whose pair is in an earlier split too."""
+    return rows.filter(is_duplicated(rows, PAIR_KEY)).filter(SPLIT_ORDER.min().over(PAIR) < SPLIT_ORDER)
+
+
 class AuditedDataset:
     """This class reads the dataset under audit, whether it is published already or about to be.
 
@@ -98,12 +103,6 @@ class AuditedDataset:
     def is_split_by_timestamps(self) -> bool:
         """Return whether the split goes by timestamps. Under the list tasks, it may go by the order of the file."""
         return self.split_kind in TIME_KINDS and (TIMESTAMP in self.rows.columns or not self.has_lists)
-
-    @cached_property
-    def repeated_held_out(self) -> pl.DataFrame:
-        """Return the held-out rows whose pair is in an earlier split too."""
-        rows = self.rows.filter(is_duplicated(self.rows, PAIR_KEY))
-        return rows.filter(SPLIT_ORDER.min().over(PAIR) < SPLIT_ORDER)
 
     @property
     def time_columns(self) -> list[str]:

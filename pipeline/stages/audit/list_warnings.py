@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import polars as pl
 
-from pipeline.config.schema import ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX
+from pipeline.config.schema import IS_TARGET, ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX
+from pipeline.sources.readers.custom.columns import format_names
 from pipeline.stages.audit.checks import rows_after_a_later_split
 from pipeline.stages.audit.data_warnings import Warnings
-from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
+from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset, repeats_of_earlier_splits
 from pipeline.stages.filter.stage import LabelSettings, threshold_below
 from pipeline.stages.split.stage import TIME_KINDS
 
@@ -38,16 +39,33 @@ def doubtful_threshold(data: AuditedDataset) -> Warnings:
 
 def held_out_repeats(data: AuditedDataset) -> Warnings:
     """Warn if a held-out pair is in an earlier split too, since evaluation does not rank such an item."""
-    if repeats := data.repeated_held_out.height:
-        remedy = (
-            "remove the repeats from the source's held-out rows"
-            if data.split_kind.startswith("given")
-            else "keep only each pair's first row with --set source.repeats=first"
-        )
+    if data.recipe.get("events", {}).get("repeats") is not None:
+        return
+    targets = data.rows.filter(IS_TARGET) if IS_TARGET in data.rows.columns else data.rows
+    if (repeats := repeats_of_earlier_splits(targets)).height:
         yield (
-            f"{repeats:,} of the {data.rows.select(IS_HELD_OUT.sum()).item():,} held-out rows repeat a pair of an "
-            f"earlier split, such as {_example(data, data.repeated_held_out)}. Evaluation leaves a user's earlier "
-            f"items out of the ranking, so no model can find these.\nTo measure only new items, {remedy}."
+            f"{repeats.height:,} of the {targets.select(IS_HELD_OUT.sum()).item():,} held-out rows repeat a pair of an "
+            f"earlier split, such as {_example(data, repeats)}. Evaluation leaves a user's earlier items out of the "
+            "ranking, so no model can find these.\n"
+            "Set events.repeats=true if repeats may be recommended, or events.repeats=false to measure only new items."
+        )
+
+
+def doubtful_event_types(data: AuditedDataset) -> Warnings:
+    """Warn if a log's types all count alike, or if rows were left out because their type has no weight."""
+    counts = data.manifest.get("events", {}).get("types", {})
+    weights = data.recipe.get("events", {}).get("weights")
+    unlisted = [name for name in counts if name not in (weights or ())]
+    if not weights and len(counts) > 1:
+        yield (
+            f"The log has the types {format_names(unlisted)}, and they all count alike.\n"
+            "Give each its weight in events.weights, and name those that evaluation counts in events.targets."
+        )
+    elif weights and unlisted:
+        yield (
+            f"{sum(counts[name] for name in unlisted):,} of the {sum(counts.values()):,} rows were left out, because "
+            f"events.weights lacks their type: {format_names(unlisted)}.\n"
+            "Give each a weight, or 0 to leave it out without this warning."
         )
 
 
@@ -66,7 +84,8 @@ def users_without_history(data: AuditedDataset) -> Warnings:
 def items_without_events(data: AuditedDataset) -> Warnings:
     """Warn if most of the catalogue has no row, which happens when two tables spell their ids differently."""
     items = data.read(ITEMS.table)
-    unseen = items.join(data.read(SEEN), on=ITEM_IDX, how="anti", maintain_order="left")
+    with_events = pl.concat([data.read(SEEN)[ITEM_IDX].unique(), data.rows[ITEM_IDX].unique()])
+    unseen = items.filter(~pl.col(ITEM_IDX).is_in(with_events.implode()))
     if 2 * unseen.height >= items.height:
         seen = data.with_ids(data.rows.head(1))[ITEM_ID].item()
         yield (
@@ -115,6 +134,7 @@ def _example(data: AuditedDataset, rows: pl.DataFrame) -> str:
 LIST_WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
     doubtful_threshold,
     held_out_repeats,
+    doubtful_event_types,
     users_without_history,
     items_without_events,
     order_of_item_ids,

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS, TIMESTAMP
 from pipeline.errors import RecmillError
-from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset
+from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset, repeats_of_earlier_splits
 from pipeline.stages.audit.stage import StatisticBounds
 
 Statistics = dict[str, int | float]
@@ -36,7 +36,7 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
     if data.has_lists:
         n_items = data.read(ITEMS.table).height
         without_events = n_items - observed[ITEM_IDX].n_unique()
-        repeats = data.repeated_held_out.height
+        repeats = repeats_of_earlier_splits(data.rows).height
         statistics |= {
             "items_without_events": _share(without_events, n_items),
             "item_without_event_count": without_events,

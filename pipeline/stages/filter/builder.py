@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.config.events import EventSettings
 from pipeline.config.schema import (
     ITEM_ID,
     ITEM_IDX,
@@ -28,6 +29,7 @@ from pipeline.config.task import Task, check_task, predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sorting import is_last_in_run, map_codes, sort_by_id
 from pipeline.stages import tables
+from pipeline.stages.filter.events import weigh_events
 from pipeline.stages.filter.stage import FilterSettings, threshold_below
 from pipeline.store.stage import BuildContext, StageReport
 
@@ -45,7 +47,13 @@ class Step:
     drops_items: bool = False
 
 
-def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Mapping[str, Any]) -> StageReport:
+def build(
+    context: BuildContext,
+    task: Task,
+    filter: FilterSettings,
+    labels: Mapping[str, Any],
+    events: EventSettings | None = None,
+) -> StageReport:
     """Write the kept interactions, the seen pairs and the user and item indexes.
 
     Args:
@@ -54,6 +62,7 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
         filter: The recipe's section.
         labels: `enabled`, after the task has overridden it, and `threshold`, which is None if it is unused.
             Neither affects a source that has labels already.
+        events: The recipe's section. It is given only for the list tasks.
     """
     rows = tables.read(context, RAW_INTERACTIONS)
     has_ratings = RATING in rows.columns
@@ -62,7 +71,8 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
     for_lists = predicts_lists(task)
     raw_indexes = {side: tables.read(context, side.raw_index) for side in SIDES}
 
-    kept, dropped, allowed_items = rows, {}, None
+    kept, seen, report = weigh_events(rows, events or EventSettings())
+    dropped, allowed_items = report["dropped"], None
     for step in _steps(context, filter, labels, has_ratings, for_lists):
         remaining = step.apply(kept)
         if remaining.is_empty():
@@ -71,7 +81,6 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
         kept = remaining
         if step.drops_items:
             allowed_items = kept[ITEM_IDX]
-    report: StageReport = {"dropped": dropped}
     if for_lists:
         kept = kept.drop(RATING, LABEL, strict=False)
         report["positives"] = _describe_positives(rows, labels["threshold"])
@@ -81,7 +90,7 @@ def build(context: BuildContext, task: Task, filter: FilterSettings, labels: Map
         kept = kept.with_columns(pl.lit(False).alias(SAMPLED))
 
     # Renumbering preserves the order of the indexes, so the rows stay sorted.
-    seen = rows.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
+    seen = seen.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
     for side in SIDES:
         if for_lists and side is ITEMS:
             index = _catalogue(raw_indexes[side], tables.read(context, RAW_ITEMS, ITEM_ID), filter, allowed_items)

@@ -1,6 +1,7 @@
 """Declare the settings, inputs and version of the filter stage."""
 
 from pipeline.config import schema
+from pipeline.config.events import EventSettings
 from pipeline.config.schema import ITEMS, USERS
 from pipeline.config.section import Count, Section
 from pipeline.config.task import Task, binarizes_ratings, predicts_lists
@@ -31,7 +32,7 @@ def threshold_below(rating: float) -> float:
     return rating - max(1, abs(rating))
 
 
-def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings) -> Stage:
+def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings, events: EventSettings) -> Stage:
     """Return the stage that filters the raw interactions and indexes the users and items that remain."""
     inputs = from_stage("read", schema.RAW_INTERACTIONS, USERS.raw_index, ITEMS.raw_index)
     if filter.min_tagged:
@@ -41,10 +42,7 @@ def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings) -> S
     enabled = binarizes_ratings(task, labels.enabled)
     # An unused threshold stays out of the key, so that changing it rebuilds nothing.
     threshold = labels.threshold if enabled or filter.min_positives else None
-    return Stage(
-        "filter",
-        version=2,
-        builder="pipeline.stages.filter.builder:build",
-        inputs=inputs,
-        settings={"task": task, "filter": filter, "labels": {"enabled": enabled, "threshold": threshold}},
-    )
+    settings = {"task": task, "filter": filter, "labels": {"enabled": enabled, "threshold": threshold}}
+    if predicts_lists(task):
+        settings["events"] = events.model_copy(update={"half_life_days": None, "repeats": None})
+    return Stage("filter", version=2, builder="pipeline.stages.filter.builder:build", inputs=inputs, settings=settings)

@@ -9,6 +9,7 @@ import polars as pl
 
 from pipeline.config.schema import (
     COLUMN_TYPES,
+    EVENT,
     FIELD,
     ITEM_ID,
     ITEM_IDX,
@@ -28,6 +29,7 @@ from pipeline.config.schema import (
     USER_IDX,
     USERS,
     VALUE,
+    WEIGHT,
     Side,
     Table,
 )
@@ -43,7 +45,6 @@ from pipeline.stages.read.stage import (
     SOURCE,
     TABLE_SETTINGS,
     Columns,
-    Reading,
     SourceSettings,
     fixed_columns_error,
     table_input,
@@ -58,6 +59,7 @@ def build(
     split: Mapping[str, Any] | None = None,
     keep_order: bool = False,
     text: Mapping[str, Sequence[str]] | None = None,
+    is_split_by_time: bool = False,
 ) -> StageReport:
     """Run the source's reader, and write its interactions, items, tags and fields.
 
@@ -69,15 +71,17 @@ def build(
         keep_order: Whether each row is an event in a history, as under the list tasks. Its position in the files is
             then recorded, and by default repeated pairs are kept.
         text: Its `columns` are the ignored columns of the items that are to be read as text.
+        is_split_by_time: Whether a user's own pairs are split by time. Of bare pairs, the first row is then kept.
     """
     columns = columns or Columns()
     outside = {table: str(path) for table in TABLE_SETTINGS if (path := context.inputs.get(table_input(table)))}
     files = find_files(context.inputs.get(SOURCE), source.name, source.table_paths | outside)
     reader = TableReader(files, source.reading, columns.names)
     use_split = split is not None and split["kind"] is not None
-    raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else ())
+    raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else (), keep_order)
 
-    repeats, kept, repeats_kept = _write_interactions(context, raw.interactions, source.reading, keep_order)
+    repeats = source.repeats or _default_for_repeats(raw.interactions, keep_order, is_split_by_time)
+    kept, repeats_kept = _write_interactions(context, raw.interactions, repeats, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
     item_texts = _add_missing_columns(raw.item_texts, RAW_ITEM_TEXTS)
@@ -109,13 +113,13 @@ def build(
 
 
 def _run_reader(
-    reader: TableReader, release: str, columns: Columns, use_split: bool, text_columns: Sequence[str]
+    reader: TableReader, release: str, columns: Columns, use_split: bool, text_columns: Sequence[str], is_log: bool
 ) -> RawTables:
     """Read the tables with the reader of their layout. Without `use_split`, held-out files join the interactions."""
     files = reader.files
     read: Callable[..., RawTables] = pkgutil.resolve_name(files.layout.reader)
     if files.layout.reader == OWN_TABLES.reader:
-        raw = read(reader, columns, use_split, text_columns)
+        raw = read(reader, columns, use_split, text_columns, is_log)
     elif columns == Columns():
         raw = read(reader)
     else:
@@ -131,10 +135,17 @@ def _run_reader(
     return replace(raw, interactions=raw.interactions.drop(SPLIT))
 
 
-def _write_interactions(
-    context: BuildContext, rows: pl.DataFrame, reading: Reading, keep_order: bool
-) -> tuple[str, int, int]:
-    """Write the interactions and indexes. Return the rule for repeated pairs, the rows kept and the repeats kept."""
+def _default_for_repeats(rows: pl.DataFrame, keep_order: bool, is_split_by_time: bool) -> str:
+    """Return the value of source.repeats that suits these interactions."""
+    is_click_log = LABEL in rows.columns and rows[LABEL].min() == 0
+    if is_click_log or keep_order:
+        return "keep"
+    # A new rating replaces the old one, but a purchase that is made again must not leave the training period.
+    return "first" if is_split_by_time and RATING not in rows.columns else "latest"
+
+
+def _write_interactions(context: BuildContext, rows: pl.DataFrame, repeats: str, keep_order: bool) -> tuple[int, int]:
+    """Write the interactions and indexes. Return the number of rows kept, and of repeats among them."""
     if TIMESTAMP in rows.columns and rows[TIMESTAMP].is_null().all():
         rows = rows.drop(TIMESTAMP)
     # The only fractions may have been those of skipped rows.
@@ -153,17 +164,20 @@ def _write_interactions(
     order = [name for name in (USER_IDX, ITEM_IDX, SPLIT, TIMESTAMP, NANOSECOND, RATING, LABEL) if name in rows.columns]
     rows = sort_by_index(rows, *order)
 
-    is_click_log = LABEL in rows.columns and rows[LABEL].min() == 0
-    repeats = reading.repeats or ("keep" if is_click_log or keep_order else "latest")
     # A pair in two of the source's own splits stays in both, so that the audit finds it.
     pair = [name for name in (USER_IDX, ITEM_IDX, SPLIT) if name in order]
+    if repeats != "keep" and (EVENT in rows.columns or WEIGHT in rows.columns):
+        raise RecmillError(
+            f"source.repeats={repeats} keeps one row of each pair, but the events of a log with types or weights add "
+            "up.\nLeave it out. To measure only new items, set events.repeats=false."
+        )
     if repeats == "first":
         rows = _earliest_last(rows, pair)
     if repeats != "keep":
         # Among a pair's rows with equal timestamps, the highest rating or label sorts last and is kept.
         rows = rows.filter(is_last_in_run(*pair))
     tables.write(context, RAW_INTERACTIONS, rows)
-    return repeats, rows.height, rows.select((~is_last_in_run(USER_IDX, ITEM_IDX)).sum()).item()
+    return rows.height, rows.select((~is_last_in_run(USER_IDX, ITEM_IDX)).sum()).item()
 
 
 def _earliest_last(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:

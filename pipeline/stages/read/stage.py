@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
+from pipeline.config.markers import Markers
 from pipeline.config.section import Address, Names, Section
 from pipeline.config.task import Task, predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import HELD_OUT_ROWS, RELEASES, LineLayout, Quoting
 from pipeline.sources.tables.headers import header_key
 from pipeline.stages.inputs import Inputs
-from pipeline.stages.split.stage import GIVEN_KINDS, SplitSettings
+from pipeline.stages.split.stage import GIVEN_KINDS, TIME_KINDS, SplitSettings
 from pipeline.store.stage import Stage
 
 # Each of these settings of [source] says where the table of its name is.
@@ -37,7 +38,7 @@ def _check_encoding(name: str) -> str:
 
 
 def _check_date_format(text: str) -> str:
-    if "%" not in text or re.sub("%[YymdbBaAHIMSpzs]|%[.]f", "", text).count("%"):
+    if text != "excel" and ("%" not in text or re.sub("%[YymdbBaAHIMSpzs]|%[.]f", "", text).count("%")):
         raise ValueError("write it with %Y, %y, %m, %b, %B, %d, %H, %I, %M, %S, %p and %z, as in %d/%m/%Y")
     return text
 
@@ -57,6 +58,8 @@ class Reading(Section):
     decimal: Literal[".", ","] | None = None
     date_format: Annotated[str, AfterValidator(_check_date_format)] | None = None
     bad_rows: Literal["error", "skip"] = "error"
+    missing: Markers = ()
+    where: str | None = None
     repeats: Literal["latest", "first", "keep"] | None = None
 
 
@@ -97,6 +100,8 @@ class Columns(Section):
     label: str | None = None
     timestamp: str | None = None
     split: str | None = None
+    event: str | None = None
+    weight: str | None = None
     tag: str | None = None
     title: str | None = None
     year: str | None = None
@@ -143,6 +148,8 @@ def read_stage(
     takes_own_tables = RELEASES[source.name].takes_own_tables
     if takes_own_tables:
         settings["columns"] = columns
+        if split.kind in TIME_KINDS and not predicts_lists(task):
+            settings["is_split_by_time"] = True
         if ignored := [name for name in text_columns if header_key(name) in map(header_key, columns.ignore)]:
             settings["text"] = {"columns": sorted(ignored)}
     elif columns != Columns():

@@ -34,7 +34,7 @@ def assign_splits(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gener
         rng: The source of the random order, which also breaks ties in time.
     """
     if split.kind in TIME_KINDS:
-        _require_timestamps(rows, split.kind)
+        require_timestamps(rows, split.kind)
     if rows.select(is_last_in_run(USER_IDX, ITEM_IDX).all()).item():
         return rows.with_columns(_split_distinct_rows(rows, split, rng))
     # The label is no part of an event. If it were, a held-out pair that training has too would have the other label.
@@ -74,7 +74,7 @@ def _split_distinct_rows(rows: pl.DataFrame, split: SplitSettings, rng: np.rando
             splits = _split_by_shares(pl.col(_TIME_ORDER).rank("max", descending=True) - 1, size, split)
             _require_every_split(rows, splits, _split_by_shares(random_rank, size, split))
         case "user-time" | "leave-last-out":
-            splits = hold_out_latest(_recency_rank(), split)
+            splits = hold_out_latest(_recency_rank(), user_size, split)
         case "given-test":
             splits = _validation_from_training(split.valid)
         case _:
@@ -82,9 +82,8 @@ def _split_distinct_rows(rows: pl.DataFrame, split: SplitSettings, rng: np.rando
     return rows.with_columns(splits.alias(SPLIT))[SPLIT]
 
 
-def hold_out_latest(recency: pl.Expr, split: SplitSettings) -> pl.Expr:
+def hold_out_latest(recency: pl.Expr, user_size: pl.Expr, split: SplitSettings) -> pl.Expr:
     """Hold out each user's latest rows, as `user-time` or `leave-last-out` does. `recency` is 0 for the last row."""
-    user_size = pl.len().over(USER_IDX)
     if split.kind == "user-time":
         return _split_by_shares(recency, user_size, split)
     n_test, n_valid = int(split.test > 0), int(split.valid > 0)
@@ -131,7 +130,8 @@ def _validation_from_training(share: float) -> pl.Expr:
     return pl.when(is_test).then(pl.lit(TEST, tables.SPLITS)).otherwise(others)
 
 
-def _require_timestamps(rows: pl.DataFrame, kind: str) -> None:
+def require_timestamps(rows: pl.DataFrame, kind: str) -> None:
+    """Raise an error unless the times can order the rows for a split of this kind."""
     time = pl.col(TIMESTAMP)
     if TIMESTAMP not in rows.columns:
         problem = "the source has none"

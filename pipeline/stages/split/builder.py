@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pipeline.config.events import EventSettings
 from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
@@ -24,16 +25,20 @@ from pipeline.stages.randomness import generator
 from pipeline.stages.split.assignment import assign_splits
 from pipeline.stages.split.histories import (
     choose_validation_kind,
+    decay_weights,
     sort_histories,
     split_histories,
     split_off_validation,
 )
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
+from pipeline.stages.split.periods import split_by_periods
 from pipeline.stages.split.stage import SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
 
 
-def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "auto") -> StageReport:
+def build(
+    context: BuildContext, split: SplitSettings, seed: int, task: Task = "auto", events: EventSettings | None = None
+) -> StageReport:
     """Write the interactions with their split and row id, and report the kind of split that was used.
 
     Args:
@@ -41,6 +46,7 @@ def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "
         split: The recipe's section.
         seed: The recipe's seed.
         task: The recipe's task. It is given only for the list tasks, because the others are all split alike.
+        events: The settings of decay and of repeats. They too are given only for the list tasks.
     """
     rows, rng = tables.read(context, OBSERVED), generator(seed, "split")
     kind = choose_kind(rows, split, task)
@@ -52,6 +58,11 @@ def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "
     if kind == "hash":
         positions = PairHash.from_context(context, split, seed).splits(rows[USER_IDX], rows[ITEM_IDX])
         rows = rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
+    elif split.has_periods:
+        rows = split_by_periods(rows, split)
+        if predicts_lists(task) and split.test and split.test_from and not split.valid_from:
+            # As under given-test, all rows before the test are meant for training, and validation only borrows some.
+            report["validation"] = kind
     elif validation_kind:
         rows = split_off_validation(rows, validation_kind, split.valid, rng)
     elif kind != "given":
@@ -59,10 +70,16 @@ def build(context: BuildContext, split: SplitSettings, seed: int, task: Task = "
         rows = assign(rows, split.model_copy(update={"kind": kind}), rng)
 
     metadata = None
-    if predicts_lists(task):
-        rows = sort_histories(rows).with_columns(pl.lit(1, pl.Float32).alias(WEIGHT))
-        # A model's key covers only the tables that it reads, and how it trains depends on these two.
+    if events:
+        rows = sort_histories(rows if WEIGHT in rows.columns else rows.with_columns(pl.lit(1.0).alias(WEIGHT)))
+        if events.half_life_days:
+            rows = decay_weights(rows, events.half_life_days)
+        # A model's key covers only the tables that it reads, and how it is trained and measured depends on these.
         metadata = {TASK_KEY: task, SPLIT_KIND_KEY: kind}
+        if split.has_periods and "validation" in report:
+            metadata["split.validation"] = kind
+        if events.repeats is not None:
+            metadata["events.repeats"] = str(events.repeats).lower()
     tables.write(context, INTERACTIONS, rows.with_columns(pl.lit(1).alias(REPEAT)).with_row_index(ROW_ID), metadata)
     return {"split": report}
 

@@ -3,12 +3,30 @@
 import numpy as np
 import polars as pl
 
-from pipeline.config.schema import ITEM_IDX, NANOSECOND, POSITION, SPLIT, TEST, TIMESTAMP, TRAIN, USER_IDX, VALID
+from pipeline.config.schema import (
+    IS_TARGET,
+    ITEM_IDX,
+    NANOSECOND,
+    POSITION,
+    SPLIT,
+    TEST,
+    TIMESTAMP,
+    TRAIN,
+    USER_IDX,
+    VALID,
+    WEIGHT,
+)
 from pipeline.errors import RecmillError
 from pipeline.sorting import sort_by_index
 from pipeline.stages import tables
 from pipeline.stages.split.assignment import assign_splits, hold_out_latest
+from pipeline.stages.split.periods import SECONDS_PER_DAY
 from pipeline.stages.split.stage import SplitKind, SplitSettings
+
+# This temporary column holds the number of the user's later rows.
+_RECENCY = "recency"
+# Decay changes a weight by at most this power of 2, so that it stays positive and finite in float32.
+_MAX_HALVINGS = 20
 
 
 def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
@@ -30,8 +48,12 @@ def split_histories(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gen
     match split.kind:
         case "user-time" | "leave-last-out":
             _require_all_times_or_none(rows)
-            recency = (pl.len() - 1 - pl.int_range(pl.len())).over(USER_IDX)
-            return sort_histories(rows).with_columns(hold_out_latest(recency, split).alias(SPLIT))
+            # Only the targets are counted. Any other event shares the split of the target before it.
+            counts = pl.col(IS_TARGET).cast(pl.Int64) if IS_TARGET in rows.columns else pl.ones(pl.len(), pl.Int64)
+            recency = (counts.cum_sum(reverse=True) - counts).over(USER_IDX)
+            rows = sort_histories(rows).with_columns(recency.alias(_RECENCY))
+            splits = hold_out_latest(pl.col(_RECENCY), pl.max(_RECENCY).over(USER_IDX) + 1, split)
+            return rows.with_columns(splits.alias(SPLIT)).drop(_RECENCY)
         case "time" if TIMESTAMP in rows.columns:
             return assign_splits(rows, split, rng)
         case "time":
@@ -40,6 +62,20 @@ def split_histories(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gen
         case _:
             events = rows.select(USER_IDX, ITEM_IDX)
     return rows.with_columns(assign_splits(events, split, rng)[SPLIT])
+
+
+def decay_weights(rows: pl.DataFrame, half_life_days: float) -> pl.DataFrame:
+    """Halve each weight for every half-life before the newest training row.
+
+    The training rows thus owe nothing to the held-out ones. Later rows grow alike, so that a refit ranks them right.
+    """
+    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].has_nulls():
+        raise RecmillError(
+            "events.half_life_days needs a time in every row.\nName the column in columns.timestamp, or fill it in."
+        )
+    age = pl.col(TIMESTAMP).filter(pl.col(SPLIT) == TRAIN).max() - pl.col(TIMESTAMP)
+    halvings = (age / (half_life_days * SECONDS_PER_DAY)).clip(-_MAX_HALVINGS, _MAX_HALVINGS)
+    return rows.with_columns(pl.col(WEIGHT) * 0.5**halvings)
 
 
 def choose_validation_kind(rows: pl.DataFrame, is_sequential: bool) -> SplitKind:

@@ -7,6 +7,7 @@ import polars as pl
 
 from pipeline.config.recipe import Columns
 from pipeline.config.schema import (
+    EVENT,
     IMDB_ID,
     ITEM_ID,
     LABEL,
@@ -18,6 +19,7 @@ from pipeline.config.schema import (
     TRAIN,
     USER_ID,
     VALID,
+    WEIGHT,
     YEAR,
 )
 from pipeline.errors import RecmillError
@@ -57,10 +59,19 @@ _RATING = Column(
     optional=True,
     convert=_within_rating_limit(typed_cells.number),
 )
-_USER = _id_column(USER_ID, "user_id", "user", "uid", "customer_id", "visitor_id")
+_USER_NAMES = ("user_id", "user", "uid", "customer_id", "visitor_id")
+_OTHER_USER_NAMES = (
+    *(f"{name}_id" for name in ("reviewer", "client", "member", "buyer", "shopper", "account", "session")),
+    *("customer", "visitor", "username"),
+)
+_USER = _id_column(USER_ID, *_USER_NAMES, *_OTHER_USER_NAMES)
 _ITEM_NAMES = ("item_id", "item", "iid", "movie_id", "product_id", "book_id")
 # These are the item's id only if the table has no column called id. Otherwise they are attributes.
-_ITEM_CODES = ("isbn", "asin", "sku")
+_ITEM_CODES = (
+    *("isbn", "asin", "sku", "parent_asin", "stock_code", "product_code", "item_code"),
+    *(f"{name}_id" for name in ("article", "business", "anime", "game", "app", "track", "song", "artist", "video")),
+    *("product", "movie"),
+)
 _ITEM = _id_column(ITEM_ID, *_ITEM_NAMES, *_ITEM_CODES)
 _TIME = Column(
     TIMESTAMP,
@@ -72,17 +83,14 @@ _TIME = Column(
     convert=typed_cells.seconds,
 )
 
+_EVENT_TIME = replace(_TIME, fraction=typed_cells.nanoseconds)
+_LABEL = Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed_cells.label)
+_SPLIT = Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True)
+
 # The roles that each table's columns can have. A role is named after its setting in [columns].
 ROLES = {
-    INTERACTION_ROWS: (
-        _USER,
-        _ITEM,
-        _RATING,
-        Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed_cells.label),
-        replace(_TIME, fraction=typed_cells.nanoseconds),
-        Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True),
-    ),
-    USER_ROWS: (replace(_USER, headers=(*_USER.headers, "id")),),
+    INTERACTION_ROWS: (_USER, _ITEM, _RATING, _LABEL, _EVENT_TIME, _SPLIT),
+    USER_ROWS: (replace(_USER, headers=(*_USER_NAMES, "id", *_OTHER_USER_NAMES)),),
     ITEM_ROWS: (
         replace(_ITEM, headers=(*_ITEM_NAMES, "id", *_ITEM_CODES)),
         Column(TITLE, ("title",), optional=True),
@@ -99,6 +107,32 @@ ROLES = {
     ),
     TAG_ROWS: (replace(_USER, optional=True), _ITEM, values.tag_column("tag"), _TIME),
 }
+_OTHER_TIME_NAMES = (
+    *(f"{what}_{when}" for what in ("event", "order", "invoice", "purchase", "transaction") for when in _TIME.headers),
+    *("unix_review_time", "t_dat"),
+)
+# The interactions have these roles under the list tasks. The other tasks keep to the shorter lists of names, since a
+# column that they now pass over must not begin to change their datasets.
+LOG_ROLES = (
+    _USER,
+    _ITEM,
+    replace(_RATING, headers=(*_RATING.headers, "overall", "book_rating")),
+    _LABEL,
+    replace(_EVENT_TIME, headers=(*_TIME.headers, *_OTHER_TIME_NAMES)),
+    _SPLIT,
+    Column(
+        EVENT,
+        ("event", "event_type", "event_name", "action", "behavior", "behavior_type", "interaction_type"),
+        lambda texts, _: values.null_unless(texts.str.to_lowercase(), texts != ""),
+        "a type of event",
+        optional=True,
+        finish=values.without_float_suffix,
+    ),
+    replace(
+        _RATING, name=WEIGHT, headers=("weight", "quantity", "qty", "count", "plays", "play_count"), may_be_empty=True
+    ),
+)
+_TITLE_IN_LOG = Column(TITLE, ("title", "product_name", "item_name", "description"), optional=True)
 
 
 @dataclass(frozen=True)
@@ -118,23 +152,32 @@ class Header:
     names: list[str]
 
 
-def match_tables(reader: TableReader, columns: Columns) -> dict[str, Header]:
-    """Match the columns of each table that the source has. Held-out files count as parts of the interactions."""
-    return {table: match_columns(reader, table, columns) for table in ROLES if table in reader.files.parts}
+def match_tables(reader: TableReader, columns: Columns, is_log: bool) -> dict[str, Header]:
+    """Match the columns of each table that the source has. Held-out files count as parts of the interactions.
+
+    With `is_log`, as under the list tasks, the interactions may also have types and weights.
+    """
+    roles: dict[str, Sequence[Column]] = ROLES | ({INTERACTION_ROWS: LOG_ROLES} if is_log else {})
+    if ITEM_ROWS not in reader.files.parts and (is_log or columns.title):
+        roles[INTERACTION_ROWS] = (*roles[INTERACTION_ROWS], _TITLE_IN_LOG)
+    return {
+        table: match_columns(reader, table, columns, roles[table]) for table in roles if table in reader.files.parts
+    }
 
 
-def match_columns(reader: TableReader, table: str, columns: Columns) -> Header:
+def match_columns(reader: TableReader, table: str, columns: Columns, possible: Sequence[Column] = ()) -> Header:
     """Read a table's header and match its columns to roles.
 
     Args:
         reader: The source's reader.
         table: The table's name, such as INTERACTION_ROWS.
         columns: The recipe's settings, which take precedence over the usual names.
+        possible: The roles that the columns can have, if they are not the table's ROLES.
     """
     mapped = {role: name for role, name in columns.model_dump().items() if isinstance(name, str)}
     roles = [
         replace(role, headers=(mapped[role.name], *role.headers)) if role.name in mapped else role
-        for role in ROLES[table]
+        for role in possible or ROLES[table]
     ]
     names = reader.header(table, roles)
     # pandas and R save their row index as a column with no name, or with one of these.

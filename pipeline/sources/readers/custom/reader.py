@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.config.recipe import Columns
-from pipeline.config.schema import ITEM_ID, LABEL, RATING, SPLIT, TITLE, USER_ID, YEAR
+from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TITLE, USER_ID, WEIGHT, YEAR
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
@@ -27,7 +27,9 @@ from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
 
-def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: Sequence[str]) -> RawTables:
+def read(
+    reader: TableReader, columns: Columns, use_split: bool, text_columns: Sequence[str], is_log: bool
+) -> RawTables:
     """Read the tables of the `custom` source.
 
     Args:
@@ -35,12 +37,13 @@ def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: S
         columns: The recipe's column names and attribute kinds.
         use_split: Whether to read a split column. It is false if the recipe makes its own split.
         text_columns: Columns of the items that are ignored as attributes, but wanted as text.
+        is_log: Whether the interactions are events, which may have types and weights, as under the list tasks.
     """
     if reader.files.unused:
         log.warning(
             "read: these files are not used, because no table has such a name: %s", format_names(reader.files.unused)
         )
-    headers = match_tables(reader, columns)
+    headers = match_tables(reader, columns, is_log)
     check_column_settings(headers, columns)
     for table, header in headers.items():
         _check_roles(reader.files.describe(table), table, header)
@@ -66,8 +69,10 @@ def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: S
         field_kinds[table] = {field_name(name): kind for name, kind in kinds.items()}
         if kinds:
             log.info("read: %s have %s", table, ", ".join(f"{name!r} as {kind}" for name, kind in kinds.items()))
+    if TITLE in interactions.columns:
+        rows[ITEM_ROWS] = _commonest_titles(interactions)
     return RawTables(
-        interactions=interactions,
+        interactions=interactions.drop(TITLE, strict=False),
         items=add_year_and_title(rows[ITEM_ROWS]),
         user_fields=attributes[USER_ROWS],
         item_fields=attributes[ITEM_ROWS],
@@ -75,6 +80,13 @@ def read(reader: TableReader, columns: Columns, use_split: bool, text_columns: S
         tags=reader.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
         notes={"attribute_kinds": field_kinds},
     )
+
+
+def _commonest_titles(interactions: pl.DataFrame) -> pl.DataFrame:
+    """Give each item the title that most of its rows have, since a log also holds remarks and former names."""
+    counts = interactions.group_by(ITEM_ID, TITLE).len().cast({ITEM_ID: pl.String, TITLE: pl.String})
+    ordered = counts.sort(pl.col(TITLE) == "", -pl.col("len").cast(pl.Int64), TITLE)
+    return ordered.unique(ITEM_ID, keep="first").drop("len")
 
 
 def _text_names(header: Header, kinds: dict[str, str], text_columns: Sequence[str]) -> list[str]:
@@ -112,7 +124,8 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool) -> 
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
     unused = [*header.others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
     is_implicit = RATING not in header.known and LABEL not in header.known
-    if is_implicit:
+    # A log of types or quantities has other numbers too, such as prices.
+    if is_implicit and not header.known.keys() & {EVENT, WEIGHT}:
         _reject_unmapped_target(reader, header)
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
@@ -128,8 +141,8 @@ def _reject_unmapped_target(reader: TableReader, header: Header) -> None:
         if _looks_like_target(reader.sample(INTERACTION_ROWS, list(header.known.values()), name)):
             raise RecmillError(
                 f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
-                "one.\nName it in columns.rating, columns.label or columns.timestamp, or in columns.ignore to make "
-                "every row a positive."
+                "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
+                "columns.ignore to make every row a positive."
             )
 
 

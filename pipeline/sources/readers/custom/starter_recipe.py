@@ -32,7 +32,7 @@ def starter_recipe(files: SourceFiles, recipe: Recipe, source_path: str) -> tupl
         The recipe as TOML, and the names of the settings that the user must still fill in.
     """
     reader = TableReader(files, recipe.source, recipe.columns.names)
-    headers = match_tables(reader, recipe.columns)
+    headers = match_tables(reader, recipe.columns, predicts_lists(recipe.task))
     kinds = {
         table: attribute_kinds(reader, table, headers[table], recipe.columns)
         for table in (USER_ROWS, ITEM_ROWS)
