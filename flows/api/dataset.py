@@ -20,6 +20,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET, EMBEDDINGS
 from pipeline.store.artifact import Artifact
+from pipeline.store.copies import record_copy
 
 if TYPE_CHECKING:
     import polars as pl
@@ -262,6 +263,7 @@ def export(
             )
         )
     dataset = find_artifact(reference, data_directory(data_dir), DATASET)
+    record_copy(dataset.path, "an export", folder)
     with writing_folder(folder) as temporary:
         importlib.import_module(f"pipeline.export.{framework}").write(dataset, temporary)
     log.info("To try it, run its run.py in an environment that has %s.", framework)

@@ -7,6 +7,7 @@ from flows.runtime.errors import public
 from flows.runtime.request import StrPath, data_directory
 from pipeline.errors import RecmillError
 from pipeline.store.atomic import write_atomically
+from pipeline.store.copies import record_copy
 
 
 @public
@@ -35,5 +36,7 @@ def report(
     if file.exists() and not is_report(file):
         raise RecmillError(f"{file} exists, and is not a report of recmill's.\nChoose another --out.")
     given_dataset = os.fspath(dataset) if dataset else None
-    write_atomically(file, render_report(os.fspath(subject), data_directory(data_dir), given_dataset))
+    html, folder = render_report(os.fspath(subject), data_directory(data_dir), given_dataset)
+    record_copy(folder, "a report", file)
+    write_atomically(file, html)
     return file

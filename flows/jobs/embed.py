@@ -16,6 +16,7 @@ from pipeline.errors import RecmillError
 from pipeline.sources.catalog import CUSTOM
 from pipeline.sources.tables.archive import Archive
 from pipeline.stages.plan import EMBEDDINGS, embedding_stages
+from pipeline.store.copies import record_copy
 
 _RELEVANT_SECTIONS = ("seed", "source", "columns", "download", "word2vec", "bert")
 
@@ -55,6 +56,7 @@ class EmbedJob(Job[Prepared]):
         """Copy the folder to where the caller wants it, if anywhere."""
         if not self._out:
             return embedded
+        record_copy(embedded.path, "a folder of embeddings", self._out)
         with writing_folder(self._out) as folder:
             shutil.copytree(embedded.path, folder, dirs_exist_ok=True)
         return replace(embedded, path=self._out)

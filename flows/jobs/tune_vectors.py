@@ -13,6 +13,7 @@ from flows.runtime.runner import Runner
 from flows.runtime.vector_stages import MAP_MODEL, MAP_TASK, VECTORS_FILE, tuned_vectors_stage
 from pipeline.errors import RecmillError
 from pipeline.store.atomic import atomic_replace
+from pipeline.store.copies import record_copy
 from recmodels.data.dataset_folder import require_tables
 
 
@@ -34,6 +35,7 @@ class TuneVectorsJob(DatasetJob[Prepared]):
     def run(self, runner: Runner) -> Prepared:
         _, artifact, stages = self.build(runner, reads_result=bool(self._out))
         if self._out:
+            record_copy(artifact.path, "a file of tuned vectors", self._out)
             with atomic_replace(self._out) as temporary:
                 shutil.copyfile(artifact.path / VECTORS_FILE, temporary)
         return Prepared(path=self._out or artifact.path / VECTORS_FILE, stages=stages)

@@ -20,8 +20,8 @@ from pipeline.stages.plan import DATASET
 _PAGE_START = '<!DOCTYPE html>\n<html lang="en" data-generator="recmill">'
 
 
-def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> str:
-    """Return the HTML of the report on a dataset, a model or a benchmark."""
+def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> tuple[str, Path]:
+    """Return the HTML of the report on a dataset, a model or a benchmark, and the folder of that subject."""
     dataset = None
     if is_model(reference, data_dir):
         model = find_model(reference, data_dir)
@@ -52,9 +52,8 @@ def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> 
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html")
-    return _PAGE_START + page.render(
-        title=" on ".join(names), key=folder.name, version=version("recmill"), sections=sections
-    )
+    html = page.render(title=" on ".join(names), key=folder.name, version=version("recmill"), sections=sections)
+    return _PAGE_START + html, folder
 
 
 def is_report(file: Path) -> bool:

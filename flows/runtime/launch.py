@@ -6,6 +6,7 @@ from contextlib import suppress
 from flows.runtime.prefect_settings import configure_prefect
 from flows.runtime.runner import CacheOnlyRunner, Job, LocalRunner, NotCachedError, Result
 from pipeline.errors import RecmillError
+from pipeline.store.locks import running_job
 
 
 def launch(job: Job[Result], prefect: bool, dask: str | None = None) -> Result:
@@ -16,12 +17,13 @@ def launch(job: Job[Result], prefect: bool, dask: str | None = None) -> Result:
             "Give --dask or --no-prefect, not both. In Python, add prefect=True."
         )
     try:
-        job.refresh_sources()
-        if not prefect:
-            return job.run(LocalRunner())
-        with suppress(NotCachedError):
-            return job.run(CacheOnlyRunner())
-        return _run_flow(job, dask)
+        with running_job(job.request.store_root):
+            job.refresh_sources()
+            if not prefect:
+                return job.run(LocalRunner())
+            with suppress(NotCachedError):
+                return job.run(CacheOnlyRunner())
+            return _run_flow(job, dask)
     finally:
         job.request.catalog.save()
 

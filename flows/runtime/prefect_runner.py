@@ -25,6 +25,7 @@ from flows.runtime.runner import Item, Job, Outcomes, Result, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.integrity import DamagedStageError
+from pipeline.store.locks import running_job
 from pipeline.store.stage import Stage
 from pipeline.store.store import StageOutcome, Store, map_stages
 
@@ -37,14 +38,15 @@ def prefect_runner(job: Job[Any], dask: str | None) -> Iterator[Runner]:
     """Open the runner of a flow. Its tasks run on threads, or on the Dask cluster at the address `dask`."""
     _send_log_to_prefect()
     try:
-        if dask:
-            from flows.runtime.dask_cluster import connect_to_cluster
+        with running_job(job.request.store_root):
+            if dask:
+                from flows.runtime.dask_cluster import connect_to_cluster
 
-            with connect_to_cluster(dask, job.request.store_root) as (task_runner, workers):
-                yield PrefectRunner(task_runner, SHARDS_PER_WORKER * workers)
-        else:
-            with ThreadPoolTaskRunner[Any]() as threads, _StageThreads().interrupted_with_flow():
-                yield PrefectRunner(threads, n_shards=0)
+                with connect_to_cluster(dask, job.request.store_root) as (task_runner, workers):
+                    yield PrefectRunner(task_runner, SHARDS_PER_WORKER * workers)
+            else:
+                with ThreadPoolTaskRunner[Any]() as threads, _StageThreads().interrupted_with_flow():
+                    yield PrefectRunner(threads, n_shards=0)
     finally:
         job.request.catalog.save()
 
