@@ -82,7 +82,8 @@ def time_stage(encoder: BertEncoder, tags: pl.DataFrame, pooling: Pooling, work:
         pairs = tags.join(index, on=side.id).select(side.idx, TAG).unique().sort(side.idx, TAG)
         pairs.write_parquet(work / side.profiles.file)
     inputs = {path.name: path for path in work.glob("*.parquet")}
-    context = BuildContext(inputs, {"bert.model": ""}, {}, work / "out", work / "cache", work / "work")
+    folders = work / "out", work / "cache", work / "work"
+    context = BuildContext(inputs, {"bert.model": ""}, {}, *folders, FileHashes(work / "hashes"))
     report = {}
     seconds = seconds_of(lambda: report.update(embed(context, encoder, pooling)["bert"]))
     print(f"  {seconds:6.1f} s for {report['texts_encoded']:,} new texts of {report['texts']:,}", flush=True)

@@ -83,19 +83,19 @@ class _Collector:
                     yield location.folder
 
     def remove_caches(self, removed: set[Path]) -> list[Path]:
-        """Remove the old vector caches that no remaining artifact was built from. Later builds need the others."""
+        """Remove the old caches that no remaining artifact was built from. Later builds need the others."""
         manifests = {
             location: read_manifest(location.folder) or {}
             for location in list_locations(self._root)
             if location.folder not in removed
         }
         in_use = {
-            self._root / CACHE / location.stage / manifest["cache"]
+            self._root / CACHE / location.stage / name
             for location, manifest in manifests.items()
-            if "cache" in manifest
+            for name in ([manifest["cache"]] if "cache" in manifest else manifest.get("cache_entries", ()))
         }
         unused = sorted(set(self._root.glob(f"{CACHE}/*/*")) - in_use)
-        temporary_files = [file for folder in in_use for file in folder.rglob("*.draft")]
+        temporary_files = [file for folder in in_use for name in ("*.draft", ".*") for file in folder.rglob(name)]
         return [self._remove(path) for path in (*unused, *temporary_files) if self._is_old(path)]
 
     def _must_keep(self, location: ArtifactLocation) -> bool:

@@ -60,6 +60,10 @@ class FileHashes:
                 temporary.write_bytes(f"{stamp}\n{digest}".encode())
         return digest
 
+    def trusting(self) -> "FileHashes":
+        """Return these hashes without `rereads`, for files that a builder hashes itself if it has to read them."""
+        return FileHashes(self._folder)
+
     def forget(self, path: Path) -> None:
         """Delete the saved hash of a file."""
         self._cache_file(path).unlink(missing_ok=True)

@@ -77,6 +77,7 @@ class BuildContext:
         out: The empty folder into which the builder writes its output.
         cache: A folder for results that later builds of this stage can reuse, whatever their keys. It may not exist.
         work: A folder for checkpoints, from which a build of this key can resume after a kill. It may not exist.
+        hashes: The store's hashes of files, by which a builder can find what it has cached for one.
         rows: The row count of each table written, which goes into the manifest.
     """
 
@@ -86,4 +87,5 @@ class BuildContext:
     out: Path
     cache: Path
     work: Path
+    hashes: FileHashes
     rows: dict[str, int] = field(default_factory=dict)

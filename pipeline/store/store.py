@@ -124,7 +124,7 @@ class Store:
         """Do shard `number` of `count` of a stage's work. It writes only to the stage's cache, so needs no lock."""
         if stage.shard and not self.lookup(stage, upstream):
             _, context = self._prepare_build(stage, {name: outcome.artifact for name, outcome in upstream.items()})
-            _import_function(stage.shard)(context, number, count, **stage.settings, **stage.options)
+            import_object(stage.shard)(context, number, count, **stage.settings, **stage.options)
 
     def location(self, stage: Stage, earlier: Mapping[str, Artifact]) -> ArtifactLocation | None:
         """Return where the stage's artifact belongs, or None if an input has not been fetched or built yet."""
@@ -169,12 +169,13 @@ class Store:
             out=location.staging_folder,
             cache=self.root / CACHE / stage.name,
             work=location.work_folder,
+            hashes=self.hashes,
         )
         return location, context
 
     def _build(self, stage: Stage, context: BuildContext, earlier: Mapping[str, Artifact], key: str) -> dict[str, Any]:
         """Run the builder, check that no input changed meanwhile, and write and return the manifest."""
-        report = _import_function(stage.builder)(context, **stage.settings, **stage.options)
+        report = import_object(stage.builder)(context, **stage.settings, **stage.options)
         try:
             _check_upstream(stage, earlier, self.hashes)
             for name, fingerprint in self.fingerprints(stage, earlier).items():
@@ -209,7 +210,8 @@ def _check_upstream(stage: Stage, earlier: Mapping[str, Artifact], hashes: FileH
             )
 
 
-def _import_function(name: str) -> Any:
+def import_object(name: str) -> Any:
+    """Import "module:name", while no other stage imports anything."""
     with _import_lock:
         return pkgutil.resolve_name(name)
 

@@ -66,7 +66,7 @@ def embed(context: BuildContext, encoder: BertEncoder, pooling: Pooling) -> Stag
     cache, new = fill_cache(context, encoder, texts.distinct)
     write_vectors(context, "bert", profiles, cache.read, texts.tag_weights, texts.profile_weights)
     return {
-        "cache": cache_name(context, encoder),
+        "cache": cache_name(context, encoder.section, encoder.precision),
         **encoder_report("bert", encoder.dimension, len(texts.distinct), cache.seconds()),
         "bert": {
             "dimension": encoder.dimension,

@@ -25,25 +25,28 @@ DIGEST_BYTES = 16
 _SECONDS_KEY = b"seconds"
 
 
+def token_digest(tokens: Sequence[int]) -> bytes:
+    """Return the key under which the vector of a token sequence is cached."""
+    return hashlib.blake2b(np.array(tokens, "<i4").tobytes(), digest_size=DIGEST_BYTES).digest()
+
+
 class VectorCache:
     """This cache looks up and stores the vectors of a fixed list of texts.
 
     Args:
         folder: The cache of one encoder at one precision.
-        texts: Distinct token sequences. The methods refer to them by their positions in this list.
+        digests: The `token_digest` of distinct texts. The methods refer to them by their positions in this list.
         dimension: The length of a vector.
     """
 
-    def __init__(self, folder: Path, texts: Sequence[Sequence[int]], dimension: int) -> None:
+    def __init__(self, folder: Path, digests: Sequence[bytes], dimension: int) -> None:
         self._folder, self._dimension = folder / f"v{VERSION}", dimension
         self._schema = pa.schema({"text": pa.binary(DIGEST_BYTES), "vector": pa.list_(pa.float32(), dimension)})
-        self._digests = [
-            hashlib.blake2b(np.array(text, "<i4").tobytes(), digest_size=DIGEST_BYTES).digest() for text in texts
-        ]
+        self._digests = digests
         mark_used(folder)
         self._files: list[Path] = []
         self._seconds_per_text: list[float] = []
-        self._file_numbers, self._row_numbers = np.full(len(texts), -1), np.zeros(len(texts), np.int64)
+        self._file_numbers, self._row_numbers = np.full(len(digests), -1), np.zeros(len(digests), np.int64)
         digest_positions = {digest: position for position, digest in enumerate(self._digests)}
         for file in sorted(self._folder.glob("*.arrow")):
             try:

@@ -116,6 +116,15 @@ def test_another_column_encodes_only_new_texts_and_keeps_the_cost_of_the_cached_
     assert again["seconds"] == report["seconds"] > 0
 
 
+def test_items_without_new_text_do_not_load_the_encoder(dataset, run, root, monkeypatch):
+    ITEMS.with_columns(item_id=pl.Series([1, 2, 4, 3])).write_parquet(root / "swapped.parquet")
+    monkeypatch.delattr(SentenceEncoder, "__init__")
+    result = run({"source.items": str(root / "swapped.parquet"), "tfidf.enabled": False})
+    assert "text" in built(result)
+    assert (vectors(result, "text") == vectors(dataset, "text")[[0, 1, 3, 2]]).all()
+    assert manifest(result)["encoders"]["text"] == manifest(dataset)["encoders"]["text"] | {"texts_encoded": 0}
+
+
 @pytest.mark.parametrize("column", ["title", "plot"])
 def test_an_unknown_column_is_an_error_that_lists_the_known_ones(run, column):
     known = "'genres', 'item_id', 'name', 'notes', 'price', 'story', 'tags'"
