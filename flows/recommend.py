@@ -17,6 +17,7 @@ def recommend(
     *,
     top: int = 10,
     out: StrPath | None = None,
+    table: str | None = None,
     only: Items | None = None,
     exclude: Items | None = None,
     include_seen: bool = False,
@@ -33,7 +34,9 @@ def recommend(
     The arguments are those of `recmill.recommend_all`.
     """
     request = make_request(model, data_dir=data_dir, device=device)
-    job = RecommendJob(request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model)
+    job = RecommendJob(
+        request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model, table
+    )
     with prefect_runner(job, dask) as runner:
         lists = job.rank_for_all_users(runner)
     copied = job.copy_to_out(lists)

@@ -29,10 +29,11 @@ def scheduled(
     dask: str | None = None,
     recommend: str | None = None,
     top: int = 10,
+    table: str | None = None,
 ) -> None:
     """Refresh the recipe's sources, rebuild what they change, train the model if there is one, and move latest.
 
-    `recommend` is a file, which then gets every user's `top` items.
+    `recommend` is a file, or a database with its `table`, which then gets every user's `top` items.
     """
     run_id = UUID(flow_run.id)
     end_with_scheduler(run_id)
@@ -42,7 +43,7 @@ def scheduled(
                 request = make_request(recipe, model, None, None, settings, data_dir, device, is_scheduled=True)
                 with recorded_as_running(request.store_root, run_id):
                     end_killed_runs(request.store_root)
-                    _refresh_and_rebuild(ScheduledRun(request, recommend, top), dask)
+                    _refresh_and_rebuild(ScheduledRun(request, recommend, top, table), dask)
         except Exception as error:
             log.error("The run failed: %s", error)
             raise

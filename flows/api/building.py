@@ -239,6 +239,7 @@ def recommend_all(
     *,
     top: int = 10,
     out: StrPath | None = None,
+    table: str | None = None,
     only: Items | None = None,
     exclude: Items | None = None,
     include_seen: bool = False,
@@ -251,11 +252,13 @@ def recommend_all(
     prefect: bool = False,
     dask: str | None = None,
 ) -> Prepared:
-    """Write every user's top items to a file. The other arguments are those of `evaluate`.
+    """Write every user's top items to a file or a database. The other arguments are those of `evaluate`.
 
     Args:
         top: The length of each list.
-        out: A file that gets a copy of the lists, in the format of its suffix. It is replaced in one step.
+        out: A file that gets a copy of the lists, in the format of its suffix, or a database: a .db file of SQLite
+            or "postgresql://USER@HOST/DATABASE". The old lists are replaced in one step.
+        table: The table of that database. The default is "recommendations".
         only: The only items that may be listed: a table with a column item_id, or a list of ids.
         exclude: Items that must not be listed, in the same form.
         include_seen: Whether a user's own items may be listed.
@@ -269,7 +272,9 @@ def recommend_all(
         'top.parquet'
     """
     request = make_request(model, data_dir=data_dir, device=device)
-    job = RecommendJob(request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model)
+    job = RecommendJob(
+        request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model, table
+    )
     return launch(job, prefect, dask)
 
 
@@ -302,6 +307,7 @@ def schedule(
     timezone: str = "UTC",
     port: int = 4200,
     recommend: StrPath | None = None,
+    table: str | None = None,
     top: int = 10,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
@@ -317,12 +323,13 @@ def schedule(
         model: A model to train after the dataset is prepared.
         timezone: The zone of `cron`.
         port: The port of the local Prefect server, which is started unless PREFECT_API_URL is set.
-        recommend: A file that gets every user's list at the end of each run.
+        recommend: A file or database, like `out` of `recommend_all`, that gets every user's list after each run.
+        table: The table of that database.
         top: The length of those lists.
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
     # Planning a run shows a mistake now, and not at three in the morning.
-    run = ScheduledRun(request, recommend, top)
+    run = ScheduledRun(request, recommend, top, table)
     for key in (key for key, value in request.overrides.items() if has_secrets(value)):
         raise RecmillError(f"{key} has a password or a query, which Prefect's UI would show.\nPut it in a recipe file.")
     configure_prefect(request.data_dir)
@@ -330,6 +337,6 @@ def schedule(
     from flows.schedule import scheduled
 
     parameters = {**request.to_json(), "data_dir": str(request.data_dir), "dask": dask}
-    parameters |= {"recommend": str(run.out) if run.out else None, "top": top}
+    parameters |= {"recommend": run.out, "top": top, "table": table}
     name = f"{run.recipe_name}-{request.model}" if request.model else run.recipe_name
     serve_schedule(scheduled, name, parameters, cron, timezone, port)

@@ -43,6 +43,10 @@ LatestModel = Annotated[
 ]
 DEFAULT_TOP = 10
 Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_000, help="How many.")]
+ListTable = Annotated[
+    str | None,
+    typer.Option("--table", metavar="NAME", help="The database's table for the lists. Default: recommendations."),
+]
 DatasetOfModel = Annotated[
     str | None, typer.Option("--dataset", metavar="FOLDER", help="The model's dataset, if it is not in the store.")
 ]

@@ -47,8 +47,10 @@ def recommend(
         ),
     ] = False,
     out: Annotated[
-        str | None, typer.Option("--out", metavar="FILE", help="With --all, a .parquet, .csv or .jsonl copy.")
+        str | None,
+        typer.Option("--out", metavar="FILE|URL", help="With --all: .parquet, .csv, .jsonl, .db or postgresql://."),
     ] = None,
+    table: options.ListTable = None,
     dataset: options.DatasetOfModel = None,
     text_model: options.TextModel = None,
     trust_code: options.TrustCode = False,
@@ -72,7 +74,7 @@ def recommend(
             "It is not clear whom to recommend to.\n"
             "Give one of --user, --history, --all, and a new user's --attribute, --tag or --text."
         )
-    if (out and not everyone) or (explain and user is None and not history and not attributes):
+    if ((out or table) and not everyone) or (explain and user is None and not history and not attributes):
         raise RecmillError(
             "These options do not go together.\nGive --out with --all, --explain with --user, --history or --attribute."
         )
@@ -82,6 +84,7 @@ def recommend(
             reference,
             top=top,
             out=out,
+            table=table,
             only=only,
             exclude=exclude,
             include_seen=include_seen,

@@ -17,8 +17,9 @@ def schedule(
         int, typer.Option("--port", metavar="N", min=0, max=65_535, help="Of the local server, if one is started.")
     ] = 4200,
     recommend: Annotated[
-        str | None, typer.Option("--recommend", metavar="FILE", help="End by writing every user's top items there.")
+        str | None, typer.Option("--recommend", metavar="FILE|URL", help="End by writing every user's top items there.")
     ] = None,
+    table: options.ListTable = None,
     top: options.Top = options.DEFAULT_TOP,
     source: options.Source = None,
     imdb: options.Imdb = None,
@@ -40,6 +41,7 @@ def schedule(
         timezone=timezone,
         port=port,
         recommend=recommend,
+        table=table,
         top=top,
         source=source,
         imdb=imdb,

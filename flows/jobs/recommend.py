@@ -2,10 +2,10 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from flows.jobs.list_files import check_list_file, copy_lists
+from flows.outputs.lists import list_output
+from flows.outputs.origin import origin_of
 from flows.report.summary import stages_markdown
 from flows.runtime.item_filters import Items, item_ids, portable
 from flows.runtime.model_stages import RECOMMEND, RECOMMENDATIONS, recommend_stage, with_new_items
@@ -36,9 +36,10 @@ class RecommendJob(Job[Prepared]):
         new_items: StrPath | None = None,
         dataset: StrPath | None = None,
         text_model: StrPath | None = None,
+        table: str | None = None,
     ) -> None:
         self.request, self._top = request, check_at_least("top", top, 1)
-        self._out = check_list_file(Path(out).expanduser().absolute()) if out else None
+        self._out, self._table = list_output(out, table), table
         self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
         allowed = ItemFilter(item_ids(only), item_ids(exclude), bool(include_seen))
@@ -71,11 +72,11 @@ class RecommendJob(Job[Prepared]):
         return Prepared(path=outcomes[RECOMMEND].artifact.path / RECOMMENDATIONS, stages=stage_results(outcomes))
 
     def copy_to_out(self, lists: Prepared) -> Prepared:
-        """Write the lists to `out`, in the format of its suffix."""
+        """Write the lists to `out`, and return its path. That of a database server is the file in the store."""
         if not self._out:
             return lists
-        copy_lists(lists.path, self._out)
-        return replace(lists, path=self._out)
+        self._out.write(lists.path, origin_of(self._model.path))
+        return replace(lists, path=self._out.path or lists.path)
 
     def summary(self, result: Prepared) -> str:
         return stages_markdown(result)
@@ -84,7 +85,8 @@ class RecommendJob(Job[Prepared]):
         return {
             "model": str(self._model.path),
             "top": self._top,
-            "out": self._out,
+            "out": self._out.address if self._out else None,
+            "table": self._table,
             **self._filters,
             "trust_code": self._model.is_trusted,
             "data_dir": str(self.request.data_dir),

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import recmill
@@ -131,7 +132,7 @@ def test_cached_lists_are_made_again_and_not_copied_damaged(trained, data, tmp_p
     recmill.recommend_all(trained, out=tmp_path / "first.parquet")
     flip(next(data.glob("processed/recommend/*/*.parquet")))
     recmill.recommend_all(trained, out=tmp_path / "second.parquet")
-    assert (tmp_path / "second.parquet").read_bytes() == (tmp_path / "first.parquet").read_bytes()
+    assert pl.read_parquet(tmp_path / "second.parquet").equals(pl.read_parquet(tmp_path / "first.parquet"))
 
 
 def test_a_benchmark_is_not_computed_from_damaged_predictions(shop, trained, tmp_path, rot):

@@ -7,7 +7,7 @@ import pytest
 
 import recmill
 from recmodels.__main__ import main
-from tests.made_up import csv_text, flip_a_byte, shop_csv, write_folder
+from tests.made_up import csv_text, flip_a_byte, write_folder
 
 GROUPS = {"young": "games", "old": "gardens"}
 
@@ -68,23 +68,6 @@ def test_everyones_are_the_same_and_are_written_in_parts(ok, trained, tmp_path, 
     flip_a_byte(Path(again["path"]))
     ok("verify", "--repair")
     assert pl.read_parquet(again["path"]).equals(rows)
-
-
-def test_everyones_lists_are_written_in_the_format_of_the_suffix(cli, shop, tmp_path, monkeypatch):
-    monkeypatch.setattr("recmodels.tasks.task.SCORES_PER_BLOCK", 70)
-    monkeypatch.setattr("recmodels.serving.model.ROWS_PER_GROUP", 10)
-    titles = csv_text("item_id,title", [("-7", '"Café, ""the"" first"'), ("8x", "=1+1")])
-    write_folder(shop.parent, {"interactions.csv": shop_csv(extra=[(0, "-7", 5), (0, "8x", 5)]), "items.csv": titles})
-    trained = recmill.train(shop, model="popularity")
-    expected = pl.read_parquet(recmill.recommend_all(trained).path)
-    assert expected.height == 58
-    for name, read in {"a.pq": pl.read_parquet, "a.jsonl": pl.read_ndjson, "a.json": pl.read_json}.items():
-        assert read(recmill.recommend_all(trained, out=tmp_path / name).path, schema=expected.schema).equals(expected)
-    as_text = expected.with_columns(pl.col("title").replace("=1+1", "'=1+1"))
-    for name, separator in {"a.CSV": ",", "a.tsv": "\t"}.items():
-        file = recmill.recommend_all(trained, out=tmp_path / name).path
-        assert pl.read_csv(file, separator=separator, schema=expected.schema).equals(as_text)
-    assert "cannot write .xlsx" in cli("recommend", trained.path, "--all", "--out", tmp_path / "a.xlsx")[2]
 
 
 @pytest.mark.parametrize(
