@@ -16,6 +16,7 @@ from flows.runtime.request import StrPath, check_at_least, check_device, data_di
 from flows.runtime.results import Metrics
 from pipeline.config.schema import LABEL
 from pipeline.errors import RecmillError
+from pipeline.store.copies import record_copy
 from recmodels.data.model_folder import METRICS, read_json
 from recmodels.evaluation.notes import with_notes
 from recmodels.serving.filters import ItemFilter
@@ -222,6 +223,7 @@ class Model(Recommending):
         folder = check_output_folder(out)
         with writing_folder(folder) as temporary:
             write_vectors(self._loaded.serving, temporary, origin_of(self.path))
+            record_copy(self.path, "an export of vectors", folder)
         return folder
 
     def __repr__(self) -> str:

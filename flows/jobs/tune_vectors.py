@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from flows.jobs.dataset_job import DatasetJob
-from flows.jobs.list_files import PARQUET_SUFFIXES
+from flows.outputs.list_files import PARQUET_SUFFIXES
 from flows.report.summary import stages_markdown
 from flows.runtime.request import Request, StrPath
 from flows.runtime.results import Prepared

@@ -10,6 +10,7 @@ from pipeline.config.schema import ITEM_ID, USER_ID
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.atomic import atomic_replace
+from pipeline.store.copies import record_copy
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,6 +48,7 @@ class ListFile:
     def write(self, lists: Path, origin: Mapping[str, str]) -> None:
         """Replace the file in one step, so that a program that is reading it goes on with the old one."""
         suffix = self.path.suffix.lower()
+        record_copy(lists.parent, "a file of lists", self.path)
         with atomic_replace(self.path) as temporary:
             if suffix not in TEXT_SUFFIXES:
                 _write_parquet(lists, temporary, origin)

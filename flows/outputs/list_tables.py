@@ -13,6 +13,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.databases.address import Database
 from pipeline.sources.databases.connection import WAIT_SECONDS, connect, explaining_database_errors, quote_name
+from pipeline.store.copies import record_copy
 
 if TYPE_CHECKING:
     import polars as pl
@@ -65,6 +66,7 @@ class ListTable:
             columns = self._stage(cursor, read_batches(lists, origin))
             self._wait_for_other_writers(cursor)
             self._prepare_table(cursor, columns)
+            record_copy(lists.parent, "a table of lists", f"{self.name} in {self.database}")
             n_rows = self._replace_rows(cursor, list(columns))
             connection.commit()
         log.info("The table %s of %s now has %s rows.", self.name, self.database, f"{n_rows:,}")

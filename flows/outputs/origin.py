@@ -1,8 +1,8 @@
 """Which model made an output, and when it was written."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
+from pipeline.clock import now
 from pipeline.store.artifact import read_manifest
 from recmodels.data.model_folder import read_description
 
@@ -15,5 +15,5 @@ def origin_of(model: Path) -> dict[str, str]:
     return {
         "model": read_description(model)["model"],
         "model_key": manifest["key"] if manifest else str(model),
-        WRITTEN_AT: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        WRITTEN_AT: now().strftime("%Y-%m-%dT%H:%M:%SZ"),
     }

@@ -17,6 +17,7 @@ from flows.outputs.list_tables import ListTable
 from flows.outputs.lists import list_output
 from flows.runtime.request import make_request
 from flows.runtime.runner import LocalRunner
+from pipeline.store.copies import list_copies
 from tests import postgresql as server
 from tests.made_up import csv_text, shop_csv, write_folder
 
@@ -130,6 +131,7 @@ def test_the_command_fills_a_table_and_keeps_the_password_to_itself(cli, trained
     expected = pl.read_parquet(recmill.recommend_all(trained).path).sort("user_id", "rank").rows()
     found = sorted(sql("SELECT * FROM recommendations"))
     assert [row[:7] for row in found] == [(*row, "popularity", trained.path.name) for row in expected]
+    assert [copy.place for copy in list_copies(tmp_path / "data/processed")] == [f"recommendations in {address}"]
     shown = [out, err, str(RecommendJob(make_request(trained), 10, address, False).flow_parameters())]
     shown += [file.read_text() for file in tmp_path.rglob("*.json")]
     assert not any(server.PASSWORD in text for text in shown)
