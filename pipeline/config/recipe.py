@@ -48,7 +48,7 @@ class Download(Section):
 
 
 class LatestSettings(Section):
-    """The [latest] section names a recipe's newest results, and bounds the validation metrics of its models."""
+    """The [latest] section names a recipe's newest results, and says what a model needs to become one."""
 
     name: Annotated[str, AfterValidator(_check_name)] | None = None
     min_auc: Bound | None = None
@@ -57,9 +57,17 @@ class LatestSettings(Section):
     max_rmse: Annotated[float, Field(ge=0)] | None = None
     max_mae: Annotated[float, Field(ge=0)] | None = None
 
-    def floors(self) -> dict[str, float]:
+    # These bound any validation metric, by its name.
+    min: dict[str, float] = Field(default_factory=dict)
+    max: dict[str, float] = Field(default_factory=dict)
+    # If it is None, the gate guards the names of a schedule under the list tasks.
+    gate: bool | None = None
+    # If it is None, it depends on the metric that the gate compares.
+    tolerance: Bound | None = None
+
+    def floors(self) -> dict[str, Any]:
         """Return the bounds that are set."""
-        return self.model_dump(exclude={"name"}, exclude_none=True)
+        return self.model_dump(exclude={"name", "gate", "tolerance"}, exclude_defaults=True)
 
 
 class _Recipe(Section):

@@ -20,6 +20,7 @@ from pipeline.config.schema import (
 )
 from pipeline.config.task import Task, is_sequential, predicts_lists
 from pipeline.errors import RecmillError
+from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.randomness import generator
 from pipeline.stages.split.assignment import assign_splits
@@ -31,7 +32,7 @@ from pipeline.stages.split.histories import (
     split_off_validation,
 )
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
-from pipeline.stages.split.periods import split_by_periods
+from pipeline.stages.split.periods import has_latest_period, split_by_periods
 from pipeline.stages.split.stage import SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
 
@@ -58,7 +59,7 @@ def build(
     if kind == "hash":
         positions = PairHash.from_context(context, split, seed).splits(rows[USER_IDX], rows[ITEM_IDX])
         rows = rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
-    elif split.has_periods:
+    elif split.has_periods or (split.kind, kind) == ("latest", "time"):
         rows = split_by_periods(rows, split)
         if predicts_lists(task) and split.test and split.test_from and not split.valid_from:
             # As under given-test, all rows before the test are meant for training, and validation only borrows some.
@@ -91,6 +92,12 @@ def choose_kind(rows: pl.DataFrame, split: SplitSettings, task: Task) -> str:
             "split.kind=given-test needs a split column.\n"
             "Add one, name the file of test rows in source.test, or choose another kind."
         )
+    if split.kind == "latest":
+        if has_latest_period(rows) or not predicts_lists(task):
+            return "time"
+        kind = "leave-last-out" if is_sequential(task) else "user-ratio"
+        log.warning("split: the rows have no times that tell the latest period, so they are split by %s.", kind)
+        return kind
     if split.kind != "auto":
         return split.kind
     if SPLIT not in rows.columns:

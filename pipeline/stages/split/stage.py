@@ -20,6 +20,7 @@ SplitKind = Literal[
     "global-ratio",
     "k-fold",
     "time",
+    "latest",
     "user-time",
     "leave-last-out",
     "cold-items",
@@ -28,7 +29,7 @@ SplitKind = Literal[
 # These kinds use the source's own split column.
 GIVEN_KINDS = ("auto", "given-test")
 # These kinds order the rows by their timestamps.
-TIME_KINDS = ("time", "user-time", "leave-last-out")
+TIME_KINDS = ("time", "latest", "user-time", "leave-last-out")
 # These kinds split each user's rows, and leave the user one for training.
 PER_USER_KINDS = ("user-ratio", "user-time", "leave-last-out", "given-test")
 # Each of these settings takes the place of a share under split.kind=time.
@@ -71,7 +72,7 @@ class SplitSettings(Section):
     def _split_periods_by_time(cls, values: Any) -> Any:
         if not isinstance(values, dict) or not (given := [name for name in PERIOD_SETTINGS if values.get(name)]):
             return values
-        if values.get("kind", "auto") not in ("auto", "time"):
+        if values.get("kind", "auto") not in ("auto", "time", "latest"):
             raise ValueError(f"split.{given[0]} needs split.kind=time, and not {values['kind']}")
         for split in ("valid", "test"):
             if {f"{split}_from", f"{split}_days"} <= set(given):
