@@ -7,7 +7,8 @@ import polars as pl
 
 from pipeline.sources.tables.headers import header_key
 
-# Every block has these two extra columns: each row's line or row number, and its number of fields.
+# Every block has these two extra columns: each row's line or row number, and its number of fields. The latter is null
+# for a line that cannot be decoded.
 LINE, FIELD_COUNT = "#line", "#width"
 
 
@@ -68,11 +69,10 @@ class Column:
 
     def position_in(self, header: Sequence[str]) -> int | None:
         """Return the column's index in `header`, or None if it is absent."""
-        keys = [header_key(name) for name in header]
         for wanted in self.headers:
             if wanted in header:
                 return header.index(wanted)
-            if header_key(wanted) in keys:
+            if header_key(wanted) in (keys := list(map(header_key, header))):
                 return keys.index(header_key(wanted))
         return None
 

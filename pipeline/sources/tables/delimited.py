@@ -1,10 +1,14 @@
-"""Split delimited text into columns, either by a header and quoting or by a publisher's fixed layout."""
+"""Split delimited text into columns.
+
+polars splits plain lines, and the csv module quoted ones. The header and the separator are found by the names of the
+columns: the sniffers of csv and DuckDB stumble over a title, and DuckDB's may take a bad row for the header.
+"""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -13,12 +17,15 @@ import pyarrow as pa
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import Quoting
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, Column, TableStream
+from pipeline.sources.tables.headers import header_key
+from pipeline.sources.tables.text import ENCODING_REMEDY, UNDECODED
 
 # The header must be among this many first lines, since a title or blank lines may precede it.
 HEADER_LINES = 20
-SEPARATORS = ",;\t|"
+_COLONS, _BLANKS = "::", " "
+SEPARATORS = (",", ";", "\t", "|", _COLONS, _BLANKS)
 
-_FIELDS = "#fields"
+_LINE = pl.col("text")
 _DIALECTS: dict[Quoting, dict[str, Any]] = {
     "double": {},
     "backslash": {"escapechar": "\\"},
@@ -26,157 +33,141 @@ _DIALECTS: dict[Quoting, dict[str, Any]] = {
 }
 
 
+def header_score(names: Sequence[str], columns: Sequence[Column]) -> tuple[int, int]:
+    """Rate a row as a header: by how many of `columns` it names, and then by how many of its cells have letters."""
+    keys = set(map(header_key, names))
+    named = sum(not keys.isdisjoint(map(header_key, column.headers)) for column in columns)
+    return named, sum(bool(re.search(r"[^\W\d]", name)) for name in names)
+
+
 def open_with_header(
     blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], quoting: Quoting
 ) -> TableStream:
-    """Open a text table that has a header, detecting the header's line and the separator.
-
-    The header is the line that names the most of `columns`. Of such lines, the first with the most words wins.
-
-    Args:
-        blocks: The file's lines, in blocks.
-        file_name: The file's name, for messages.
-        columns: The columns that the header is expected to name.
-        quoting: How a quote is escaped inside a quoted field.
-    """
-    top = _first_blocks(blocks)
-
-    def header_score(header: list[str]) -> tuple[int, int]:
-        named = sum(column.position_in(header) is not None for column in columns)
-        return named, sum(bool(re.search(r"[^\W\d]", name)) for name in header)
-
-    dialect = {"skipinitialspace": True, **_DIALECTS[quoting]}
+    """Open a text table whose header is the first line with the best `header_score` under any separator."""
+    top, splits = _split_top(blocks, quoting)
+    usual_width = statistics.mode([len(row) for row in splits[_BLANKS] if row] or [0])
     candidates = []
-    for number, line in enumerate(top[:HEADER_LINES] if len(top) else [""], start=1):
-        for separator in SEPARATORS:
-            names = next(csv.reader([line], delimiter=separator, **dialect), [])
-            candidates.append(([name.strip() for name in names], number, separator))
-    header, number, separator = max(candidates, key=lambda candidate: header_score(candidate[0]))
-    body = itertools.chain([top[number:]], blocks)
-    rows = _split_fields(body, number + 1, file_name, {"delimiter": separator, **dialect})
-    return TableStream(
-        f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";"
-    )
+    for separator, rows in splits.items():
+        for number, names in enumerate(rows, start=1):
+            # Titles and cells have blanks too, so blanks need more evidence, and lose a tie.
+            if separator != _BLANKS or (len(names) == usual_width and not re.search("[,;|]", "".join(names))):
+                named, words = header_score(names, columns)
+                score = (named, named > 0 and separator != _BLANKS, words, -number, len(names))
+                candidates.append((score, number, separator, names))
+    _, number, separator, header = max(candidates, key=lambda candidate: candidate[0])
+    if UNDECODED in "".join(header):
+        raise RecmillError(f"{file_name}, line {number}: the header cannot be decoded.\n{ENCODING_REMEDY}.")
+    return _open(itertools.chain([top[number:]], blocks), number + 1, file_name, header, separator, quoting)
 
 
 def open_with_names(blocks: Iterator[pl.Series], file_name: str, names: Sequence[str], quoting: Quoting) -> TableStream:
     """Open a text table whose header is given as `names`. The separator is the one that gives so many fields."""
-    top = _first_blocks(blocks)
-    dialect = {"skipinitialspace": True, **_DIALECTS[quoting]}
-    lines = [line for line in top[:HEADER_LINES] if line.strip()]
-
-    def fit(separator: str) -> tuple[int, int]:
-        widths = [len(next(csv.reader([line], delimiter=separator, **dialect))) for line in lines]
-        # If none fits, the error is clearest with the separator that the file does have.
-        return widths.count(len(names)), sum(widths)
-
-    separator, header = max(f"{SEPARATORS} ", key=fit), list(names)
-    rows = _split_fields(itertools.chain([top], blocks), 1, file_name, {"delimiter": separator, **dialect})
-    return TableStream(
-        f"{file_name}, line", header, partial(_select_columns, rows, header), semicolons=separator == ";"
-    )
-
-
-def _first_blocks(blocks: Iterator[pl.Series]) -> pl.Series:
-    """Take blocks until they hold HEADER_LINES lines, and return those as one."""
-    top = pl.Series([], dtype=pl.String)
-    for block in blocks:
-        top = pl.concat([top, block])
-        if len(top) >= HEADER_LINES:
-            break
-    return top
+    top, splits = _split_top(blocks, quoting)
+    widths = {separator: list(map(len, rows)) for separator, rows in splits.items()}
+    # If none fits, the error is clearest with the separator that the file does have.
+    separator = max(widths, key=lambda separator: (widths[separator].count(len(names)), sum(widths[separator])))
+    return _open(itertools.chain([top], blocks), 1, file_name, list(names), separator, quoting)
 
 
 def open_without_header(
     blocks: Iterator[pl.Series], file_name: str, columns: Sequence[Column], separator: str
 ) -> TableStream:
     """Open a text table that has neither a header nor quoting. `columns` are all of its columns, in order."""
-    fields = pl.col(_FIELDS).str.split(separator)
+    fields = None
     if any(column.may_contain_separator for column in columns):
-        plain = f"([^{re.escape(separator[0])}]*)"
-        pattern = (
-            f"^{re.escape(separator).join('(.*)' if column.may_contain_separator else plain for column in columns)}$"
-        )
-        groups = pl.concat_list(pl.col(_FIELDS).str.extract_groups(pattern).struct.unnest())
-        fields = pl.when(pl.col(_FIELDS).str.contains(pattern)).then(groups).otherwise(fields)
+        groups = ("(.*)" if column.may_contain_separator else f"([^{separator[0]}]*)" for column in columns)
+        pattern = f"^{re.escape(separator).join(groups)}$"
+        matched = pl.concat_list(_LINE.str.extract_groups(pattern).struct.unnest())
+        fields = pl.when(_LINE.str.contains(pattern)).then(matched).otherwise(_LINE.str.split(separator))
+    return _open(blocks, 1, file_name, [column.headers[0] for column in columns], separator, "none", fields)
 
-    def rows() -> Iterator[pl.DataFrame]:
-        first_line = 1
+
+def _split_top(blocks: Iterator[pl.Series], quoting: Quoting) -> tuple[pl.Series, dict[str, list[list[str]]]]:
+    """Take blocks until they hold HEADER_LINES lines. Return them as one, and those lines split by each separator."""
+    top = next(blocks, pl.Series([""]))
+    while len(top) < HEADER_LINES and (block := next(blocks, None)) is not None:
+        top = pl.concat([top, block])
+
+    def split(line: str, separator: str) -> list[str]:
+        lines = iter([line])
+        names = line.split(separator) if separator == _COLONS else next(_csv_reader(lines, separator, quoting), [])
+        return [name.strip() for name in names]
+
+    return top, {separator: [split(line, separator) for line in top[:HEADER_LINES]] for separator in SEPARATORS}
+
+
+def _csv_reader(lines: Iterator[str], separator: str, quoting: Quoting, strict: bool = False) -> Any:
+    if separator == _BLANKS:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict, **_DIALECTS[quoting])
+
+
+def _open(
+    blocks: Iterator[pl.Series],
+    first_line: int,
+    file_name: str,
+    header: list[str],
+    separator: str,
+    quoting: Quoting,
+    fields: pl.Expr | None = None,
+) -> TableStream:
+    """Return the table of these lines. `fields` splits a line without quotes, if the separator alone does not."""
+    if fields is None:
+        fields = _LINE.str.extract_all(r"[^ \t]+") if separator == _BLANKS else _LINE.str.split(separator)
+    # Files with :: are written without quoting, and their titles may begin with a quote.
+    quotes = [] if quoting == "none" or separator == _COLONS else ['"', _DIALECTS[quoting].get("escapechar", '"')]
+
+    def read(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+        line = first_line
         for lines in blocks:
-            yield _number_lines(lines, first_line).with_columns(fields.alias(_FIELDS))
-            first_line += len(lines)
+            if quotes and lines.str.contains_any(quotes).any():
+                rows, line = _split_quoted(lines, blocks, line, file_name, separator, quoting)
+            else:
+                is_decoded = ~_LINE.str.contains(UNDECODED, literal=True)
+                rows = lines.to_frame("text").select(fields=pl.when(is_decoded).then(fields)).with_row_index(LINE, line)
+                line += len(lines)
+            yield _select_columns(rows, header, positions)
 
-    header = [column.headers[0] for column in columns]
-    return TableStream(f"{file_name}, line", header, partial(_select_columns, rows(), header))
-
-
-def _number_lines(lines: pl.Series, first_line: int) -> pl.DataFrame:
-    return lines.alias(_FIELDS).to_frame().with_row_index(LINE, offset=first_line)
-
-
-def _split_fields(
-    blocks: Iterator[pl.Series], first_line: int, file_name: str, dialect: Mapping[str, Any]
-) -> Iterator[pl.DataFrame]:
-    """Split each block of lines into rows of fields, respecting quotes."""
-    special = [] if "quoting" in dialect else ['"', dialect.get("escapechar", '"')]
-    for lines in blocks:
-        if not special or not lines.str.contains_any(special).any():
-            # Ratings are seldom quoted, and splitting them in polars is many times faster.
-            yield _number_lines(lines, first_line).with_columns(pl.col(_FIELDS).str.split(dialect["delimiter"]))
-            first_line += len(lines)
-            continue
-        rows, line_count = _parse_quoted(lines, blocks, first_line, file_name, dialect)
-        yield rows
-        first_line += line_count
+    return TableStream(f"{file_name}, line", header, read, semicolons=separator == ";")
 
 
-def _parse_quoted(
-    lines: pl.Series, later_blocks: Iterator[pl.Series], first_line: int, file_name: str, dialect: Mapping[str, Any]
+def _split_quoted(
+    lines: pl.Series, later: Iterator[pl.Series], first_line: int, file_name: str, separator: str, quoting: Quoting
 ) -> tuple[pl.DataFrame, int]:
-    """Parse a block with the csv module, and return its rows and the number of lines consumed.
-
-    If a quoted field continues into the next block, that block is consumed too.
-    """
+    """Split a block, and the `later` ones that a quoted field runs into. Return the rows and the next line's number."""
     line_count = 0
 
     def source() -> Iterator[str]:
         nonlocal line_count
-        for block in itertools.chain([lines], later_blocks):
+        for block in itertools.chain([lines], later):
             line_count += len(block)
             yield from (block + "\n").to_list()
 
-    records = csv.reader(source(), strict=True, **dialect)
-    numbers: list[int] = []
-    rows = []
+    records = _csv_reader(source(), separator, quoting, strict=True)
+    numbers, rows = list[int](), []
     while not numbers or records.line_num < line_count:
         numbers.append(first_line + records.line_num)
         try:
-            rows.append(next(records))
+            rows.append(None if UNDECODED in "".join(row := next(records)) else row)
         except csv.Error as error:
             raise RecmillError(
                 f"{file_name}, line {numbers[-1]}: a quoted field does not end as it should ({error}).\nClose the "
                 "quote and write any quote inside the field twice, or --set source.quoting=none or backslash."
             ) from None
     # polars itself builds a column of lists many times more slowly.
-    columns = {LINE: pa.array(numbers, pa.uint32()), _FIELDS: pa.array(rows, pa.list_(pa.string()))}
-    return pl.DataFrame(pa.table(columns)), line_count
+    columns = {LINE: pa.array(numbers, pa.uint32()), "fields": pa.array(rows, pa.list_(pa.string()))}
+    return pl.DataFrame(pa.table(columns)), first_line + line_count
 
 
-def _select_columns(
-    rows: Iterable[pl.DataFrame], header: list[str], positions: Mapping[str, int]
-) -> Iterator[pl.DataFrame]:
-    """Yield the wanted fields as trimmed columns, without blank lines and repeated headers."""
-    fields = pl.col(_FIELDS)
-    texts = [
-        fields.list.get(index, null_on_oob=True).str.strip_chars().alias(name) for name, index in positions.items()
-    ]
+def _select_columns(rows: pl.DataFrame, header: list[str], positions: Mapping[str, int]) -> pl.DataFrame:
+    """Return the wanted fields as trimmed columns, without blank lines and repeated headers."""
+    fields = pl.col("fields").list
     # Files that were joined with cat repeat their header, and their BOM.
     blanks, names = " \t\xa0\ufeff", "".join(header)
-    is_data_row = ~fields.list.join("").str.strip_chars(blanks).is_in(["", names])
     # Joining is slow, and the first field alone rules out blank lines and headers in nearly every block.
-    may_have_blank_or_header_lines = (
-        pl.lit(names).str.starts_with(fields.list.first().fill_null("").str.strip_chars(blanks)).any()
-    )
-    for block in rows:
-        kept = block.filter(is_data_row) if block.select(may_have_blank_or_header_lines).item() else block
-        yield kept.select(LINE, fields.list.len().alias(FIELD_COUNT), *texts).fill_null("")
+    if rows.select(pl.lit(names).str.starts_with(fields.first().fill_null("").str.strip_chars(blanks)).any()).item():
+        rows = rows.remove(fields.join("").str.strip_chars(blanks).is_in(["", names]))
+    cells = {
+        name: fields.get(index, null_on_oob=True).str.strip_chars().fill_null("") for name, index in positions.items()
+    }
+    return rows.select(LINE, fields.len().alias(FIELD_COUNT), **cells)

@@ -1,5 +1,6 @@
 """Read a user's own item vectors from a Parquet file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pipeline.config.schema import ITEM_ID, VECTOR
+from pipeline.config.schema import VECTOR
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import ITEM_ROWS
 from pipeline.sources.tables.columns import Column
@@ -68,7 +69,8 @@ def read_item_vectors(path: Path, ids: pl.Series) -> tuple[NDArray[np.float32], 
 
 def _read_ids(path: Path) -> pl.Series:
     with reading_table(path, remedy=_FORM) as reader:
-        ids = reader.read(ITEM_ROWS, [ID_COLUMN])[ITEM_ID]
+        # Under its usual name, an id such as "Total" could be dropped, and the ids must stay in step with the vectors.
+        ids = reader.read(ITEM_ROWS, [replace(ID_COLUMN, name="id")])["id"]
     if len(repeated := ids.filter(~ids.is_first_distinct())):
         raise RecmillError(
             f"{path} has more than one row for the item {repeated[0]!r} ({len(repeated):,} repeats in all).\n"

@@ -8,6 +8,7 @@ import polars as pl
 from pipeline.config.schema import ITEM_ID, USER_ID
 from pipeline.errors import RecmillError
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, TableStream
+from pipeline.sources.tables.text import UNDECODED
 
 HEADER = [USER_ID, ITEM_ID]
 
@@ -34,7 +35,8 @@ def open_sequences(blocks: Iterator[pl.Series], file_name: str) -> TableStream:
             pairs = _split_lines(lines, separator or _BLANK)
             _reject_mixed_separators(pairs, separator or _BLANK, file_name)
             cells = {name: pl.col(HEADER[index]) for name, index in positions.items()}
-            yield pairs.select(LINE, pl.lit(len(HEADER)).alias(FIELD_COUNT), **cells)
+            is_decoded = ~pl.any_horizontal(pl.col(HEADER).str.contains(UNDECODED, literal=True))
+            yield pairs.select(LINE, pl.when(is_decoded).then(len(HEADER)).alias(FIELD_COUNT), **cells)
 
     return TableStream(f"{file_name}, line", HEADER, rows)
 

@@ -13,6 +13,7 @@ from pipeline.sources.tables.archive import Part
 from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.headers import header_key
+from pipeline.sources.tables.missing import warn_of_markers_among_ids
 from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.part_differences import new_columns, warn_of_differences
 from pipeline.sources.tables.part_reader import PartReader, ReadPart, first_cells
@@ -156,6 +157,8 @@ class TableReader:
             found[group] = pl.concat((each.parsed.rows for each in read), how="diagonal")
             if found[group].is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
                 raise self._no_rows_error(table, group, read)
+            if table == INTERACTION_ROWS:
+                warn_of_markers_among_ids(found[group], self.files.describe(group), self.reading.missing)
         warn_of_differences(reader, parts)
         self.new_columns[table] = new_columns(parts)
         return found

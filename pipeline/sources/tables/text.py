@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -10,24 +9,34 @@ import polars as pl
 from pipeline.errors import RecmillError
 
 BLOCK_CHARACTERS = 8 << 20
+# No table has this character, so it can stand for the bytes that do not decode, and show which line they are in.
+UNDECODED = "\0"
+ENCODING_REMEDY = "Name its encoding, as in --set source.encoding=cp1252 or utf-16"
+codecs.register_error("recmill-undecoded", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
 
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
 
+def line_blocks(
+    stream: io.BufferedIOBase, encoding: str, file_name: str, max_length: int, keep_undecoded: bool = False
+) -> Iterator[pl.Series]:
+    """Yield all lines in blocks, blank ones too, without their line endings.
 
-def line_blocks(stream: io.BufferedIOBase, encoding: str, file_name: str, max_length: int) -> Iterator[pl.Series]:
-    """Yield all lines in blocks, blank ones too, without their line endings. A line beyond `max_length` is refused."""
-    if stream.read(3) != codecs.BOM_UTF8:
+    A line beyond `max_length` is refused, and so is one that does not decode, unless `keep_undecoded` is set.
+    """
+    if stream.read(3) == codecs.BOM_UTF8:
+        encoding = "utf-8"
+    else:
         stream.seek(0)
-    # Bytes that do not decode are let through, so that the error can give their line.
-    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")  # type: ignore[type-var]
+    text = io.TextIOWrapper(stream, encoding, errors="recmill-undecoded")  # type: ignore[type-var]
     first_line = 1
     try:
         while block := text.read(BLOCK_CHARACTERS) + text.readline(max_length + 1):
-            if ("\0" in block or not block.isascii()) and (bad_byte := _UNDECODED.search(block)):
-                line = first_line + block.count("\n", 0, bad_byte.start())
-                reason = ", because it has a NUL byte" if bad_byte[0] == "\0" else ""
-                raise _encoding_error(f"{file_name}, line {line}", encoding, reason)
             lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0]
+            if UNDECODED in block and not keep_undecoded:
+                line = first_line + block.count("\n", 0, block.index(UNDECODED))
+                raise RecmillError(
+                    f"{file_name}, line {line}: this is not {encoding} text.\n"
+                    f"{ENCODING_REMEDY}, or skip a few such lines with --set source.bad_rows=skip."
+                )
             if len(too_long := (lines.str.len_chars() > max_length).arg_true()):
                 raise RecmillError(
                     f"{file_name}, line {first_line + too_long[0]}: it is longer than the limit of "
@@ -36,7 +45,8 @@ def line_blocks(stream: io.BufferedIOBase, encoding: str, file_name: str, max_le
             yield lines
             first_line += len(lines)
     except UnicodeError:
-        raise _encoding_error(file_name, encoding) from None
+        # The UTF-16 decoder raises this for a file without a BOM, whatever the handler.
+        raise RecmillError(f"{file_name}: this is not {encoding} text.\n{ENCODING_REMEDY}.") from None
 
 
 def reject_utf8_copy(stream: io.BufferedIOBase, encoding: str, file_name: str) -> None:
@@ -54,10 +64,3 @@ def reject_utf8_copy(stream: io.BufferedIOBase, encoding: str, file_name: str) -
             f"{file_name} is published as {encoding}, but this copy is also valid UTF-8, with other accents.\n"
             f"Say which it is, with --set source.encoding=utf-8 or {encoding}."
         )
-
-
-def _encoding_error(where: str, encoding: str, reason: str = "") -> RecmillError:
-    return RecmillError(
-        f"{where}: this is not {encoding} text{reason}.\n"
-        f"Save it as {encoding}, or name its encoding, as in --set source.encoding=cp1252 or utf-16."
-    )

@@ -1,11 +1,10 @@
 """Validate the cells that Parquet stores as numbers, booleans, dates or lists.
 
-Each function is the `Column.convert` counterpart of a text parser in `values` or `times`. Like that parser, it
+Each function is the `Column.convert` counterpart of a text parser in `values`. Like that parser, it
 returns null for an invalid cell, and a cell of an unsuitable type is invalid.
 """
 
 import json
-import re
 
 import polars as pl
 
@@ -13,10 +12,7 @@ from pipeline.sources.tables import times
 from pipeline.sources.tables.columns import Parser, TextFormat
 from pipeline.sources.tables.values import null_unless
 
-# The Unix times at which the years 1000 and 10000 begin. As in text, a date's year must have four digits.
-_YEAR_1000, _YEAR_10000 = -30_610_224_000, 253_402_300_800
-# A smaller number with a fraction is more likely a spreadsheet's count of days than a Unix time.
-_MIN_FRACTIONAL_TIME = 10**8
+seconds, nanoseconds = times.seconds, times.nanoseconds
 
 
 def number(cells: pl.Series, _: TextFormat) -> pl.Series:
@@ -43,42 +39,6 @@ def label(cells: pl.Series, _: TextFormat) -> pl.Series:
         return _all_null(cells, pl.Int8)
     numbers = cells.cast(pl.Float64)
     return null_unless((numbers == 1).cast(pl.Int8), (numbers == 1) | (numbers == 0) | (numbers == -1))
-
-
-def seconds(cells: pl.Series, text_format: TextFormat) -> pl.Series:
-    """Return dates, datetimes and Unix times of any unit as Unix seconds. A datetime without a zone is in UTC."""
-    if cells.dtype in (pl.Date, pl.Datetime):
-        epoch = cells.dt.epoch("s").cast(pl.Int64)
-        return null_unless(epoch, epoch.is_between(_YEAR_1000, _YEAR_10000, closed="left"))
-    if not cells.dtype.is_numeric():
-        return _all_null(cells, pl.Int64)
-    date_format = text_format.date_format
-    if date_format and date_format != times.UNIX_FORMAT and re.fullmatch(r"(%\w|[0-9.])+", date_format):
-        # Under a format such as %Y%m%d, the digits of 20240213 spell a date and are not a quantity.
-        return times.seconds(to_text(cells), text_format)
-    if not cells.dtype.is_integer():
-        cells = cells.cast(pl.Float64) if cells.dtype.is_float() else cells
-        whole = cells.floor()
-        cells = null_unless(whole, (cells >= _MIN_FRACTIONAL_TIME) | ((cells == whole) & (cells >= 0)))
-    return times.unix_seconds(cells.cast(pl.Int64, strict=False), may_be_dates=not date_format)
-
-
-def nanoseconds(cells: pl.Series, whole_seconds: pl.Series, text_format: TextFormat) -> pl.Series:
-    """Return the nanoseconds that were rounded off when `cells`, typed or text, became `whole_seconds`."""
-    if cells.dtype == pl.String:
-        return times.nanoseconds(cells, whole_seconds, text_format)
-    if cells.dtype == pl.Datetime:
-        return cells.dt.nanosecond().cast(pl.Int32)
-    fraction = pl.zeros(len(cells), pl.Int64, eager=True)
-    if not cells.dtype.is_numeric():
-        return fraction.cast(pl.Int32)
-    if not cells.dtype.is_integer():
-        # A float64 holds today's Unix seconds to a microsecond, and its further digits are noise.
-        cells, digits = (cells.cast(pl.Float64), 6) if cells.dtype.is_float() else (cells, 9)
-        decimals = (cells - cells.floor()).cast(pl.Float64).round(digits) * times.NANOSECONDS_PER_SECOND
-        fraction = decimals.round().cast(pl.Int64, strict=False).clip(0, times.NANOSECONDS_PER_SECOND - 1)
-        cells = cells.floor()
-    return times.unix_nanoseconds(cells.cast(pl.Int64, strict=False), fraction, whole_seconds)
 
 
 def to_text(cells: pl.Series) -> pl.Series:

@@ -1,80 +1,187 @@
 """Parse the cells of one file into typed columns. A bad row is reported with its file and line, or counted."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from pipeline.config.recipe import Reading
-from pipeline.config.schema import NANOSECOND
+from pipeline.config.schema import NANOSECOND, TAG, TIMESTAMP, WEIGHT
 from pipeline.errors import RecmillError
+from pipeline.progress import log
 from pipeline.sorting import map_codes
 from pipeline.sources.catalog import INTERACTION_ROWS
-from pipeline.sources.tables.columns import (
-    FIELD_COUNT,
-    LINE,
-    AmbiguousError,
-    Column,
-    TableStream,
-    TextFormat,
-)
+from pipeline.sources.tables import times
+from pipeline.sources.tables.columns import FIELD_COUNT, LINE, AmbiguousError, Column, TableStream, TextFormat
+from pipeline.sources.tables.missing import ERROR_CELL, is_error_cell, is_marked, missing_setting
+from pipeline.sources.tables.totals import is_totals_row
 from pipeline.sources.tables.typed_cells import to_text
-from pipeline.sources.tables.values import is_missing
+from pipeline.sources.tables.values import is_missing, null_unless
 
 # Corrects the cells of a block before they are parsed.
 Preprocessor = Callable[[pl.DataFrame], pl.DataFrame]
 
+_SKIP = "Fix the line, or skip such lines with --set source.bad_rows=skip."
+
 
 @dataclass(frozen=True)
 class ParsedPart:
-    """Holds a file's valid rows, the number of rows that it has, and the number that were left out for each reason."""
+    """Holds what was read from one file.
+
+    Attributes:
+        rows: The valid rows.
+        rows_in: The number of rows that the file has.
+        dropped: The number of rows that were left out, by reason.
+        examples: The place and the fault of the first row that was left out, by reason.
+    """
 
     rows: pl.DataFrame
     rows_in: int
     dropped: dict[str, int]
+    examples: dict[str, str] = field(default_factory=dict)
 
 
 def parse_part(
     file: TableStream, table: str, positions: Mapping[Column, int], reading: Reading, preprocess: Preprocessor | None
 ) -> ParsedPart:
     """Parse one file block by block, and raise on its first bad row unless bad rows are skipped."""
-    text_format = TextFormat(reading.decimal, reading.date_format, file.semicolons)
     # The strings of interactions repeat, and take a quarter of the memory as categoricals.
     string_dtype = pl.Categorical if table == INTERACTION_ROWS else pl.String
-    parts = [empty_table(list(positions)).cast({pl.String: string_dtype})]
-    rows_in = bad_rows = 0
-    for block in file.blocks({column.name: index for column, index in positions.items()}):
-        if preprocess:
-            block = preprocess(block)
-        rows = block.filter(pl.col(FIELD_COUNT) == len(file.header))
-        values, is_invalid = {}, {}
-        for column, index in positions.items():
-            cells = rows[column.name]
-            try:
-                values[column.name] = _parse(column, cells, text_format, string_dtype)
-            except AmbiguousError as error:
-                raise _ambiguous_value_error(error, file, index, cells, rows[LINE]) from None
-            is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
-            if column.fraction:
-                fractions = column.fraction(cells, values[column.name], text_format)
-                if (fractions > 0).any():
-                    values[NANOSECOND] = fractions
-        invalid_cells = pl.DataFrame(is_invalid)
-        valid = pl.DataFrame(values).filter(~invalid_cells.max_horizontal())
-        if valid.height < block.height and reading.bad_rows != "skip":
-            raise _bad_row_error(file, positions, block, invalid_cells)
+    parser = _BlockParser(file, positions, reading, string_dtype)
+    blocks = filter(len, file.blocks({column.name: index for column, index in positions.items()}))
+    parts, rows_in = [], 0
+    for block, following in itertools.pairwise(itertools.chain(blocks, [pl.DataFrame()])):
         rows_in += block.height
-        bad_rows += block.height - valid.height
-        parts.append(valid.cast({pl.String: string_dtype}))
-    part = pl.concat(parts, how="diagonal")
-    rows = part.with_columns(_finish(column, part[column.name]) for column in positions)
-    return ParsedPart(rows, rows_in, {"bad_row": bad_rows})
+        parts.append(parser.parse(preprocess(block) if preprocess else block, is_last=following.is_empty()))
+    part = pl.concat(parts or [empty_table(list(positions)).cast({pl.String: string_dtype})], how="diagonal")
+    rows = pl.DataFrame(part.to_dict() | {column.name: _finish(column, part[column.name]) for column in positions})
+    return ParsedPart(rows, rows_in, parser.dropped, parser.examples)
 
 
 def empty_table(columns: Sequence[Column]) -> pl.DataFrame:
     """Return a table of these columns without rows."""
     no_texts = pl.Series([], dtype=pl.String)
     return pl.DataFrame({column.name: column.parse(no_texts, TextFormat()) for column in columns})
+
+
+class _BlockParser:
+    """Parses the blocks of one file in order, and counts the rows that it leaves out."""
+
+    def __init__(
+        self, file: TableStream, positions: Mapping[Column, int], reading: Reading, string_dtype: type[pl.DataType]
+    ) -> None:
+        self._file, self._reading, self._string_dtype = file, reading, string_dtype
+        self._headers = {column: file.header[index] for column, index in positions.items()}
+        self._names_in_file_order = [column.name for column in sorted(positions, key=positions.__getitem__)]
+        self._text_format = TextFormat(reading.decimal, reading.date_format, file.semicolons)
+        self.dropped = {"bad_row": 0}
+        self.examples: dict[str, str] = {}
+
+    def parse(self, block: pl.DataFrame, is_last: bool) -> pl.DataFrame:
+        """Return the block's valid rows. `is_last` says whether the file ends with it."""
+        is_totals = is_totals_row(block, self._names_in_file_order, is_last)
+        block = self._drop(block, is_totals, "totals_row", "it is a row of totals")
+        for column in self._headers:
+            block = self._empty_error_cells(self._apply_markers(block, column), column)
+
+        has_width = block[FIELD_COUNT].eq_missing(len(self._file.header))
+        values, invalid_cells = self._parse_cells(block.filter(has_width))
+        valid = values.filter(~invalid_cells.max_horizontal())
+        if valid.height < block.height:
+            is_bad = (~has_width).scatter(has_width.arg_true(), invalid_cells.max_horizontal())
+            # All rows before the first bad one have the right width, so it has the same index in `invalid_cells`.
+            index = is_bad.arg_true()[0]
+            problem, remedy = self._explain(block.slice(index, 1), invalid_cells.slice(index, 1))
+            if self._reading.bad_rows != "skip":
+                raise RecmillError(f"{self._place(block, is_bad)}: {problem}.\n{remedy}")
+            self._drop(block, is_bad, "bad_row", problem)
+        return valid.cast({pl.String: self._string_dtype})
+
+    def _place(self, block: pl.DataFrame, flags: pl.Series) -> str:
+        """Return the file and line of the first flagged row."""
+        return f"{self._file.row_prefix} {block[LINE].filter(flags)[0]}"
+
+    def _drop(self, block: pl.DataFrame, flags: pl.Series, reason: str, problem: str) -> pl.DataFrame:
+        """Count the flagged rows under `reason`, and return the others."""
+        if not flags.any():
+            return block
+        self.dropped[reason] = self.dropped.get(reason, 0) + int(flags.sum())
+        self.examples.setdefault(reason, f"{self._place(block, flags)}: {problem}")
+        return block.filter(~flags)
+
+    def _apply_markers(self, block: pl.DataFrame, column: Column) -> pl.DataFrame:
+        """Empty the column's cells that source.missing names, or drop their rows if the column is required."""
+        cells, markers = block[column.name], self._reading.missing
+        # Among quantities, -1 is a return.
+        if not markers or column.name == WEIGHT or not (marked := is_marked(cells, markers)).any():
+            return block
+        if not _is_required(column):
+            return block.with_columns(_emptied(cells, marked))
+        # A line that is cut short stays a bad row.
+        marked &= block[FIELD_COUNT].eq_missing(len(self._file.header))
+        return self._drop(block, marked, f"missing_{column.name}", f"{self._headers[column]} is missing")
+
+    def _empty_error_cells(self, block: pl.DataFrame, column: Column) -> pl.DataFrame:
+        """Empty a spreadsheet's error cells, with a warning, unless the column is required. A tag is any text."""
+        cells = block[column.name]
+        if cells.dtype != pl.String or column.name == TAG or not cells.str.starts_with("#").any():
+            return block
+        if not (is_error := cells.str.contains(ERROR_CELL)).any() or _is_required(column):
+            return block
+        where, text = self._place(block, is_error), cells.filter(is_error)[0]
+        message = "read: %s: %s %r is a spreadsheet's error. Such cells are read as empty."
+        log.warning(message, where, self._headers[column], text)
+        return block.with_columns(_emptied(cells, is_error))
+
+    def _parse_cells(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return the values of the rows' cells, and a flag for each cell that is invalid."""
+        values, is_invalid = {}, {}
+        for column, header in self._headers.items():
+            cells = rows[column.name]
+            try:
+                values[column.name] = _parse(column, cells, self._text_format, self._string_dtype)
+            except AmbiguousError as error:
+                has_text = (texts := to_text(cells)).str.contains(error.text, literal=True)
+                where, text = self._place(rows, has_text), texts.filter(has_text)[0]
+                raise RecmillError(f"{where}: {header} {text!r} {error.reason}.\n{error.remedy}") from None
+            is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
+            if column.fraction:
+                fractions = column.fraction(cells, values[column.name], self._text_format)
+                if (fractions > 0).any():
+                    values[NANOSECOND] = fractions
+        return pl.DataFrame(values), pl.DataFrame(is_invalid)
+
+    def _explain(self, row: pl.DataFrame, invalid_cells: pl.DataFrame) -> tuple[str, str]:
+        """Return what is wrong with a bad row, and what to do about it."""
+        width, header = row[FIELD_COUNT].item(), self._file.header
+        if width is None:
+            return "it cannot be decoded (source.encoding names the file's encoding)", _SKIP
+        if width != len(header):
+            names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
+            return f"it has {width} field{'s' * (width != 1)}, not {len(header)} ({names})", _SKIP
+        column = next(column for column in self._headers if invalid_cells[column.name].item())
+        text = (cell := to_text(row[column.name])).item()
+        fault = "a spreadsheet's error" if is_error_cell(text) else f"not {column.expected}"
+        problem = f"{self._headers[column]} {text[:40]!r} is {fault}"
+        if column.name == TIMESTAMP and times.is_day_number(text):
+            return problem, f"It may be a spreadsheet's count of days. {times.DAYS_REMEDY}."
+        may_be_marker = is_missing(cell).item() or is_error_cell(text) or not any(map(str.isalnum, text))
+        if may_be_marker and column.name != WEIGHT:
+            effect = "leave such rows out" if _is_required(column) else "read such cells as empty"
+            setting = missing_setting([*self._reading.missing, text])
+            return problem, f"If the value is missing, {effect} with {setting}. {_SKIP}"
+        return problem, _SKIP
+
+
+def _is_required(column: Column) -> bool:
+    """Return whether an empty cell in this column makes a bad row."""
+    return not column.may_be_empty and column.parse(pl.Series([""]), TextFormat()).has_nulls()
+
+
+def _emptied(cells: pl.Series, flags: pl.Series) -> pl.Series:
+    cells = null_unless(cells, ~flags)
+    return cells.fill_null("") if cells.dtype == pl.String else cells
 
 
 def _parse(column: Column, cells: pl.Series, text_format: TextFormat, string_dtype: type[pl.DataType]) -> pl.Series:
@@ -109,36 +216,3 @@ def _finish(column: Column, values: pl.Series) -> pl.Series:
     distinct = values.unique()
     finished = column.finish(distinct.cast(pl.String)).cast(pl.Categorical)
     return values if finished.equals(distinct) else map_codes(values.to_physical(), distinct.to_physical(), finished)
-
-
-def _ambiguous_value_error(
-    error: AmbiguousError, file: TableStream, column_index: int, cells: pl.Series, lines: pl.Series
-) -> RecmillError:
-    texts = to_text(cells)
-    row = texts.str.contains(error.text, literal=True).arg_true()[0]
-    return RecmillError(
-        f"{file.row_prefix} {lines[row]}: {file.header[column_index]} {texts[row]!r} {error.reason}.\n{error.remedy}"
-    )
-
-
-def _bad_row_error(
-    file: TableStream, positions: Mapping[Column, int], block: pl.DataFrame, invalid_cells: pl.DataFrame
-) -> RecmillError:
-    """Describe a block's first bad row. `invalid_cells` has a flag per column, for each row of the right width."""
-    has_width = block[FIELD_COUNT] == len(file.header)
-    is_bad = (~has_width).scatter(has_width.arg_true(), invalid_cells.max_horizontal())
-    # All rows before the first bad one have the right width, so it has the same index in `invalid_cells`.
-    index = is_bad.arg_true()[0]
-    row = block.slice(index, 1)
-    line, width, header = row[LINE].item(), row[FIELD_COUNT].item(), file.header
-    if width != len(header):
-        names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
-        fields = "1 field" if width == 1 else f"{width} fields"
-        problem = f"it has {fields}, not {len(header)} ({names})"
-    else:
-        is_invalid = invalid_cells.row(index, named=True)
-        column = next(column for column in positions if is_invalid[column.name])
-        problem = f"{header[positions[column]]} {to_text(row[column.name]).item()[:40]!r} is not {column.expected}"
-    return RecmillError(
-        f"{file.row_prefix} {line}: {problem}.\nFix the line, or skip such lines with --set source.bad_rows=skip."
-    )

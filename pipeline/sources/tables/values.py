@@ -7,6 +7,7 @@ import polars as pl
 from pipeline.config.schema import TAG
 from pipeline.sources.tables import limits
 from pipeline.sources.tables.columns import AmbiguousError, Column, Parser, TextFormat
+from pipeline.sources.tables.missing import ERROR_CELL
 
 # These mean a missing value only in a column of numbers or times. As an id, a category or a tag they are plain text.
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"]
@@ -32,8 +33,8 @@ def digits(texts: pl.Series, _: TextFormat) -> pl.Series:
 
 
 def any_id(texts: pl.Series, _: TextFormat) -> pl.Series:
-    """Accept any text as an id, unless it is empty or a number that a spreadsheet has rounded."""
-    return null_unless(texts, (texts != "") & ~texts.str.contains(_ROUNDED_ID))
+    """Accept any text as an id, unless it is empty, a spreadsheet's error or a number that one has rounded."""
+    return null_unless(texts, ~texts.str.contains(f"^$|{ERROR_CELL}|{_ROUNDED_ID}"))
 
 
 def without_float_suffix(texts: pl.Series) -> pl.Series:
