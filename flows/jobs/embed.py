@@ -30,7 +30,7 @@ class EmbedJob(Job[Prepared]):
         file = Path(request.recipe).expanduser()
         if not (file.is_file() and Archive(file).is_single_table):
             raise RecmillError(
-                f"{file} is not a .csv, .tsv, .txt or .parquet file.\n"
+                f"{file} is not a table, such as a .csv or .parquet file.\n"
                 "Give a table with a column tag, and if you have them item_id and user_id."
             )
         settings = {"word2vec.enabled": True, "bert.enabled": True, **request.overrides, "source.path": file}

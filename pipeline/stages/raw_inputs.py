@@ -21,8 +21,9 @@ from pipeline.sources.catalog import (
     without_secrets,
 )
 from pipeline.sources.download.remote_file import RemoteFile
-from pipeline.sources.tables.archive import TABLE_SUFFIXES, Archive, unpacked_name
+from pipeline.sources.tables.archive import Archive
 from pipeline.sources.tables.discovery import OutsideTable, SourceFolder, find_files, find_outside, paths_outside_source
+from pipeline.sources.tables.suffixes import TABLE_SUFFIXES, WORKBOOK, suffix_of
 from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
 from pipeline.stages.generate.stage import GENERATE
@@ -55,7 +56,8 @@ class RawInputs:
         outside = paths_outside_source(local, named)
         self.source: Inputs = {table_input(table): OutsideTable(table, file) for table, file in outside.items()}
         if local:
-            self.has_tags = TAG_ROWS in find_files(local, recipe.source.name, named).parts
+            files = find_files(local, recipe.source.name, named)
+            self.has_tags = TAG_ROWS in {*files.parts, *files.unusable}
             is_folder = local.is_dir()
             self.source[SOURCE] = SourceFolder(local, recipe.source.name, named) if is_folder else LocalFile(local)
             return
@@ -66,7 +68,7 @@ class RawInputs:
         if isinstance(path, str):
             remote = _remote_from_url(path)
             # Any archive may have tags, because its members are unknown until it is downloaded.
-            may_have_tags = remote.file.endswith(".zip")
+            may_have_tags = remote.file.endswith((".zip", *WORKBOOK))
             self.source[SOURCE] = RemoteFile(remote, raw_dir, recipe.download.model_copy(update={"mirror": None}))
         elif self.release.remote:
             self.source[SOURCE] = self._remote(self.release.remote)
@@ -118,7 +120,7 @@ class RawInputs:
         path = self._recipe.imdb.corrections
         if path and not (path.is_file() and Archive(path).is_single_table):
             raise RecmillError(
-                f"imdb.corrections: {path} is not a .csv, .tsv or .parquet file.\n"
+                f"imdb.corrections: {path} is not a table, such as a .csv or .parquet file.\n"
                 "Give one with the columns item_id and imdb_id."
             )
         return LocalFile(path) if path else None
@@ -193,9 +195,9 @@ def _remote_from_url(url: str) -> Remote:
     except ValueError as error:
         raise RecmillError(f"{without_secrets(url)} is not an address ({error}).\nCheck --source.") from None
     name = PurePosixPath(unquote(parts.fragment or parts.path)).name.lower()
-    if not (name.endswith(".zip") or unpacked_name(name).endswith(TABLE_SUFFIXES)):
+    if not (name.endswith(".zip") or suffix_of(name) in TABLE_SUFFIXES):
         raise RecmillError(
-            f"{without_secrets(url)} does not end in .zip, .csv, .tsv or .parquet.\n"
+            f"{without_secrets(url)} does not end in .zip, or in a table's suffix such as .csv or .parquet.\n"
             "Add the file's name after a #, as in https://example.org/export?id=1#interactions.csv."
         )
     folder = hash_value([without_secrets(url), parts.query])[:12]

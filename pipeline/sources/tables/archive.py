@@ -9,21 +9,19 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from pipeline.errors import RecmillError
 from pipeline.sources.tables import limits
+from pipeline.sources.tables.suffixes import TABLE_SUFFIXES, suffix_of, unknown_format_error
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 # Keeps a --source that names a whole disk by mistake from being searched to the end.
 FOLDER_DEPTH = 4
+# A table's parts may lie deeper, as in year=/month=/day=/hour=/. This only ends a loop of symbolic links.
+_PART_DEPTH = 16
 _CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
-
-
-def unpacked_name(member: str) -> str:
-    """Return a member's file name in lower case, without a .gz or .tar.gz suffix."""
-    return PurePosixPath(member).name.lower().removesuffix(".tar.gz").removesuffix(".gz")
 
 
 class Archive:
@@ -36,11 +34,13 @@ class Archive:
         if not path.exists():
             raise RecmillError(f"{path} does not exist.\nGive --source the dataset's zip or folder.")
         self.path = path
-        self.is_single_table = path.is_file() and unpacked_name(path.name).endswith(TABLE_SUFFIXES)
+        self.is_single_table = path.is_file() and suffix_of(path.name) in TABLE_SUFFIXES
         self._is_zip = path.is_file() and not self.is_single_table
         self._root = path.parent if self.is_single_table else path
         self._zipped_sizes: dict[str, int] = {}
         if self._is_zip:
+            if not _looks_like_zip(path):
+                raise unknown_format_error(str(path))
             with self._open_zip() as archive:
                 self._zipped_sizes = {file.filename: file.file_size for file in archive.filelist if not file.is_dir()}
 
@@ -59,14 +59,29 @@ class Archive:
         else:
             found = (self.path / under).glob("*/" * depth + "*")
             names = [file.relative_to(self.path).as_posix() for file in found if file.is_file()]
-        return sorted(name for name in names if self.is_single_table or not _is_hidden(name))
+        return sorted(name for name in names if self.is_single_table or not is_hidden(name))
 
     def entries(self, under: str) -> list[str]:
         """List the files and folders directly in the folder `under`."""
         if not self._is_zip:
             return sorted(entry.relative_to(self.path).as_posix() for entry in (self.path / under).iterdir())
+        return self._zipped_entries.get(PurePosixPath(under), [])
+
+    @cached_property
+    def _zipped_entries(self) -> dict[PurePosixPath, list[str]]:
         paths = {entry for path in map(PurePosixPath, self._zipped_sizes) for entry in (path, *path.parents)}
-        return sorted(str(path) for path in paths if path.name and path.parent == PurePosixPath(under))
+        entries: dict[PurePosixPath, list[str]] = {}
+        for path in sorted((path for path in paths if path.name), key=str):
+            entries.setdefault(path.parent, []).append(str(path))
+        return entries
+
+    def select(self, under: str, pattern: str) -> list[str]:
+        """List the entry of the folder `under` that is named `pattern`, or else the visible ones that match it."""
+        names = {entry: PurePosixPath(entry).name for entry in self.entries(under)}
+        exact = [entry for entry, name in names.items() if name == pattern]
+        return exact or [
+            entry for entry, name in names.items() if fnmatch.fnmatchcase(name, pattern) and not is_hidden(name)
+        ]
 
     def is_folder(self, entry: str) -> bool:
         """Return whether a name that `entries` gave is a folder."""
@@ -76,7 +91,7 @@ class Archive:
         """List the top folder, and below it each folder that is all that its parent holds, as in most zips."""
         folders = ["."]
         while not self.is_single_table and len(folders) < FOLDER_DEPTH:
-            entries = [entry for entry in self.entries(folders[-1]) if not _is_hidden(entry)]
+            entries = [entry for entry in self.entries(folders[-1]) if not is_hidden(entry)]
             if len(entries) != 1 or not self.is_folder(entries[0]):
                 break
             folders.append(entries[0])
@@ -93,20 +108,24 @@ class Archive:
             if part == "**":
                 found = [entry for folder in folders for entry in self._walk(folder)]
             else:
-                found = [entry for folder in folders for entry in _select(self.entries(folder), part)]
-        return sorted({entry for top in found for entry in self._walk(top) if not self.is_folder(entry)})
+                found = [entry for folder in folders for entry in self.select(folder, part)]
+        return sorted({file for top in found for file in self.files_of(top)})
 
-    def _walk(self, top: str, depth: int = FOLDER_DEPTH) -> Iterator[str]:
+    def files_of(self, entry: str) -> list[str]:
+        """List a file itself, or the visible files in and below a folder, sorted."""
+        return sorted(found for found in self._walk(entry) if not self.is_folder(found))
+
+    def _walk(self, top: str, depth: int = _PART_DEPTH) -> Iterator[str]:
         """Yield a file, or a folder and all that it holds down to `depth`, except what is hidden."""
         yield top
         if depth and self.is_folder(top):
-            for entry in _select(self.entries(top), "*"):
+            for entry in self.select(top, "*"):
                 yield from self._walk(entry, depth - 1)
 
     def check_size(self, members: Collection[str]) -> None:
         """Raise if these members of a zip together unpack to more than the limit."""
         # The declared sizes can be trusted, because zipfile never reads past them.
-        _check_size(str(self.path), sum(self._zipped_sizes.get(member, 0) for member in members))
+        check_unpacked_size(str(self.path), sum(self._zipped_sizes.get(member, 0) for member in members))
 
     @contextmanager
     def open(self, member: str) -> Iterator[io.BufferedIOBase]:
@@ -123,7 +142,7 @@ class Archive:
                 elif is_gzipped:
                     stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
                     # A gzip file does not declare its size, but seeking to its end is far quicker than parsing it.
-                    _check_size(file_name, stream.seek(limits.UNPACKED_BYTES + 1))
+                    check_unpacked_size(file_name, stream.seek(limits.UNPACKED_BYTES + 1))
                     stream.seek(0)
                 yield cast(io.BufferedIOBase, stream)
             except _CORRUPTION_ERRORS as error:
@@ -158,29 +177,26 @@ class Archive:
 
 @dataclass(frozen=True)
 class Part:
-    """Names one file of a table: a member of an archive."""
+    """Names one file of a table: a member of an archive, and in a workbook perhaps one of its sheets."""
 
     archive: Archive
     member: str
+    sheet: str | None = None
 
     def __str__(self) -> str:
-        return self.archive.describe(self.member)
+        return self.archive.describe(self.member) + (f"#{self.sheet}" if self.sheet else "")
 
     def open(self) -> AbstractContextManager[io.BufferedIOBase]:
         """Open the file as a stream of its decompressed bytes."""
         return self.archive.open(self.member)
 
 
-def _select(entries: list[str], pattern: str) -> list[str]:
-    """Return the entry whose name is `pattern`, or else the visible ones whose names match it as a glob."""
-    names = {entry: PurePosixPath(entry).name for entry in entries}
-    exact = [entry for entry, name in names.items() if name == pattern]
-    return exact or [
-        entry for entry, name in names.items() if fnmatch.fnmatchcase(name, pattern) and not _is_hidden(name)
-    ]
+def _looks_like_zip(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".zip" or stream.read(4) == b"PK\3\4"
 
 
-def _is_hidden(member: str) -> bool:
+def is_hidden(member: str) -> bool:
     """Recognise system files such as __MACOSX/, ._ratings.csv, Spark's _SUCCESS or a spreadsheet's ~$ lock."""
     return any(part.startswith((".", "_", "~$")) for part in PurePosixPath(member).parts)
 
@@ -189,8 +205,8 @@ def _open_single_file(tar: tarfile.TarFile, file_name: str) -> IO[bytes]:
     files, size = [], 0
     for file in tar:
         size += file.size
-        _check_size(file_name, size)
-        if file.isfile() and not _is_hidden(file.name):
+        check_unpacked_size(file_name, size)
+        if file.isfile() and not is_hidden(file.name):
             files.append(file)
     stream = tar.extractfile(files[0]) if len(files) == 1 else None
     if stream is None:
@@ -198,7 +214,8 @@ def _open_single_file(tar: tarfile.TarFile, file_name: str) -> IO[bytes]:
     return stream
 
 
-def _check_size(file_name: str, size: int) -> None:
+def check_unpacked_size(file_name: str, size: int) -> None:
+    """Raise if a file unpacks to `size` bytes, and that is more than the limit."""
     if size > limits.UNPACKED_BYTES:
         raise RecmillError(
             f"{file_name} unpacks to more than the limit of {limits.UNPACKED_BYTES / 2**30:g} GiB.\n"

@@ -2,31 +2,22 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from pipeline.errors import RecmillError
-from pipeline.sources.catalog import (
-    HELD_OUT_ROWS,
-    INTERACTION_ROWS,
-    ITEM_ROWS,
-    OWN_TABLES,
-    RELEASES,
-    TAG_ROWS,
-    USER_ROWS,
-    Layout,
+from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, OWN_TABLES, RELEASES, Layout
+from pipeline.sources.tables.archive import FOLDER_DEPTH, Archive, Part
+from pipeline.sources.tables.own_tables import (
+    FoundTables,
+    find_own_tables,
+    no_interactions_error,
+    single_folder,
+    with_sheets,
 )
-from pipeline.sources.tables.archive import FOLDER_DEPTH, TABLE_SUFFIXES, Archive, Part, unpacked_name
+from pipeline.sources.tables.sheets import select_sheets, split_sheet
+from pipeline.sources.tables.suffixes import TABLE_SUFFIXES, suffix_of, unpacked_name
 from pipeline.store.hashing import FileHashes, hash_value
-
-# The names that a user's own tables may have. The first one that is present is used.
-CUSTOM_TABLE_NAMES = {
-    INTERACTION_ROWS: ("interactions", "ratings"),
-    USER_ROWS: ("users",),
-    ITEM_ROWS: ("items", "movies"),
-    TAG_ROWS: ("tags",),
-}
-
 
 # The file, folder or glob of each table that a recipe names, as in source.items. "" means that there is none.
 TablePaths = Mapping[str, str]
@@ -40,11 +31,15 @@ class SourceFiles:
         layout: The layout that the files match.
         parts: The files of each table that is present.
         unused: The files beside a user's own tables that look like tables, but have none of the known names.
+        guessed: The tables of users and items that were found under a name other than the standard ones.
+        unusable: The error for each table that is there but cannot be read, to be raised if it is wanted.
     """
 
     layout: Layout
     parts: Mapping[str, list[Part]]
     unused: Sequence[str] = ()
+    guessed: Collection[str] = ()
+    unusable: Mapping[str, str] = field(default_factory=dict)
 
     def describe(self, table: str) -> str:
         """Return the path of the table's first part, for messages."""
@@ -63,7 +58,7 @@ class SourceFolder:
         """Hash the tables' files. The folder is listed each time, so a part that arrives during a run is noticed."""
         outside = paths_outside_source(self.path, self.table_paths)
         tables = find_files(self.path, self.release, self.table_paths).parts
-        return _hash_parts([part for table in tables.keys() - outside.keys() for part in tables[table]], hashes)
+        return _hash_parts([part for table in sorted(tables.keys() - outside.keys()) for part in tables[table]], hashes)
 
     def fetch(self, hashes: FileHashes) -> Path:
         """Return the folder's path."""
@@ -90,16 +85,9 @@ class OutsideTable:
 
 def _hash_parts(parts: list[Part], hashes: FileHashes) -> str:
     members = {part.member: hashes.of(part.archive.path / part.member) for part in parts}
-    return hash_value(dict(sorted(members.items())))
-
-
-@dataclass(frozen=True)
-class _Match:
-    """Holds the layout of an archive, the folder of its tables, and the members that their usual names select."""
-
-    layout: Layout
-    folder: str
-    members: Mapping[str, list[str]]
+    # Which sheets are read is no part of a workbook's bytes.
+    sheets = {f"#{number}": part.sheet for number, part in enumerate(parts) if part.sheet}
+    return hash_value(dict(sorted((members | sheets).items())))
 
 
 def paths_outside_source(source: Path | None, table_paths: TablePaths) -> dict[str, Path]:
@@ -107,7 +95,7 @@ def paths_outside_source(source: Path | None, table_paths: TablePaths) -> dict[s
 
     If the source is a single table, the folder that holds it is the start of a relative path.
     """
-    is_single_table = source is not None and unpacked_name(source.name).endswith(TABLE_SUFFIXES) and source.is_file()
+    is_single_table = source is not None and suffix_of(source.name) in TABLE_SUFFIXES and source.is_file()
     outside = {}
     for table, path in ((table, Path(text)) for table, text in table_paths.items() if text):
         if path.is_absolute():
@@ -132,30 +120,35 @@ def find_files(path: Path | None, release: str, table_paths: TablePaths) -> Sour
         return SourceFiles(layouts[0], _without_held_out_files(parts))
 
     archive = Archive(path)
-    match = _match_layout(archive, layouts, table_paths)
-    members = {table: found for table, found in match.members.items() if table not in table_paths}
+    layout, found = _match_layout(archive, layouts, table_paths)
     for table, pattern in table_paths.items():
         if pattern and table not in outside:
-            members[table] = _find_inside(table, archive, pattern, match.folder)
-    used = {member for found in members.values() for member in found}
-    archive.check_size(used)
-    parts = {table: [Part(archive, member) for member in found] for table, found in members.items()} | parts
+            parts[table] = _find_inside(table, archive, pattern, found.folder)
+    if layout == OWN_TABLES:
+        found = with_sheets(found, parts.get(INTERACTION_ROWS) or found.parts.get(INTERACTION_ROWS, []))
+    parts = {table: files for table, files in found.parts.items() if table not in table_paths} | parts
+    archive.check_size({part.member for files in parts.values() for part in files if part.archive is archive})
 
+    # The recipe may name a file for another table than its name suggests.
+    named = {_real_path(part) for table in table_paths for part in parts.get(table, ())}
+    guessed = [table for table in found.guessed if table in parts and table not in table_paths]
+    parts = {t: files for t, files in parts.items() if t not in guessed or _real_path(files[0]) not in named}
     unused = []
-    if match.layout == OWN_TABLES and not archive.is_single_table:
+    if layout == OWN_TABLES and not archive.is_single_table:
         # A table that the recipe turns off is unused on purpose.
-        known = used.union(*match.members.values())
-        files = [file for file in archive.files(0, match.folder) if file not in known]
-        elsewhere = {_real_path(part) for table in outside for part in parts[table]}
-        files = [file for file in files if _real_path(Part(archive, file)) not in elsewhere]
-        unused = [file for file in files if unpacked_name(file).endswith(TABLE_SUFFIXES)]
-    return SourceFiles(match.layout, _without_held_out_files(parts), unused)
+        known = [part for tables in (parts, found.parts) for files in tables.values() for part in files]
+        paths = {_real_path(Part(part.archive, part.member)) for part in known}
+        files = [file for file in archive.files(0, found.folder) if suffix_of(file) in TABLE_SUFFIXES]
+        unused = [file for file in files if _real_path(Part(archive, file)) not in paths]
+    unusable = {table: error for table, error in found.unusable.items() if table not in table_paths}
+    return SourceFiles(layout, _without_held_out_files(parts), unused, parts.keys() & set(guessed), unusable)
 
 
-def _find_inside(table: str, archive: Archive, pattern: str, tables_folder: str) -> list[str]:
+def _find_inside(table: str, archive: Archive, pattern: str, tables_folder: str) -> list[Part]:
+    files, sheets = split_sheet(pattern)
     for folder in (*archive.wrapper_folders(), tables_folder):
-        if members := archive.glob(pattern, folder):
-            return members
+        if members := archive.glob(files, folder):
+            return select_sheets([Part(archive, member) for member in members], sheets)
     raise RecmillError(
         f"source.{table} is {pattern!r}, but {archive.path} has no such file.\n"
         "Give a file, folder or glob that is absolute or relative to the source."
@@ -167,15 +160,16 @@ def find_outside(table: str, path: Path) -> list[Part]:
     folder = next((parent for parent in path.parents if parent.is_dir()), None)
     if folder:
         archive = Archive(folder)
-        if members := archive.glob(path.relative_to(folder).as_posix(), "."):
-            return [Part(archive, member) for member in members]
+        files, sheets = split_sheet(path.relative_to(folder).as_posix())
+        if members := archive.glob(files, "."):
+            return select_sheets([Part(archive, member) for member in members], sheets)
     raise RecmillError(f"source.{table}: {path} matches no file.\nGive the table's file, folder or glob.")
 
 
 def _without_held_out_files(parts: dict[str, list[Part]]) -> dict[str, list[Part]]:
     """Take the held-out files out of the interactions, whose folder or glob may cover them too."""
     held_out = {_real_path(part) for table in HELD_OUT_ROWS for part in parts.get(table, ())}
-    if not held_out:
+    if not held_out or INTERACTION_ROWS not in parts:
         return parts
     training = [part for part in parts[INTERACTION_ROWS] if _real_path(part) not in held_out]
     if not training:
@@ -190,20 +184,16 @@ def _real_path(part: Part) -> str:
     return os.path.realpath(str(part))
 
 
-def _match_layout(archive: Archive, layouts: tuple[Layout, ...], named: Collection[str]) -> _Match:
+def _match_layout(archive: Archive, layouts: tuple[Layout, ...], named: Collection[str]) -> tuple[Layout, FoundTables]:
     """Match one of the publisher's layouts, or else a user's own tables if the release may come as those."""
     published = [layout for layout in layouts if layout != OWN_TABLES]
     match, missing = _find_release(archive, published, named) if published else (None, [])
-    if not match and OWN_TABLES in layouts:
-        match = _find_own_tables(archive, named)
     if match:
         return match
+    if OWN_TABLES in layouts and (found := find_own_tables(archive, named)):
+        return OWN_TABLES, found
     if not published:
-        raise RecmillError(
-            f"{archive.path} has no table called interactions.\n"
-            "Name the file interactions.csv, .tsv or .parquet, put its parts into a folder called interactions, or "
-            "say which it is with --set source.interactions=FILE."
-        )
+        raise no_interactions_error(archive)
     wanted = ", or with ".join(", ".join(layout.required.values()) for layout in published)
     raise RecmillError(
         f"{archive.path} has no {' or '.join(missing)}, so it is not the release that this recipe reads.\n"
@@ -211,7 +201,9 @@ def _match_layout(archive: Archive, layouts: tuple[Layout, ...], named: Collecti
     )
 
 
-def _find_release(archive: Archive, layouts: list[Layout], named: Collection[str]) -> tuple[_Match | None, list[str]]:
+def _find_release(
+    archive: Archive, layouts: list[Layout], named: Collection[str]
+) -> tuple[tuple[Layout, FoundTables] | None, list[str]]:
     """Find the shallowest folder that has all the required files of one of the layouts, except the `named` tables.
 
     Returns:
@@ -222,94 +214,26 @@ def _find_release(archive: Archive, layouts: list[Layout], named: Collection[str
         # Nothing else shows which folder holds the optional files.
         folder = archive.wrapper_folders()[-1]
         files = {unpacked_name(member): member for member in archive.files(0, folder)}
-        return _Match(layouts[0], folder, _members_of(layouts[0], files)), []
+        return (layouts[0], FoundTables(folder, _parts_of(archive, layouts[0], files))), []
     for depth in range(FOLDER_DEPTH):
         folders: dict[PurePosixPath, dict[str, str]] = {}
         for member in archive.files(depth):
             # Sorted, so a file comes before the .tar.gz that it was unpacked from.
             folders.setdefault(PurePosixPath(member).parent, {}).setdefault(unpacked_name(member), member)
-        complete: dict[PurePosixPath, _Match] = {}
+        complete: dict[PurePosixPath, tuple[Layout, FoundTables]] = {}
         for path, files in folders.items():
             for layout in layouts:
-                members = _members_of(layout, files)
-                absent = [name for table, name in layout.required.items() if table not in {*members, *named}]
+                parts = _parts_of(archive, layout, files)
+                absent = [name for table, name in layout.required.items() if table not in {*parts, *named}]
                 missing = min(missing, absent, key=len)
                 if not absent:
-                    complete.setdefault(path, _Match(layout, str(path), members))
+                    complete.setdefault(path, (layout, FoundTables(str(path), parts)))
         if complete:
-            return complete[_single_folder(archive, list(complete))], []
+            return complete[single_folder(archive, list(complete))], []
     return None, missing
 
 
-def _members_of(layout: Layout, files: Mapping[str, str]) -> dict[str, list[str]]:
-    """Return the member of each table of the layout that is among `files`, which are keyed by their unpacked names."""
+def _parts_of(archive: Archive, layout: Layout, files: Mapping[str, str]) -> dict[str, list[Part]]:
+    """Return the file of each table of the layout that is among `files`, which are keyed by their unpacked names."""
     names = {**layout.required, **layout.optional}
-    return {table: [files[name.lower()]] for table, name in names.items() if name.lower() in files}
-
-
-def _single_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPath:
-    if len(folders) > 1:
-        raise RecmillError(
-            f"{archive.path} holds more than one release: {', '.join(map(str, folders))}.\nGive --source just one."
-        )
-    return folders[0]
-
-
-def _find_own_tables(archive: Archive, named: Collection[str]) -> _Match | None:
-    """Find the shallowest folder that has a table of interactions, and the other tables beside it."""
-    if archive.is_single_table:
-        return _Match(OWN_TABLES, ".", {INTERACTION_ROWS: archive.files(0)})
-    if INTERACTION_ROWS in named:
-        folder = archive.wrapper_folders()[-1]
-        return _Match(OWN_TABLES, folder, _tables_in(archive, folder, named))
-    names = CUSTOM_TABLE_NAMES[INTERACTION_ROWS]
-    for depth in range(FOLDER_DEPTH):
-        roots = set()
-        for path in map(PurePosixPath, archive.files(depth)):
-            # The innermost match wins, since a folder called ratings may hold all the tables, not the parts of one.
-            if matches := [entry for entry in (path, *path.parents) if _stem(entry) in names]:
-                roots.add(matches[0].parent)
-        if roots:
-            folder = str(_single_folder(archive, sorted(roots)))
-            return _Match(OWN_TABLES, folder, _tables_in(archive, folder, named))
-    return None
-
-
-def _tables_in(archive: Archive, folder: str, named: Collection[str]) -> dict[str, list[str]]:
-    """Return the parts of each table in the folder. A `named` table is not read from them, so they may be anything."""
-    entries, files = archive.entries(folder), archive.files(0, folder)
-
-    def parts_of(entry: str) -> list[str]:
-        below = (part for depth in range(FOLDER_DEPTH) for part in archive.files(depth, entry))
-        return [entry] if entry in files else sorted(below)
-
-    tables = {}
-    for table, names in CUSTOM_TABLE_NAMES.items():
-        for name in names:
-            candidates = {entry: parts_of(entry) for entry in entries if _stem(PurePosixPath(entry)) == name}
-            if parts := [part for found in candidates.values() for part in found]:
-                tables[table] = parts if table in named else _single_readable_table(archive, candidates)
-                break
-    return tables
-
-
-def _single_readable_table(archive: Archive, candidates: Mapping[str, list[str]]) -> list[str]:
-    """Return the parts of the one candidate that can be read, ignoring a spreadsheet or backup beside it."""
-    readable = [entry for entry, parts in candidates.items() if parts and all(map(_is_readable, parts))]
-    if len(readable) > 1:
-        raise RecmillError(f"{archive.path} has both {readable[0]} and {readable[1]}.\nKeep one of them.")
-    if not readable:
-        unreadable = next(part for parts in candidates.values() for part in parts if not _is_readable(part))
-        raise RecmillError(
-            f"{archive.describe(unreadable)} is not CSV, TSV or Parquet.\nSave it as one of these, or move it away."
-        )
-    return candidates[readable[0]]
-
-
-def _is_readable(member: str) -> bool:
-    # Spark and Hive write text parts without a suffix.
-    return PurePosixPath(unpacked_name(member)).suffix in ("", *TABLE_SUFFIXES)
-
-
-def _stem(entry: PurePosixPath) -> str:
-    return PurePosixPath(unpacked_name(entry.name)).stem
+    return {table: [Part(archive, files[name.lower()])] for table, name in names.items() if name.lower() in files}

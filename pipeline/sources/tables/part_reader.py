@@ -1,7 +1,7 @@
 """Read one part of a table on its own. The result depends on no other part, which is why it can be cached."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from pipeline.config.schema import TIMESTAMP
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, Layout
 from pipeline.sources.tables.archive import Part
+from pipeline.sources.tables.arrow import is_readable
 from pipeline.sources.tables.columns import Column, TableStream, TextFormat
 from pipeline.sources.tables.conditions import Condition
 from pipeline.sources.tables.formats import open_part
@@ -142,6 +143,7 @@ class PartReader:
                 raise
             return ReadPart(ParsedPart(empty_table([]), 0, {}), header)
 
+        _check_types(str(part), file, positions.values())
         if self.condition:
             text_format = TextFormat(self.reading.decimal, self.reading.date_format, file.semicolons)
             row_filter = RowFilter(file, str(part), self.condition, text_format)
@@ -187,6 +189,15 @@ def _has_no_bytes(part: Part) -> bool:
 
 def _has_rows(file: TableStream) -> bool:
     return bool(file.header) and any(block.height for block in file.blocks({"first": 0}))
+
+
+def _check_types(file_name: str, file: TableStream, indexes: Iterable[int]) -> None:
+    for name in (file.header[index] for index in indexes):
+        if not is_readable(file.dtype(name)):
+            raise RecmillError(
+                f"{file_name}: the column {name!r} holds nested values, vectors, bytes or durations, which cannot be "
+                "read.\nConvert it to text, numbers or a list of names, or name it in columns.ignore."
+            )
 
 
 def _find_columns(

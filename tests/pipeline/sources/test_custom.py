@@ -84,9 +84,9 @@ def test_a_recipe_maps_other_names_and_takes_precedence(tmp_path):
         ({"interactions.csv": RATINGS}, {"columns.numbers": "price"}, "names 'price', which no table has"),
         ({"interactions.csv": RATINGS}, {"bert.enabled": True}, "has no tags"),
         ({"interactions.csv": RATINGS, "tags.csv": "author,item,tag\na,x,t\n"}, {}, r"tags\.csv has no column user_id"),
-        ({"orders.csv": RATINGS}, {}, "no table called interactions"),
+        ({"orders.csv": RATINGS, "events.csv": RATINGS}, {}, "no table called interactions.*events.csv, orders.csv"),
         ({"interactions.csv": RATINGS, "interactions.tsv": RATINGS}, {}, "has both"),
-        ({"interactions.csv": RATINGS, "users.xlsx": "PK"}, {}, r"users\.xlsx is not CSV, TSV or Parquet"),
+        ({"interactions.csv": RATINGS, "users.pdf": "%PDF"}, {}, r"users\.pdf is not CSV, TSV, Parquet"),
         (
             {"interactions/1.csv": RATINGS, "interactions/2.csv": "user_id,item_id\nc,z\n"},
             {},

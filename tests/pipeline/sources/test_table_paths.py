@@ -120,11 +120,11 @@ def test_columns_names_stands_in_for_a_header(tmp_path, separator):
         ({"test": "products.dat"}, "products.dat has no header with a column user"),
         ({"test": "empty.csv"}, "empty.csv holds no rows"),
         ({"test": "bad.csv"}, "bad.csv, line 3: it has 1 field"),
-        ({"items": "records.json"}, "not a JSON object that maps each id to a list"),
+        ({"items": "records.json"}, "is one JSON object of nested values"),
     ],
 )
 def test_a_mistake_names_the_setting_or_the_file(tmp_path, paths, message):
-    odd = {"empty.csv": "user,item\n", "bad.csv": "user,item\na,b\nc\n", "records.json": '[{"id": 1}]'}
+    odd = {"empty.csv": "user,item\n", "bad.csv": "user,item\na,b\nc\n", "records.json": '{"id": {"0": 1}}'}
     with pytest.raises(RecmillError, match=message):
         prepare(tmp_path, write_folder(tmp_path / "shop", FILES | odd), PATHS | paths)
 
