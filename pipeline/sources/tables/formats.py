@@ -13,7 +13,7 @@ from pipeline.sources.tables.columns import Column, TableStream
 from pipeline.sources.tables.json_records import open_json
 from pipeline.sources.tables.parquet import open_parquet
 from pipeline.sources.tables.sequences import open_sequences
-from pipeline.sources.tables.text import line_blocks, reject_utf8_copy
+from pipeline.sources.tables.text import line_blocks
 from pipeline.sources.tables.workbook import open_sheet
 
 _NOT_LINES = {
@@ -65,11 +65,8 @@ def open_part(
         if suffix in suffixes.JSON:
             yield open_json(part, stream, skips_bad_rows=reading.bad_rows == "skip")
             return
-        if encoding != "utf-8" and not reading.encoding:
-            reject_utf8_copy(stream, encoding, file_name)
-            stream.seek(0)
         max_length = limits.SEQUENCE_CHARACTERS if has_sequences else limits.LINE_CHARACTERS
-        lines = line_blocks(stream, encoding, file_name, max_length)
+        lines = line_blocks(stream, encoding, file_name, max_length, keep_undecoded=reading.bad_rows == "skip")
         if has_sequences:
             yield open_sequences(lines, file_name)
         elif separator:

@@ -47,9 +47,9 @@ def open_sheet(
         header = []
     else:
         top = [list(row) for row in cells.head(delimited.HEADER_LINES).rows()]
-        header = top[index := _find_header(top, columns)]
+        header = max(top, key=lambda row: delimited.header_score(row, columns))
         is_header = pl.all_horizontal(pl.col(name) == text for name, text in zip(cells.columns, header, strict=True))
-        rows = rows[index + 1 :].filter(~is_header)
+        rows = rows[top.index(header) + 1 :].filter(~is_header)
 
     def column(index: int) -> pl.Series:
         return _restore_types(rows[cells.columns[index]], decimal)
@@ -90,14 +90,6 @@ def _load(part: Part, table: str) -> tuple[str, pl.DataFrame]:
         columns[index] = columns[index].scatter(list(texts), list(texts.values()))
     rows = pl.DataFrame([cells for cells in columns if (cells != "").any()] or columns[:1]).with_row_index(LINE, 1)
     return filled[0].name, rows.filter(pl.any_horizontal(pl.exclude(LINE) != ""))
-
-
-def _find_header(rows: list[list[str]], columns: Sequence[Column]) -> int:
-    def score(index: int) -> tuple[int, int]:
-        named = sum(column.position_in(rows[index]) is not None for column in columns)
-        return named, sum(bool(re.search(r"[^\W\d]", name)) for name in rows[index])
-
-    return max(range(len(rows)), key=score)
 
 
 def _restore_types(texts: pl.Series, decimal: str | None) -> pl.Series:

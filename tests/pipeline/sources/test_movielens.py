@@ -48,9 +48,7 @@ def test_another_encoding_is_an_error_until_it_is_named(tmp_path):
     assert table(result, "items")["title"][0] == "Café, The (1999)"
 
 
-def test_a_latin_1_release_saved_as_utf_8_is_not_garbled(tmp_path):
-    with pytest.raises(RecmillError, match=r"(?s)movies\.dat is published as latin-1.*source\.encoding=utf-8"):
-        prepare(tmp_path, DAT, recipe="ml-1m-gmcf", encoding="utf-8-sig")
+def test_a_latin_1_release_saved_as_utf_8_is_read_with_that_encoding(tmp_path):
     result = prepare(tmp_path, DAT, {"source.encoding": "utf-8"}, recipe="ml-1m-gmcf", encoding="utf-8-sig")
     assert table(result, "items")["title"][0] == "Café: Two (1999)"
 
