@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow
 
 from flows.jobs.benchmark.job import BenchmarkJob
+from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import ModelName, StrPath, make_request
@@ -38,10 +39,11 @@ def benchmark(
     """
     request = make_request(definition, None, source, imdb, settings, data_dir, device)
     job = BenchmarkJob(request, recipes, rows, models, seeds, folds, trials, metric)
-    with prefect_runner(job, dask) as runner:
+    with tracked(job) as record, prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()
         trained_cells = job.train_cells(runner)
         benchmarked = job.write_tables(runner, trained_cells)
+        record(benchmarked)
     publish_summary(job, benchmarked)
     return benchmarked

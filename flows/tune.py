@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow
 
 from flows.jobs.tune import TuneJob
+from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import ModelName, StrPath, make_request
@@ -34,10 +35,11 @@ def tune(
     The arguments are those of `recmill.tune`. With `refresh=False`, no host is asked for changes.
     """
     job = TuneJob(make_request(recipe, model, source, imdb, settings, data_dir, device), trials, grid, metric)
-    with prefect_runner(job, dask) as runner:
+    with tracked(job) as record, prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()
         best_settings, finished_trials = job.run_trials(runner)
         tuned = job.train_best(runner, best_settings, finished_trials)
+        record(tuned)
     publish_summary(job, tuned)
     return tuned

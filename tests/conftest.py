@@ -9,9 +9,10 @@ import sys
 import pytest
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # An S3 client without keys or a region would ask the cloud's metadata address, past the guard below.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_PROFILE"):
+for variable in ("RECMILL_DATA_DIR", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_PROFILE", "MLFLOW_TRACKING_URI"):
     os.environ.pop(variable, None)
 # At Python's own threshold, the collector walks the libraries' objects again and again while they are imported.
 gc.set_threshold(50_000)

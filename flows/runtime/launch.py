@@ -3,8 +3,9 @@
 import pkgutil
 from contextlib import suppress
 
+from flows.outputs.tracking import tracked
 from flows.runtime.prefect_settings import configure_prefect
-from flows.runtime.runner import CacheOnlyRunner, Job, LocalRunner, NotCachedError, Result
+from flows.runtime.runner import CacheOnlyRunner, Job, LocalRunner, NotCachedError, Result, Runner
 from pipeline.errors import RecmillError
 from pipeline.store.locks import running_job
 
@@ -20,12 +21,19 @@ def launch(job: Job[Result], prefect: bool, dask: str | None = None) -> Result:
         with running_job(job.request.store_root):
             job.refresh_sources()
             if not prefect:
-                return job.run(LocalRunner())
+                return _run_here(job, LocalRunner())
             with suppress(NotCachedError):
-                return job.run(CacheOnlyRunner())
+                return _run_here(job, CacheOnlyRunner())
             return _run_flow(job, dask)
     finally:
         job.request.catalog.save()
+
+
+def _run_here(job: Job[Result], runner: Runner) -> Result:
+    with tracked(job) as record:
+        result = job.run(runner)
+        record(result)
+    return result
 
 
 def _run_flow(job: Job[Result], dask: str | None) -> Result:
