@@ -92,7 +92,7 @@ def _train(dataset: Path, model: str, out: Path, assignments: list[str], device:
     for warning in (*manifest.get("audit", {}).get("warnings", ()), *evaluation.results["warnings"]):
         log.warning("%s", warning)
     evaluation.save(evaluated)
-    assemble_model_folder(trained, evaluated, assembled, manifest["key"], spec.settings)
+    assemble_model_folder(trained, evaluated, assembled, dataset, spec.settings)
     if out.exists():
         # Windows renames nothing onto a folder, even an empty one.
         out.rmdir()

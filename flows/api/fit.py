@@ -59,8 +59,7 @@ class FittedModule(Fitted, Recommending):
             (trained := parts / "train").mkdir()
             save_for_serving(trained, recommender, CUSTOM_MODULE, self._seed, self._dataset.path, logs)
             self._evaluation.save(parts)
-            dataset_key = self._dataset.manifest["key"]
-            assemble_model_folder(trained, parts, temporary, dataset_key, vars(recommender.settings))
+            assemble_model_folder(trained, parts, temporary, self._dataset.path, vars(recommender.settings))
         return folder
 
 

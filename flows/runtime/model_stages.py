@@ -120,19 +120,17 @@ def build_evaluate(
 def model_stage(dataset: Input) -> Stage:
     """Declare the model folder. A new dataset or evaluation gives a new folder, which links to the same weights."""
     inputs = {"weights": StageOutput(TRAIN), "evaluation": StageOutput(EVALUATE), "dataset": dataset}
-    return Stage(MODEL, 1, f"{__name__}:build_model", inputs, describes=(TRAIN, EVALUATE))
+    return Stage(MODEL, 2, f"{__name__}:build_model", inputs, describes=(TRAIN, EVALUATE))
 
 
 def build_model(context: BuildContext) -> StageReport:
     """Join the weights and their evaluation, and record the dataset that they belong to."""
     trained, evaluated = context.described[TRAIN], context.described[EVALUATE]
-    dataset_key = read_manifest(context.inputs["dataset"])["key"]
-    assemble_model_folder(
-        trained.path, evaluated.path, context.out, dataset_key, evaluated.manifest["settings"]["train"]
-    )
+    dataset = context.inputs["dataset"]
+    assemble_model_folder(trained.path, evaluated.path, context.out, dataset, evaluated.manifest["settings"]["train"])
     return {
         "settings": trained.manifest["settings"],
-        "dataset_key": dataset_key,
+        "dataset_key": read_manifest(dataset)["key"],
         "stages": {TRAIN: trained.key, EVALUATE: evaluated.key},
         **{name: evaluated.manifest[name] for name in REPORTED},
     }

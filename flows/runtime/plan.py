@@ -25,7 +25,7 @@ from pipeline.store.integrity import ArtifactInput
 from pipeline.store.location import mark_used
 from pipeline.store.stage import Stage, StageOutput
 from pipeline.store.store import StageOutcome, Store, map_stages
-from recmodels.data.dataset_folder import INTERACTIONS, check_tables, read_manifest, require_tables
+from recmodels.data.dataset_folder import INTERACTIONS, ITEM_COLUMNS, check_tables, read_manifest, require_tables
 from recmodels.spec import ModelSpec
 
 
@@ -94,7 +94,9 @@ def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
     tables = {table: ArtifactInput(artifact, table, reads=spec.tables) for table in spec.tables}
     split_kind = manifest["recipe"].get("split", {}).get("kind")
     train = train_stage(spec, seed, tables, request.device, manifest["task"], split_kind)
-    stages = _model_stages(train, spec, ArtifactInput(artifact, reads=()), request.device)
+    # The folder may be a copy of only the tables that training needs.
+    carried = [ITEM_COLUMNS] if (folder / ITEM_COLUMNS).exists() else []
+    stages = _model_stages(train, spec, ArtifactInput(artifact, reads=carried), request.device)
     given_floors = {key: value for key, value in request.overrides.items() if key.startswith("latest.")}
     floors = manifest["recipe"].get("latest", {}) | load_recipe(CUSTOM, given_floors).latest.floors()
     return Plan(request.open_store(), stages, folder, spec, values, floors=floors)

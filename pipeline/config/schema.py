@@ -130,6 +130,8 @@ PROFILE_TAGS = Table("profile_tags.parquet", (USER_ID, ITEM_ID, TAG, TIMESTAMP))
 ITEM_TEXTS = Table("item_texts.parquet", (ITEM_IDX, TEXT), (N_TAGS,))
 TERMS = Table("embeddings/tfidf/terms.parquet", (TERM_IDX, TERM, IDF, VECTOR))
 ITEM_TERMS = Table("embeddings/tfidf/item_terms.parquet", (ITEM_IDX, TERM_IDX, WEIGHT))
+# It has the source's own columns and types, so it is no Table.
+ITEM_COLUMNS_FILE = "item_columns.parquet"
 IMDB_UNMATCHED_FILE = "imdb_unmatched.csv"
 
 

@@ -14,6 +14,8 @@ MANIFEST = "manifest.json"
 INTERACTIONS, USERS, ITEMS, SEEN = "interactions.parquet", "users.parquet", "items.parquet", "seen.parquet"
 USER_ATTRIBUTES, ITEM_ATTRIBUTES = "user_attributes.parquet", "item_attributes.parquet"
 PROFILE_TAGS, TAGS = "profile_tags.parquet", "tags.parquet"
+# The source's table of items with all its columns, by id. No model learns from it: it is for filtering lists.
+ITEM_COLUMNS = "item_columns.parquet"
 # The TF-IDF weight of each term of each item's text, from before the SVD.
 ITEM_TERMS = "embeddings/tfidf/item_terms.parquet"
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from recmodels.data.dataset_folder import ITEM_COLUMNS, read_manifest
 from recmodels.errors import ModelError, check_format_version
 from recmodels.registry import IMPORT_PATH
 from recmodels.settings import EVALUATION_SETTINGS
@@ -19,6 +20,7 @@ MODEL_FORMAT_VERSION = 2
 DESCRIPTION, FEATURES, HISTORIES = "model.json", "features.npz", "histories.parquet"
 METRICS, PREDICTIONS, TRAINING_LOG = "metrics.json", "predictions.parquet", "training.json"
 USER_METRICS, WEIGHTS = "user_metrics.parquet", "weights.npz"
+SALES = "item_sales.parquet"
 # After any refit, the first subfolder holds the model of the training rows. After both refits, the second holds the
 # model of the training and validation rows. Only evaluation reads them.
 BEFORE_REFIT, TESTED = "before_refit", "tested"
@@ -85,7 +87,7 @@ def require_trust(folder: Path, model: str, trust_code: bool) -> None:
 
 
 def assemble_model_folder(
-    trained: Path, evaluation: Path, out: Path, dataset_key: str, settings: Mapping[str, Any]
+    trained: Path, evaluation: Path, out: Path, dataset: Path, settings: Mapping[str, Any]
 ) -> None:
     """Join the output of training and of evaluation into a model folder.
 
@@ -93,9 +95,15 @@ def assemble_model_folder(
         trained: The folder that training wrote.
         evaluation: The folder that evaluation wrote.
         out: An empty folder.
-        dataset_key: The dataset that the model belongs to. Training itself depends only on the tables that it reads.
+        dataset: The dataset that the model belongs to. Training itself depends only on the tables that it reads, so
+            what only serving needs of it is added here.
         settings: The settings that evaluation ran with.
     """
+    # Planning a run imports this module, and no table library.
+    import pyarrow.parquet as pq
+
+    from recmodels.data.events import count_sales, newest_learned_event
+
     rewritten = {trained / name for name in (DESCRIPTION, TRAINING_LOG, "manifest.json")}
     for file in trained.rglob("*"):
         if file.is_file() and file not in rewritten:
@@ -103,10 +111,14 @@ def assemble_model_folder(
     for name in (PREDICTIONS, USER_METRICS):
         if (evaluation / name).exists():
             _link_or_copy(evaluation / name, out / name)
-    description = read_description(trained)
+    if (dataset / ITEM_COLUMNS).exists():
+        _link_or_copy(dataset / ITEM_COLUMNS, out / ITEM_COLUMNS)
+    pq.write_table(count_sales(dataset), out / SALES, compression="zstd")
+    description, logs = read_description(trained), read_json(trained / TRAINING_LOG)
     description["settings"] |= {name: settings[name] for name in EVALUATION_SETTINGS}
-    write_json(out / DESCRIPTION, description | {"dataset_key": dataset_key})
-    write_json(out / METRICS, read_json(evaluation / METRICS) | read_json(trained / TRAINING_LOG))
+    description |= {"dataset_key": read_manifest(dataset)["key"], "newest_event": newest_learned_event(logs, dataset)}
+    write_json(out / DESCRIPTION, description)
+    write_json(out / METRICS, read_json(evaluation / METRICS) | logs)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.dataset import Features
-from recmodels.data.dataset_folder import ITEMS, MANIFEST, SEEN, USERS
+from recmodels.data.dataset_folder import ITEM_COLUMNS, ITEMS, MANIFEST, SEEN, USERS
 from recmodels.data.histories import Histories
 from recmodels.data.model_folder import (
     BEFORE_REFIT,
@@ -24,6 +24,7 @@ from recmodels.data.model_folder import (
     METRICS,
     MODEL_FORMAT_VERSION,
     PREDICTIONS,
+    SALES,
     TESTED,
     TRAINING_LOG,
     USER_METRICS,
@@ -39,7 +40,7 @@ from recmodels.registry import find_class, settings_for
 from recmodels.tasks import find_task
 
 _RESERVED = {DESCRIPTION, FEATURES, HISTORIES, METRICS, PREDICTIONS, USER_METRICS, TRAINING_LOG, BEFORE_REFIT, TESTED}
-_RESERVED |= {MANIFEST, USERS, ITEMS, SEEN}
+_RESERVED |= {MANIFEST, USERS, ITEMS, SEEN, ITEM_COLUMNS, SALES}
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recmodels.serving.ranking import top_k
+from recmodels.serving.ranking import GroupCaps, top_k
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,13 @@ class ItemOrder:
     # Of the first n items, at least n / stride are on the subject, for as long as there are such items.
     stride: int
 
-    def top_items(self, top: int, candidates: Tensor | None) -> Tensor:
-        """Return the first `top` items among an (items,) mask of candidates, or among all."""
+    def top_items(self, top: int, candidates: Tensor | None, caps: GroupCaps | None = None) -> Tensor:
+        """Return the first `top` items among an (items,) mask of candidates, or among all, that fit under the caps."""
+        if caps:
+            whole = self.top_items(len(self.scores), candidates)
+            by_place = torch.zeros(1, len(self.scores), dtype=torch.float64)
+            by_place[0, whole] = -torch.arange(len(whole), dtype=torch.float64)
+            return top_k(by_place, top, candidates=candidates, caps=caps).item
         best, on_subject = (
             iter(top_k(self.scores[None], top, excluded, candidates=candidates).item.tolist())
             for excluded in (None, ~self.is_on_subject)

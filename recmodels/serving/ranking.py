@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
+from recmodels.nn.ragged import concat_ranges
 from recmodels.progress import track
 from recmodels.recommender import Recommender
 
@@ -30,6 +32,42 @@ class Ranking:
     item: Tensor
     # The model's own score. Clamping or a sigmoid could tie the best items, so they come after the ranking.
     score: Tensor
+
+
+@dataclass(frozen=True)
+class GroupCaps:
+    """Limits how many items of each group, such as a category, one list may have.
+
+    An item may be in several groups, and then counts towards each. One that is in none is not limited.
+
+    Example:
+        >>> caps = GroupCaps(item=torch.tensor([0, 1, 2]), group=torch.tensor([0, 0, 1]), limit=torch.tensor([1, 1]))
+        >>> top_k(torch.tensor([[0.8, 0.9, 0.1]]), 2, caps=caps).item
+        tensor([1, 2])
+    """
+
+    # These two are (memberships,), and no pair is repeated.
+    item: Tensor
+    group: Tensor
+    # (groups,) Each is at least 1.
+    limit: Tensor
+
+    @cached_property
+    def items_by_group(self) -> Histories:
+        """The items of each group."""
+        return Histories.from_pairs(self.group, self.item, len(self.limit))
+
+    def groups_of(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (memberships,) groups of some items, and for each the position of its item among those."""
+        ordered_items, groups = self._by_item
+        starts, ends = (torch.searchsorted(ordered_items, items, right=right) for right in (False, True))
+        entries, positions = concat_ranges(starts, ends - starts)
+        return groups[entries], positions
+
+    @cached_property
+    def _by_item(self) -> tuple[Tensor, Tensor]:
+        items, order = self.item.sort(stable=True)
+        return items, self.group[order]
 
 
 def predict_pairs(recommender: Recommender, users: Tensor, items: Tensor) -> NDArray[np.float64]:
@@ -69,6 +107,7 @@ def top_k(
     with_ties: bool = False,
     candidates: Tensor | None = None,
     last_among_ties: Histories | None = None,
+    caps: GroupCaps | None = None,
 ) -> Ranking:
     """Rank the best k items of each row. Equal scores are ordered by item index, so every machine agrees.
 
@@ -79,6 +118,8 @@ def top_k(
         with_ties: Whether to also list the items that tie with the last one.
         candidates: An (items,) mask of the items that may be listed, if that is not all.
         last_among_ties: Each user's distinct items that go behind all others of the same score.
+        caps: Limits on groups of items. An item is passed over once a group of its is full, and the list goes on to
+            k. The two arguments about ties do not apply then.
 
     Example:
         >>> top_k(torch.tensor([[0.1, 0.9, 0.5, 0.5]]), 2, torch.tensor([False, True, False, False])).item
@@ -88,7 +129,10 @@ def top_k(
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
     rows, items = [], []
     for users, masked in _masked_slices(scores, excluded, candidates):
-        row, item = _contenders(masked, k, with_ties, last_among_ties and last_among_ties.select(users))
+        if caps:
+            row, item = _best_within_caps(masked, k, caps)
+        else:
+            row, item = _contenders(masked, k, with_ties, last_among_ties and last_among_ties.select(users))
         rows.append(users[row])
         items.append(item)
     row, item = torch.cat(rows), torch.cat(items)
@@ -144,6 +188,30 @@ def _contenders(masked: Tensor, k: int, with_ties: bool, last: Histories | None)
         row, position = (values > -torch.inf).nonzero(as_tuple=True)
         item = best[row, position]
     return torch.cat([row, late_row]), torch.cat([item, late_item])
+
+
+def _best_within_caps(masked: Tensor, k: int, caps: GroupCaps) -> tuple[Tensor, Tensor]:
+    """Take each row's best item k times, and mask a group when it is full. Return the (entries,) rows and items."""
+    counts = torch.zeros(len(masked), len(caps.limit), dtype=torch.int32)
+    by_block = masked.view(len(masked), -1, GROUP_SIZE)
+    rows, items = [], []
+    for _ in range(k):
+        # The maxima are vectorised and argmax is not, so it is given few values. It takes the first of a tie.
+        highest, block = by_block.amax(dim=2).max(dim=1)
+        row = (highest > -torch.inf).nonzero().flatten()
+        item = block[row] * GROUP_SIZE + by_block[row, block[row]].argmax(dim=1)
+        rows.append(row)
+        items.append(item)
+        if not len(row):
+            break
+        masked[row, item] = -torch.inf
+        group, position = caps.groups_of(item)
+        row = row[position]
+        counts[row, group] += 1
+        if (is_full := counts[row, group] == caps.limit[group]).any():
+            full = caps.items_by_group.select(group[is_full])
+            masked[row[is_full][full.rows], full.items] = -torch.inf
+    return torch.cat(rows), torch.cat(items)
 
 
 def _best_columns_by_groups(values: Tensor, k: int) -> Tensor:

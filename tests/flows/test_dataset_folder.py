@@ -14,6 +14,7 @@ from tests.made_up import manifest, table
 ATTRIBUTES = "field:string value:string attribute_idx:int32 weight:float"
 VECTOR = "vector:fixed_size_list<element:float>[32]"
 SCHEMAS = {
+    "item_columns": "item_id:large_string title:large_string genres:large_string year:int32 imdb_id:large_string",
     "interactions": "row_id:int64 user_idx:int32 item_idx:int32 split:string repeat:int32 "
     "label:int8 sampled:bool timestamp:int64",
     "seen": "user_idx:int32 item_idx:int32",

@@ -5,7 +5,7 @@ import torch
 from recmodels.data.dataset import Features
 from recmodels.data.histories import Histories
 from recmodels.models.factorization.mf import MatrixFactorization, MfSettings
-from recmodels.serving.ranking import top_k
+from recmodels.serving.ranking import GroupCaps, top_k
 from recmodels.tasks import TASKS
 
 
@@ -53,3 +53,21 @@ def test_matrix_factorization_scores_alike_by_pairs_by_catalogue_and_by_vectors(
     users, items = model.user_item_vectors(histories)
     torch.testing.assert_close(users @ items.T, by_pairs)
     torch.testing.assert_close(model.score_items(histories), by_pairs)
+
+
+@pytest.mark.parametrize("distinct_scores", [1, 5, 10**6])
+@pytest.mark.parametrize(("n_groups", "share"), [(3, 0.9), (12, 0.15)])
+def test_capped_lists_equal_going_down_each_sorted_list(monkeypatch, distinct_scores, n_groups, share):
+    monkeypatch.setattr("recmodels.serving.ranking.SCORES_PER_SLICE", 400)
+    rng = np.random.default_rng(0)
+    scores, excluded = rng.integers(distinct_scores, size=(7, 150)).astype(np.float32), rng.random((7, 150)) < 0.3
+    excluded[2], is_member, limit = True, rng.random((150, n_groups)) < share, rng.integers(1, 4, n_groups)
+    caps = GroupCaps(*torch.from_numpy(is_member).nonzero().T, torch.from_numpy(limit))
+    ranking = top_k(torch.from_numpy(scores), 10, torch.from_numpy(excluded), caps=caps)
+    for row in range(7):
+        expected = []
+        for item in sorted(np.flatnonzero(~excluded[row]), key=lambda item: -scores[row, item]):
+            if len(expected) < 10 and (is_member[[*expected, item]].sum(axis=0) <= limit).all():
+                expected.append(item)
+        assert ranking.item[ranking.row == row].tolist() == expected
+        assert ranking.rank[ranking.row == row].tolist() == list(range(len(expected)))

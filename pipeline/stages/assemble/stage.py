@@ -32,7 +32,7 @@ def dataset_stage(earlier: Sequence[Stage], recipe: dict[str, Any]) -> Stage:
     """Return the stage that assembles the dataset folder. `recipe` is `Recipe.portable()`."""
     return Stage(
         DATASET,
-        version=4,
+        version=5,
         builder="pipeline.stages.assemble.builder:build",
         inputs=published_files(earlier),
         settings={"recipe": recipe, "sources": _raw_input_names(earlier)},
@@ -60,6 +60,8 @@ def published_files(stages: Sequence[Stage]) -> Inputs:
     for name, tables in (PUBLISHED | of_encoders).items():
         if name in names:
             files |= from_stage(name, *tables)
+    if "read" in names:
+        files |= from_stage("read", schema.ITEM_COLUMNS_FILE)
     if "imdb-match" in names:
         files |= from_stage("attributes", schema.IMDB_UNMATCHED_FILE)
     return files

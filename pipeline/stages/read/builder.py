@@ -11,6 +11,7 @@ from pipeline.config.schema import (
     COLUMN_TYPES,
     EVENT,
     FIELD,
+    ITEM_COLUMNS_FILE,
     ITEM_ID,
     ITEM_IDX,
     ITEMS,
@@ -37,6 +38,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_index
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, OWN_TABLES, TAG_ROWS
+from pipeline.sources.readers.item_columns import source_item_columns
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.discovery import find_files
 from pipeline.sources.tables.table_reader import TableReader
@@ -84,6 +86,9 @@ def build(
     kept, repeats_kept = _write_interactions(context, raw.interactions, repeats, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
+    item_columns = source_item_columns(reader, columns, raw.items)
+    item_columns.write(context.out / ITEM_COLUMNS_FILE)
+    context.rows[ITEM_COLUMNS_FILE] = item_columns.table.height
     item_texts = _add_missing_columns(raw.item_texts, RAW_ITEM_TEXTS)
     tables.write(context, RAW_ITEM_TEXTS, item_texts.sort(ITEM_ID, FIELD))
     tables.write(context, RAW_TAGS, _sort_by_ids(tags, [USERS, ITEMS], TAG, TIMESTAMP))

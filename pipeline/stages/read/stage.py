@@ -157,7 +157,7 @@ def read_stage(
     if takes_own_tables or source.valid or source.test:
         # Only whether the source's own split is used matters here, so the kinds that agree on that share a key.
         settings["split"] = {"kind": " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None}
-    return Stage("read", version=5, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
+    return Stage("read", version=6, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
 
 
 def fixed_columns_error(release: str) -> RecmillError:
