@@ -226,3 +226,15 @@ def test_postgresql_keeps_grants_in_any_schema_and_cuts_no_text_short(postgresql
     assert sql("""SELECT user_id, has_table_privilege('public', 'shop."Top"', 'SELECT') FROM shop."Top" """) == [
         ("2", True)
     ]
+
+
+@pytest.mark.servers
+def test_a_role_that_may_only_insert_and_delete_can_replace_the_lists(postgresql, stored):
+    list_output(postgresql, "top").write(stored([1]), ORIGIN)
+    role = f"CREATE ROLE nightly LOGIN PASSWORD '{server.PASSWORD}'"
+    server.execute(postgresql, role, "GRANT INSERT, DELETE ON top TO nightly")
+    table = list_output(postgresql.replace("shop@", "nightly@"), "top")
+    table.write(stored([2]), ORIGIN)
+    with pytest.raises(recmill.RecmillError, match="must be owner"):
+        table.write(stored([3], source="model"), ORIGIN)
+    assert server.execute(postgresql, "SELECT user_id FROM top") == [("2",)]

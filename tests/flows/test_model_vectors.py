@@ -1,5 +1,8 @@
 """A model's exported vectors give the lists that it recommends. The data are made up."""
 
+import shlex
+from pathlib import Path
+
 import faiss
 import numpy as np
 import polars as pl
@@ -8,6 +11,7 @@ import pytest
 import recmill
 from recmodels.registry import MODELS, find_class
 from tests.made_up import csv_text, write_folder
+from tests.test_docs import example
 
 WITH_VECTORS = ["bpr", "content", "ials", "lightgcn", "mf", "sasrec"]
 
@@ -81,3 +85,16 @@ def test_a_model_without_vectors_is_refused_and_leaves_no_folder(cli, datasets, 
     assert (status, "not a dot product" in err) == (2, True)
     assert all(name in err for name in WITH_VECTORS)
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_the_examples_of_the_docs_run(ok, shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [(user, (user * step) % 23) for user in range(1, 21) for step in range(1, 6)]
+    write_folder(shop.parent, {"interactions.csv": csv_text("user_id,item_id", rows)})
+    model = recmill.load_model(recmill.train(shop, model="ials", settings={"task": "ranking", "latest.name": "shop"}))
+    for command in example("serving.md", "sh").splitlines():
+        arguments = shlex.split(command)[1:]
+        assert Path(ok(*arguments, "--no-prefect")).exists()
+    names = {}
+    exec(example("serving.md", "python"), names)
+    assert names["top"] == model.recommend("17")["item_id"].to_list()
