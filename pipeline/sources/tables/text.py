@@ -47,20 +47,3 @@ def line_blocks(
     except UnicodeError:
         # The UTF-16 decoder raises this for a file without a BOM, whatever the handler.
         raise RecmillError(f"{file_name}: this is not {encoding} text.\n{ENCODING_REMEDY}.") from None
-
-
-def reject_utf8_copy(stream: io.BufferedIOBase, encoding: str, file_name: str) -> None:
-    """Raise if a file that is published in `encoding` has been saved again as UTF-8.
-
-    Any bytes decode as Latin-1, so such a copy would otherwise be garbled silently.
-    """
-    chunks = iter(lambda: stream.read(BLOCK_CHARACTERS), b"")
-    try:
-        non_ascii_chunks = sum(not text.isascii() for text in codecs.iterdecode(chunks, "utf-8-sig"))
-    except UnicodeError:
-        return
-    if non_ascii_chunks:
-        raise RecmillError(
-            f"{file_name} is published as {encoding}, but this copy is also valid UTF-8, with other accents.\n"
-            f"Say which it is, with --set source.encoding=utf-8 or {encoding}."
-        )

@@ -16,8 +16,7 @@ from pipeline.sources.tables import times
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, AmbiguousError, Column, TableStream, TextFormat
 from pipeline.sources.tables.missing import ERROR_CELL, is_error_cell, is_marked, missing_setting
 from pipeline.sources.tables.totals import is_totals_row
-from pipeline.sources.tables.typed_cells import to_text
-from pipeline.sources.tables.values import is_missing, null_unless
+from pipeline.sources.tables.values import is_missing, null_unless, to_text
 
 # Corrects the cells of a block before they are parsed.
 Preprocessor = Callable[[pl.DataFrame], pl.DataFrame]
@@ -82,8 +81,9 @@ class _BlockParser:
         """Return the block's valid rows. `is_last` says whether the file ends with it."""
         is_totals = is_totals_row(block, self._names_in_file_order, is_last)
         block = self._drop(block, is_totals, "totals_row", "it is a row of totals")
-        for column in self._headers:
-            block = self._empty_error_cells(self._apply_markers(block, column), column)
+        for column in self._headers if self._reading.missing else ():
+            block = self._apply_markers(block, column)
+        block = self._empty_error_cells(block)
 
         has_width = block[FIELD_COUNT].eq_missing(len(self._file.header))
         values, invalid_cells = self._parse_cells(block.filter(has_width))
@@ -112,9 +112,9 @@ class _BlockParser:
 
     def _apply_markers(self, block: pl.DataFrame, column: Column) -> pl.DataFrame:
         """Empty the column's cells that source.missing names, or drop their rows if the column is required."""
-        cells, markers = block[column.name], self._reading.missing
+        cells = block[column.name]
         # Among quantities, -1 is a return.
-        if not markers or column.name == WEIGHT or not (marked := is_marked(cells, markers)).any():
+        if column.name == WEIGHT or not (marked := is_marked(cells, self._reading.missing)).any():
             return block
         if not _is_required(column):
             return block.with_columns(_emptied(cells, marked))
@@ -122,21 +122,24 @@ class _BlockParser:
         marked &= block[FIELD_COUNT].eq_missing(len(self._file.header))
         return self._drop(block, marked, f"missing_{column.name}", f"{self._headers[column]} is missing")
 
-    def _empty_error_cells(self, block: pl.DataFrame, column: Column) -> pl.DataFrame:
-        """Empty a spreadsheet's error cells, with a warning, unless the column is required. A tag is any text."""
-        cells = block[column.name]
-        if cells.dtype != pl.String or column.name == TAG or not cells.str.starts_with("#").any():
-            return block
-        if not (is_error := cells.str.contains(ERROR_CELL)).any() or _is_required(column):
-            return block
-        where, text = self._place(block, is_error), cells.filter(is_error)[0]
-        message = "read: %s: %s %r is a spreadsheet's error. Such cells are read as empty."
-        log.warning(message, where, self._headers[column], text)
-        return block.with_columns(_emptied(cells, is_error))
+    def _empty_error_cells(self, block: pl.DataFrame) -> pl.DataFrame:
+        """Empty a spreadsheet's error cells, with a warning, in the columns that may be empty. A tag is any text."""
+        suspects = {flag.name for flag in block.select(pl.col(pl.String).str.starts_with("#").any()) if flag.item()}
+        for column, header in self._headers.items():
+            if column.name == TAG or column.name not in suspects:
+                continue
+            cells = block[column.name]
+            if (is_error := cells.str.contains(ERROR_CELL)).any() and not _is_required(column):
+                where, text = self._place(block, is_error), cells.filter(is_error)[0]
+                log.warning(
+                    "read: %s: %s %r is a spreadsheet's error. Such cells are read as empty.", where, header, text
+                )
+                block = block.with_columns(_emptied(cells, is_error))
+        return block
 
     def _parse_cells(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Return the values of the rows' cells, and a flag for each cell that is invalid."""
-        values, is_invalid = {}, {}
+        """Return the values of the rows' cells, and the flags of the invalid ones in each column that has any."""
+        values, is_invalid = {}, {FIELD_COUNT: pl.zeros(rows.height, pl.Boolean, eager=True)}
         for column, header in self._headers.items():
             cells = rows[column.name]
             try:
@@ -145,7 +148,8 @@ class _BlockParser:
                 has_text = (texts := to_text(cells)).str.contains(error.text, literal=True)
                 where, text = self._place(rows, has_text), texts.filter(has_text)[0]
                 raise RecmillError(f"{where}: {header} {text!r} {error.reason}.\n{error.remedy}") from None
-            is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
+            if values[column.name].has_nulls():
+                is_invalid[column.name] = _is_invalid(column, cells, values[column.name])
             if column.fraction:
                 fractions = column.fraction(cells, values[column.name], self._text_format)
                 if (fractions > 0).any():
@@ -160,7 +164,8 @@ class _BlockParser:
         if width != len(header):
             names = ", ".join(header[:8]) + (", …" if len(header) > 8 else "")
             return f"it has {width} field{'s' * (width != 1)}, not {len(header)} ({names})", _SKIP
-        column = next(column for column in self._headers if invalid_cells[column.name].item())
+        is_invalid = invalid_cells.row(0, named=True)
+        column = next(column for column in self._headers if is_invalid.get(column.name))
         text = (cell := to_text(row[column.name])).item()
         fault = "a spreadsheet's error" if is_error_cell(text) else f"not {column.expected}"
         problem = f"{self._headers[column]} {text[:40]!r} is {fault}"
@@ -204,9 +209,7 @@ def _parse(column: Column, cells: pl.Series, text_format: TextFormat, string_dty
 
 
 def _is_invalid(column: Column, cells: pl.Series, values: pl.Series) -> pl.Series:
-    if column.may_be_empty and values.has_nulls():
-        return values.is_null() & ~is_missing(cells)
-    return values.is_null()
+    return values.is_null() & ~is_missing(cells) if column.may_be_empty else values.is_null()
 
 
 def _finish(column: Column, values: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
-"""Parse the text of a column into ids, numbers and labels. Each parser returns null for an invalid cell."""
+"""Parse cells into ids, numbers and labels, with null for an invalid cell. Numbers and labels may be typed."""
 
+import json
 from collections.abc import Mapping
 
 import polars as pl
@@ -13,6 +14,7 @@ from pipeline.sources.tables.missing import ERROR_CELL
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"]
 # A spreadsheet rounds a long number to this form, which loses the digits that distinguish ids.
 _ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
+_LABEL_WORDS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
 
 
 def null_unless(values: pl.Series, condition: pl.Series) -> pl.Series:
@@ -23,6 +25,14 @@ def null_unless(values: pl.Series, condition: pl.Series) -> pl.Series:
 def is_missing(cells: pl.Series) -> pl.Series:
     """Flag the missing cells: null in a typed column, and "", "NA" and the like in text."""
     return cells.str.to_lowercase().is_in(_MISSING) if cells.dtype == pl.String else cells.is_null()
+
+
+def to_text(cells: pl.Series) -> pl.Series:
+    """Format cells for a column of strings or for a message. Null becomes "", and a list becomes JSON."""
+    if cells.dtype == pl.List:
+        texts = [json.dumps(members, ensure_ascii=False) if members else "" for members in cells.to_list()]
+        return pl.Series(cells.name, texts, pl.String)
+    return cells.cast(pl.String).fill_null("")
 
 
 def digits(texts: pl.Series, _: TextFormat) -> pl.Series:
@@ -40,7 +50,7 @@ def any_id(texts: pl.Series, _: TextFormat) -> pl.Series:
 def without_float_suffix(texts: pl.Series) -> pl.Series:
     """Strip ".0" if every value ends in it, since such a column held integers before pandas saved it."""
     present = texts.filter(texts != "")
-    were_floats = present.str.ends_with(".0").all() and present.str.contains(r"^-?[0-9]+\.0$").all()
+    were_floats = len(present) and present[0].endswith(".0") and present.str.contains(r"^-?[0-9]+\.0$").all()
     return texts.str.strip_suffix(".0") if were_floats else texts
 
 
@@ -56,19 +66,21 @@ def one_of(mapping: Mapping[str, object], dtype: type[pl.DataType]) -> Parser:
     return lambda texts, _: texts.str.to_lowercase().replace_strict(mapping, default=None, return_dtype=dtype)
 
 
-_label_word = one_of(
-    {**dict.fromkeys(["1", "true", "yes", "t", "y"], 1), **dict.fromkeys(["0", "false", "no", "f", "n"], 0)}, pl.Int8
-)
+def plain_numbers(cells: pl.Series) -> pl.Series:
+    """Return typed numbers, or text without grouped thousands, as floats. Cells of another type are null."""
+    if cells.dtype == pl.String:
+        return cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return (
+        cells.cast(pl.Float64) if cells.dtype.is_numeric() else pl.Series(cells.name, [None] * len(cells), pl.Float64)
+    )
 
 
-def label(texts: pl.Series, text_format: TextFormat) -> pl.Series:
+def label(cells: pl.Series, text_format: TextFormat) -> pl.Series:
     """Parse a binary label to 1 or 0. The number -1 is 0 too."""
-    labels = _label_word(texts, text_format)
-    if not labels.has_nulls():
-        return labels
-    # pandas writes 1 as 1.0, and numpy as 1.000000000000000000e+00.
-    numbers = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return labels.fill_null(null_unless((numbers == 1).cast(pl.Int8), numbers.abs().is_in([0.0, 1.0])))
+    numbers = plain_numbers(cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells)
+    if cells.dtype == pl.String and numbers.has_nulls():
+        numbers = numbers.fill_null(one_of(_LABEL_WORDS, pl.Float64)(cells, text_format))
+    return null_unless((numbers == 1).cast(pl.Int8), (numbers.abs() == 1) | (numbers == 0))
 
 
 def tag_column(*headers: str) -> Column:
@@ -83,44 +95,42 @@ def tag_column(*headers: str) -> Column:
 
 
 def between(low: float, high: float) -> Parser:
-    """Return a parser that accepts the numbers from `low` to `high`."""
-
-    def parse(texts: pl.Series, _: TextFormat) -> pl.Series:
-        # These ranges are too small for grouped thousands, so a comma can only be a decimal mark.
-        values = texts.str.replace(",", ".", literal=True).cast(pl.Float32, strict=False)
-        return null_unless(values, values.is_between(low, high))
-
-    return parse
+    """Return a parser that accepts the numbers from `low` to `high`, which are too small for grouped thousands."""
+    return lambda cells, _: null_unless(numbers := plain_numbers(cells).cast(pl.Float32), numbers.is_between(low, high))
 
 
 def parse_with_each_mark(texts: pl.Series) -> dict[str, pl.Series]:
     """Parse numbers twice, and return the results by decimal mark: "." and ","."""
-    parsed = {}
-    for mark, other in ((".", ","), (",", ".")):
+    signed, parsed = pl.first().str.replace("\u2212", "-", literal=True), {}
+    for mark, other in (".,", ",."):
         grouping = f"[{other} '\u2019\xa0\u202f]"
         whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
-        signed = texts.str.replace("\u2212", "-", literal=True)
         is_number = signed.str.contains(rf"^[-+]?{whole}(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?$")
         values = signed.str.replace_all(grouping, "").str.replace(",", ".").cast(pl.Float32, strict=False)
-        parsed[mark] = null_unless(values, is_number & values.is_finite())
-    return parsed
+        parsed[mark] = pl.when(is_number, values.is_finite()).then(values)
+    return texts.to_frame().select(**parsed).to_dict()
 
 
-def number(texts: pl.Series, text_format: TextFormat) -> pl.Series:
+def number(cells: pl.Series, text_format: TextFormat) -> pl.Series:
     """Parse finite numbers as float32.
 
     A cell such as "1,234" is ambiguous, unless a setting or another cell of its column gives the decimal mark.
     """
-    distinct = texts.unique(maintain_order=True)
-    parsed = parse_with_each_mark(distinct)
-    mark = (
-        text_format.inferred.get(texts.name)
-        or text_format.decimal
-        or _infer_decimal_mark(distinct, parsed, text_format.semicolons)
-    )
+    if cells.dtype != pl.String:
+        return null_unless(numbers := plain_numbers(cells).cast(pl.Float32), numbers.is_finite())
+    mark = text_format.inferred.get(cells.name) or text_format.decimal
+    numbers = cells.cast(pl.Float32, strict=False)
+    # Most columns hold nothing that polars does not read by itself.
+    if (mark == "." or not (mark or text_format.semicolons)) and numbers.is_finite().sum() == (cells != "").sum():
+        mark = mark or ("." if cells.str.contains(".", literal=True).any() else None)
+    else:
+        distinct = cells.unique(maintain_order=True)
+        parsed = parse_with_each_mark(distinct)
+        mark = mark or _infer_decimal_mark(distinct, parsed, text_format.semicolons)
+        numbers = cells.replace_strict(distinct, parsed[mark or "."]).cast(pl.Float32)
     if mark:
-        text_format.inferred[texts.name] = mark
-    return texts.replace_strict(distinct, parsed[mark or "."]).cast(pl.Float32)
+        text_format.inferred[cells.name] = mark
+    return numbers
 
 
 def _infer_decimal_mark(texts: pl.Series, parsed: Mapping[str, pl.Series], semicolons: bool) -> str | None:

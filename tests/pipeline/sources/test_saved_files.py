@@ -62,6 +62,32 @@ def test_the_column_or_the_setting_shows_the_order_of_day_and_month(texts, date_
 
 
 @pytest.mark.parametrize(
+    "cells", [["45335.58680556", "45335", str(SECONDS), "0"], [45335.58680556, 45335.0, float(SECONDS), 0.0]]
+)
+def test_day_numbers_are_read_once_the_setting_names_them(cells):
+    assert parsed(times.seconds, *cells, date_format="excel") == [SECONDS, MIDNIGHT, SECONDS, None]
+
+
+@pytest.mark.parametrize("date_format", [None, "%d/%m/%Y"])
+@pytest.mark.parametrize("cells", [[45335], [0, 45335], [30_000], [str(SECONDS), "45335.0"], ["2024-02-13", "45335"]])
+def test_day_numbers_are_never_taken_for_1970(cells, date_format):
+    with pytest.raises(AmbiguousError) as refusal:
+        parsed(times.seconds, *cells, date_format=date_format)
+    assert "source.date_format=excel" in refusal.value.remedy
+
+
+def test_a_counter_that_passes_through_the_day_numbers_is_no_date():
+    assert parsed(times.seconds, *range(0, 60_000, 5000)) == list(range(0, 60_000, 5000))
+
+
+def test_a_day_number_with_a_time_of_day_is_refused_with_the_setting(tmp_path):
+    files = {"interactions.csv": "user;item;time\na;x;45335,58680556\n"}
+    with pytest.raises(RecmillError, match=r"count of days.*source\.date_format=excel"):
+        read_own(tmp_path, files)
+    assert read_own(tmp_path, files, {"source.date_format": "excel"})[0]["raw_interactions"]["timestamp"][0] == SECONDS
+
+
+@pytest.mark.parametrize(
     ("texts", "notation", "expected"),
     [
         (["4,5", "1.234", "1 234,5"], {}, [4.5, 1234, 1234.5]),
@@ -129,6 +155,52 @@ def test_the_encoding_is_a_setting(tmp_path, encoding):
     assert (
         read_own(tmp_path, files, {"source.encoding": encoding}, encoding)[0]["raw_interactions"]["user_id"][0] == "Zoë"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (b"user,item\nZo\xeb,y\nZo\xc3\xab,x\n", {}),
+        (b'user,item\n"Zo\xeb\n,",y\n"Zo\xc3\xab",x\n', {}),
+        (b"Zo\xeb y\nZo\xc3\xab x\n", {"source.layout": "sequences"}),
+    ],
+)
+def test_a_line_that_does_not_decode_can_be_skipped(tmp_path, text, settings):
+    tables, manifest = read_own(tmp_path, {"interactions.csv": text}, {"source.bad_rows": "skip", **settings})
+    assert tables["raw_interactions"].rows() == [("Zoë", "x", 1)]
+    assert manifest["dropped"]["interactions_bad_row"] == 1
+
+
+def test_a_header_that_does_not_decode_cannot_be_skipped(tmp_path):
+    with pytest.raises(RecmillError, match=r"(?s)line 1: the header cannot be decoded.*source\.encoding"):
+        read_own(tmp_path, {"interactions.csv": "user,item\na,x\n"}, {"source.bad_rows": "skip"}, "utf-16")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("user::item::rating\na::x::4\nb::y z::2\n", []),
+        ("a::x::4\nb::y z::2\n", ["user", "item", "rating"]),
+        ('Ratings, by user and item\n  user   item rating\n  a \t x 4 \n\n  b  "y z" 2\n', []),
+        ('a  x  4\nb  "y z"  2\n', ["user", "item", "rating"]),
+        ("The user item rating list\nuser,item,rating\na,x,4\nb,y z,2\n", []),
+    ],
+)
+def test_colons_and_blanks_separate_fields(tmp_path, text, names):
+    tables, _ = read_own(tmp_path, {"interactions.txt": text}, {"columns.names": names})
+    assert tables["raw_interactions"].rows() == [("a", "x", 4), ("b", "y z", 2)]
+
+
+def test_blanks_do_not_split_a_single_column(tmp_path):
+    files = {"interactions.txt": "user  item\na \t x\n", "items.csv": "Item ID\nWool hat\nWool cap\n"}
+    tables, _ = read_own(tmp_path, files)
+    assert tables["raw_interactions"].rows() == [("a", "x", 1)]
+    assert tables["raw_items"]["item_id"].to_list() == ["Wool cap", "Wool hat"]
+
+
+def test_a_file_without_a_header_is_told_what_to_set(tmp_path):
+    with pytest.raises(RecmillError, match=r"(?s)'1', '10', '5'.*columns\.names"):
+        read_own(tmp_path, {"interactions.txt": "1::10::5\n2::20::3\n"})
 
 
 def test_a_line_that_is_no_row_is_not_taken_for_a_blank_one(tmp_path):
