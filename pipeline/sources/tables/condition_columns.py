@@ -1,7 +1,6 @@
 """Convert a table's columns to the types that a condition compares them as."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Literal
 
@@ -29,13 +28,30 @@ class TypedColumns:
     Args:
         table: Text or typed cells. An empty cell is null, and so is a marker such as NA in a column that is not text.
         text_format: How the table's file writes numbers and dates.
+        is_strict: Whether a cell that is not of the wanted kind raises InvalidCellError. Otherwise it is null.
+
+    Attributes:
+        is_invalid: Flags the rows in which `convert` has made such a cell null.
     """
 
-    def __init__(self, table: pl.DataFrame, text_format: TextFormat | None = None) -> None:
+    def __init__(self, table: pl.DataFrame, text_format: TextFormat | None = None, is_strict: bool = True) -> None:
         self.table, self._format = table, text_format or TextFormat()
-        self.convert: Callable[[str, Kind], pl.Series] = cache(self._convert)
+        self._is_strict, self.is_invalid = is_strict, pl.repeat(False, table.height, eager=True)
+        self._converted: Callable[[str, Kind], tuple[pl.Series, pl.Series | None]] = cache(self._convert)
         self.kind_of: Callable[[str], Kind | None] = cache(self._kind_of)
-        self.can_be: Callable[[str, Kind], bool] = cache(self._can_be)
+
+    def convert(self, name: str, kind: Kind) -> pl.Series:
+        """Return a column as this kind."""
+        converted, is_invalid = self._converted(name, kind)
+        if is_invalid is not None:
+            if self._is_strict:
+                raise InvalidCellError(name, str(self.table[name].filter(is_invalid)[0]).strip(), kind)
+            self.is_invalid |= is_invalid
+        return converted
+
+    def can_be(self, name: str, kind: Kind) -> bool:
+        """Return whether every cell of a column is empty or of this kind."""
+        return self._converted(name, kind)[1] is None
 
     def _kind_of(self, name: str) -> Kind | None:
         """Return the kind that a column's type or cells suggest, or None for a nested column, which stays as it is."""
@@ -59,28 +75,22 @@ class TypedColumns:
             return "number" if self.can_be(name, "number") else "time" if self.can_be(name, "time") else "text"
         return "text"
 
-    def _can_be(self, name: str, kind: Kind) -> bool:
-        with suppress(InvalidCellError):
-            self.convert(name, kind)
-            return True
-        return False
-
-    def _convert(self, name: str, kind: Kind) -> pl.Series:
+    def _convert(self, name: str, kind: Kind) -> tuple[pl.Series, pl.Series | None]:
+        """Return the converted cells, and flags for the invalid ones if there are any."""
         cells = self.table[name]
         if cells.dtype.is_nested():
-            return cells
+            return cells, None
         if kind == "text" or not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Date, pl.Datetime)):
             cells = values.without_float_suffix(typed_cells.to_text(cells).str.strip_chars())
             if kind == "text":
-                return values.null_unless(cells, cells != "")
+                return values.null_unless(cells, cells != ""), None
             cells = values.null_unless(cells, ~values.is_missing(cells))
         elif cells.dtype.is_float():
             # pandas writes a missing number as NaN, which polars takes to be above every other.
             cells = cells.fill_nan(None)
         converted = {"number": self._numbers, "boolean": self._booleans, "time": self._times}[kind](cells)
-        if converted.null_count() > cells.null_count():
-            raise InvalidCellError(name, str(cells.filter(converted.is_null() & cells.is_not_null())[0]), kind)
-        return converted
+        has_invalid = converted.null_count() > cells.null_count()
+        return converted, converted.is_null() & cells.is_not_null() if has_invalid else None
 
     def _numbers(self, cells: pl.Series) -> pl.Series:
         if cells.dtype in (pl.Date, pl.Datetime):

@@ -58,7 +58,7 @@ class SourceFolder:
         """Hash the tables' files. The folder is listed each time, so a part that arrives during a run is noticed."""
         outside = paths_outside_source(self.path, self.table_paths)
         tables = find_files(self.path, self.release, self.table_paths).parts
-        return _hash_parts([part for table in sorted(tables.keys() - outside.keys()) for part in tables[table]], hashes)
+        return _hash_parts({table: tables[table] for table in sorted(tables.keys() - outside.keys())}, hashes)
 
     def fetch(self, hashes: FileHashes) -> Path:
         """Return the folder's path."""
@@ -76,15 +76,20 @@ class OutsideTable:
         """Hash the table's files, which are listed each time."""
         if self.path.is_file():
             return hashes.of(self.path)
-        return _hash_parts(find_outside(self.table, self.path), hashes)
+        return _hash_parts({self.table: find_outside(self.table, self.path)}, hashes)
 
     def fetch(self, hashes: FileHashes) -> Path:
         """Return the path or glob."""
         return self.path
 
 
-def _hash_parts(parts: list[Part], hashes: FileHashes) -> str:
-    members = {part.member: hashes.of(part.archive.path / part.member) for part in parts}
+def _hash_parts(tables: Mapping[str, list[Part]], hashes: FileHashes) -> str:
+    members, parts = {}, []
+    for table, of_table in tables.items():
+        # The cache of parts hashes in full each partition that has to be read, and the others are not opened.
+        known = hashes.trusting() if table == INTERACTION_ROWS and len(of_table) > 1 else hashes
+        members |= {part.member: known.of(part.archive.path / part.member) for part in of_table}
+        parts += of_table
     # Which sheets are read is no part of a workbook's bytes.
     sheets = {f"#{number}": part.sheet for number, part in enumerate(parts) if part.sheet}
     return hash_value(dict(sorted((members | sheets).items())))

@@ -31,13 +31,11 @@ class PartCache:
 
     Attributes:
         used: The names of the entries that were found or stored.
-        parts_read: The parts that had to be opened, because an entry was missing.
     """
 
     def __init__(self, folder: Path, settings_key: str, hashes: FileHashes) -> None:
         self._folder, self._settings_key, self._hashes = folder, settings_key, hashes
         self.used: set[str] = set()
-        self.parts_read: set[Part] = set()
 
     def get(self, part: Part, request: Any, read: Callable[[], Entry]) -> Entry:
         """Return what `read` gives for this part, and call it only if that is not cached.
@@ -49,16 +47,14 @@ class PartCache:
         """
         path = part.archive.path / part.member
         if not path.is_file():
-            self.parts_read.add(part)
             return read()
         digest = self._hashes.of(path)
         # The member's name gives the format and the partition's columns.
-        name = hash_value([VERSION, pl.__version__, self._settings_key, digest, part.member, request])[:32]
+        name = hash_value([VERSION, pl.__version__, self._settings_key, digest, part.member, part.sheet, request])[:32]
         self.used.add(name)
         mark_used(self._folder / name)
         for table, record in load_tables(self._folder / name):
             return pl.DataFrame(table), record
-        self.parts_read.add(part)
         rows, record = read()
         if hash_file(path) == digest:
             save_table(self._folder / name, rows.rechunk().to_arrow(), record)

@@ -15,13 +15,13 @@ from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, Layout
 from pipeline.sources.tables.archive import Part
 from pipeline.sources.tables.arrow import is_readable
-from pipeline.sources.tables.columns import Column, TableStream, TextFormat
+from pipeline.sources.tables.columns import Column, TableStream
 from pipeline.sources.tables.conditions import Condition
 from pipeline.sources.tables.formats import open_part
 from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.part_cache import Entry, PartCache
 from pipeline.sources.tables.partitions import add_constant_columns, not_in_header, partition_dates, partition_values
-from pipeline.sources.tables.row_filter import OUTSIDE_WHERE, RowFilter, source_condition
+from pipeline.sources.tables.row_filter import RowFilter, source_condition
 from pipeline.sources.tables.validation import ParsedPart, Preprocessor, empty_table, parse_part
 
 Answer = TypeVar("Answer")
@@ -63,7 +63,7 @@ class PartReader:
     @cached_property
     def condition(self) -> Condition | None:
         """Return source.where, if it applies to this table."""
-        where = self.reading.model_dump().get("where")
+        where = self.reading.where
         return source_condition(where) if where and self.table == INTERACTION_ROWS else None
 
     @contextmanager
@@ -78,7 +78,7 @@ class PartReader:
         Args:
             part: The part.
             question: JSON values that tell this `answer` from any other.
-            answer: Returns JSON values, which must hold no cells, since the cache could not tell whose they are.
+            answer: Returns JSON values. They must hold no cells, in which `forget` could not find a user.
         """
 
         def read() -> Entry:
@@ -102,11 +102,14 @@ class PartReader:
         def read() -> Entry:
             with self._open_stored(part) as file:
                 result = self._parse(part, file, preprocess, empty_columns)
-            counts = {name: value for name, value in vars(result.parsed).items() if name != "rows"}
-            return result.parsed.rows, [counts, result.header, result.rows_dated_by_folder]
+            parsed = result.parsed
+            # The same part may lie elsewhere on another night, so its path is not cached.
+            examples = {reason: text.removeprefix(str(part)) for reason, text in parsed.examples.items()}
+            return parsed.rows, [parsed.rows_in, parsed.dropped, examples, result.header, result.rows_dated_by_folder]
 
-        rows, (counts, header, dated_by_folder) = self._cached(part, ["rows", empty_columns], read)
-        return ReadPart(ParsedPart(rows, **counts), header, dated_by_folder)
+        rows, (rows_in, dropped, examples, header, dated) = self._cached(part, ["rows", empty_columns], read)
+        examples = {reason: f"{part}{text}" for reason, text in examples.items()}
+        return ReadPart(ParsedPart(rows, rows_in, dropped, examples), header, dated)
 
     def _cached(self, part: Part, request: Any, read: Callable[[], Entry]) -> Entry:
         if not self.cache:
@@ -145,11 +148,11 @@ class PartReader:
 
         _check_types(str(part), file, positions.values())
         if self.condition:
-            text_format = TextFormat(self.reading.decimal, self.reading.date_format, file.semicolons)
-            row_filter = RowFilter(file, str(part), self.condition, text_format)
+            row_filter = RowFilter(file, str(part), self.condition, self.reading)
             parsed = parse_part(row_filter.file, self.table, positions, self.reading, preprocess)
-            dropped = parsed.dropped | {OUTSIDE_WHERE: row_filter.left_out}
-            parsed = replace(parsed, rows_in=parsed.rows_in + row_filter.left_out, dropped=dropped)
+            rows_in = parsed.rows_in + row_filter.dropped.total()
+            row_filter.dropped.update(parsed.dropped)
+            parsed = replace(parsed, rows_in=rows_in, dropped=dict(row_filter.dropped))
         else:
             parsed = parse_part(file, self.table, positions, self.reading, preprocess)
         if date is None:

@@ -1,22 +1,25 @@
 """Leave out the rows of a file that fail source.where, before they are validated."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
 
+from pipeline.config.recipe import Reading
 from pipeline.errors import RecmillError
-from pipeline.sources.tables.columns import FIELD_COUNT, Column, TableStream, TextFormat
+from pipeline.sources.tables.columns import FIELD_COUNT, LINE, Column, TableStream, TextFormat
 from pipeline.sources.tables.condition_columns import TypedColumns
 from pipeline.sources.tables.conditions import Condition
 
 # Rows that the condition leaves out are counted under this reason.
 OUTSIDE_WHERE = "outside_where"
+_ORIGIN = "source.where"
 
 
 def source_condition(text: str) -> Condition:
     """Parse source.where."""
-    condition = Condition(text, "source.where")
+    condition = Condition(text, _ORIGIN)
     if condition.reads_clock:
         raise RecmillError(
             "source.where depends on the current time, but a dataset is cached by its files and settings alone.\n"
@@ -32,13 +35,17 @@ class RowFilter:
         file: The file. A column of the condition that it lacks is null in all its rows.
         file_name: Its name, for messages.
         condition: The condition, which uses the file's names for the columns.
-        text_format: How the file writes numbers and dates.
+        reading: The recipe's settings for numbers, dates, missing values and bad rows.
+
+    Attributes:
+        dropped: The number of rows that were left out so far, by reason.
     """
 
-    def __init__(self, file: TableStream, file_name: str, condition: Condition, text_format: TextFormat) -> None:
-        self._file, self._file_name, self._condition, self._text_format = file, file_name, condition, text_format
+    def __init__(self, file: TableStream, file_name: str, condition: Condition, reading: Reading) -> None:
+        self._file, self._file_name, self._condition, self._reading = file, file_name, condition, reading
+        self._text_format = TextFormat(reading.decimal, reading.date_format, file.semicolons)
         self._positions = {name: Column(name, (name,)).position_in(file.header) for name in condition.names}
-        self.left_out = 0
+        self.dropped = Counter({OUTSIDE_WHERE: 0})
 
     @property
     def file(self) -> TableStream:
@@ -50,13 +57,28 @@ class RowFilter:
         tested = {f"#where {name}": index for name, index in self._positions.items() if index is not None}
         for block in self._file.blocks({**positions, **tested}):
             # The cells of a row with too few or too many fields may be in other columns, so it stays a bad row.
-            has_width = block[FIELD_COUNT] == len(self._file.header)
-            cells = block.filter(has_width).select(FIELD_COUNT, *tested)
-            cells = cells.with_columns(
-                (pl.lit("") if index is None else pl.col(f"#where {name}")).alias(name)
-                for name, index in self._positions.items()
+            has_width = block[FIELD_COUNT].eq_missing(len(self._file.header))
+            cells = block.filter(has_width).select(
+                LINE,
+                **{
+                    name: pl.lit("") if index is None else pl.col(f"#where {name}")
+                    for name, index in self._positions.items()
+                },
             )
-            holds = self._condition.holds(TypedColumns(cells, self._text_format), self._file_name)
-            kept = block.drop(*tested).filter((~has_width).scatter(has_width.arg_true(), holds))
-            self.left_out += block.height - kept.height
-            yield kept
+            yield block.drop(*tested).filter((~has_width).scatter(has_width.arg_true(), self._holds(cells)))
+
+    def _holds(self, cells: pl.DataFrame) -> pl.Series:
+        """Flag the rows that meet the condition. An invalid cell makes a bad row only if the answer depends on it."""
+        columns = TypedColumns(cells, self._text_format, is_strict=False)
+        holds = self._condition.holds(columns, self._file_name)
+        is_bad = columns.is_invalid & ~holds
+        if is_bad.any():
+            is_bad &= ~Condition(f"not ({self._condition.text}\n)", _ORIGIN).holds(columns, self._file_name)
+        if is_bad.any():
+            if self._reading.bad_rows != "skip":
+                # The strict columns raise the error that names the cell.
+                row = cells.filter(is_bad).head(1)
+                self._condition.holds(TypedColumns(row, self._text_format), f"{self._file.row_prefix} {row[LINE][0]}")
+            self.dropped["bad_row"] += int(is_bad.sum())
+        self.dropped[OUTSIDE_WHERE] += int((~holds & ~is_bad).sum())
+        return holds

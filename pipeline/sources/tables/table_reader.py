@@ -33,6 +33,7 @@ class TableReader:
     Attributes:
         rows_in: The number of rows in each table's files. Held-out files count as interactions.
         dropped: The number of rows that were left out, by table and reason.
+        examples: The place and the fault of the first such row, under the keys of `dropped`.
         new_columns: By table, each column that its first part lacks, and the first part that has it.
         has_sequences: Whether each line of the interactions is a user followed by that user's items.
     """
@@ -45,6 +46,7 @@ class TableReader:
         self.has_sequences = (reading.layout or files.layout.lines) == "sequences"
         self.rows_in: dict[str, int] = {}
         self.dropped: dict[str, int] = {}
+        self.examples: dict[str, str] = {}
         self.new_columns: dict[str, dict[str, Part]] = {}
 
     def part_reader(self, table: str, columns: Sequence[Column], separator: str | None = None) -> PartReader:
@@ -201,6 +203,8 @@ class TableReader:
         self.rows_in[table] += parsed.rows_in
         for reason, count in parsed.dropped.items():
             self.dropped[f"{table}_{reason}"] = self.dropped.get(f"{table}_{reason}", 0) + count
+        for reason, example in parsed.examples.items():
+            self.examples.setdefault(f"{table}_{reason}", example)
 
 
 def _with_split(rows: pl.DataFrame, split: str) -> pl.DataFrame:

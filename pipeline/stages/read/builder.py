@@ -41,6 +41,7 @@ from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS,
 from pipeline.sources.readers.item_columns import source_item_columns
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.discovery import find_files
+from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import (
@@ -57,6 +58,7 @@ from pipeline.store.stage import BuildContext, StageReport
 def build(
     context: BuildContext,
     source: SourceSettings,
+    parts_key: str,
     columns: Columns | None = None,
     split: Mapping[str, Any] | None = None,
     keep_order: bool = False,
@@ -68,6 +70,7 @@ def build(
     Args:
         context: The stage's inputs and output folder.
         source: The recipe's section.
+        parts_key: A hash of all that can shape how a partition is read, for the cache of parts.
         columns: The recipe's section. It is given only if the source may be a user's own tables.
         split: It is given only if the source may have a split of its own. Its `kind` is None if that is ignored.
         keep_order: Whether each row is an event in a history, as under the list tasks. Its position in the files is
@@ -78,7 +81,8 @@ def build(
     columns = columns or Columns()
     outside = {table: str(path) for table in TABLE_SETTINGS if (path := context.inputs.get(table_input(table)))}
     files = find_files(context.inputs.get(SOURCE), source.name, source.table_paths | outside)
-    reader = TableReader(files, source.reading, columns.names)
+    cache = PartCache(context.cache, parts_key, context.hashes)
+    reader = TableReader(files, source.reading, columns.names, cache)
     use_split = split is not None and split["kind"] is not None
     raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else (), keep_order)
 
@@ -114,6 +118,7 @@ def build(
             **raw.notes,
         },
         "dropped": dropped,
+        **({"cache_entries": sorted(cache.used)} if cache.used else {}),
     }
 
 

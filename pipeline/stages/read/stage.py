@@ -15,8 +15,10 @@ from pipeline.sources.catalog import HELD_OUT_ROWS, RELEASES, LineLayout, Quotin
 from pipeline.sources.tables.headers import header_key
 from pipeline.stages.inputs import Inputs
 from pipeline.stages.split.stage import GIVEN_KINDS, TIME_KINDS, SplitSettings
+from pipeline.store.hashing import hash_value
 from pipeline.store.stage import Stage
 
+VERSION = 7
 # Each of these settings of [source] says where the table of its name is.
 TABLE_SETTINGS = ("interactions", "items", "users", "tags", *HELD_OUT_ROWS)
 # The read stage's input of this name is the zip, folder or single table. A table outside it is `source.TABLE`.
@@ -157,7 +159,9 @@ def read_stage(
     if takes_own_tables or source.valid or source.test:
         # Only whether the source's own split is used matters here, so the kinds that agree on that share a key.
         settings["split"] = {"kind": " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None}
-    return Stage("read", version=6, builder="pipeline.stages.read.builder:build", inputs=files, settings=settings)
+    # Where the tables lie has no effect on how one of their files is read.
+    options = {"parts_key": hash_value([VERSION, settings | {"source": source.without_paths(TABLE_SETTINGS)}])}
+    return Stage("read", VERSION, "pipeline.stages.read.builder:build", files, settings, options)
 
 
 def fixed_columns_error(release: str) -> RecmillError:

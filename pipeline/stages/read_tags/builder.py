@@ -22,7 +22,7 @@ def build(context: BuildContext, source: SourceSettings, columns: Columns) -> St
     files = find_files(context.inputs["source"], CUSTOM, {})
     reader = TableReader(replace(files, parts={TAG_ROWS: files.parts[INTERACTION_ROWS]}), source.reading)
     place, header = reader.files.describe(TAG_ROWS), match_columns(reader, TAG_ROWS, columns)
-    check_column_settings({TAG_ROWS: header}, columns)
+    check_column_settings(reader, {TAG_ROWS: header}, columns)
     # Only the tag is required, unless the file has an unknown column, which may be the item id under another name.
     missing = [role for role in header.missing if role == TAG or header.others]
     if missing:

@@ -24,9 +24,11 @@ from pipeline.config.schema import (
 )
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
+from pipeline.sources.readers.custom.event_time import choose_time
 from pipeline.sources.tables import limits, times, typed_cells, values
 from pipeline.sources.tables.columns import Column, Parser, TextFormat
 from pipeline.sources.tables.headers import header_key
+from pipeline.sources.tables.partitions import partition_dates, partition_values
 from pipeline.sources.tables.table_reader import TableReader
 
 _SPLITS = {
@@ -140,7 +142,7 @@ class Header:
     """Holds the result of matching one table's columns to roles.
 
     Attributes:
-        known: The column of each role that was found, with the file's spelling as its only header.
+        known: The column of each role that was found, with the file's spelling as its first header.
         missing: The required roles for which no column was found.
         others: The names of the columns that have no role and are not ignored.
         names: All column names, as the file spells them.
@@ -180,6 +182,8 @@ def match_columns(reader: TableReader, table: str, columns: Columns, possible: S
         for role in possible or ROLES[table]
     ]
     names = reader.header(table, roles)
+    if table in (USER_ROWS, ITEM_ROWS):
+        names = [*names, *reader.later_columns(table, roles)]
     # pandas and R save their row index as a column with no name, or with one of these.
     unassigned = [name for name in names if name and not name.startswith(("Unnamed: ", "__index_level_"))]
     unassigned = [name for name in unassigned if not is_among(name, columns.ignore)]
@@ -190,8 +194,38 @@ def match_columns(reader: TableReader, table: str, columns: Columns, possible: S
         is_attribute = role.name in (YEAR, IMDB_ID) and has_stated_kind
         if (index := role.position_in(unassigned)) is not None and not is_attribute:
             known[role.name] = replace(role, headers=(unassigned.pop(index),), optional=False)
+    # A role that only later parts have would change what the earlier rows mean, so the recipe has to name it.
+    if absent := [role for role in roles if role.name in mapped and not is_among(role.headers[0], names)]:
+        later = reader.later_columns(table, roles)
+        for role in (role for role in absent if is_among(role.headers[0], later)):
+            earlier = known[role.name].headers if role.name in known else ()
+            known[role.name] = replace(role, headers=(role.headers[0], *earlier), optional=False)
     missing = [role.name for role in roles if not role.optional and role.name not in known]
-    return Header({role.name: known[role.name] for role in roles if role.name in known}, missing, unassigned, names)
+    header = Header({role.name: known[role.name] for role in roles if role.name in known}, missing, unassigned, names)
+    return header if reader.has_sequences else _with_partition_dates(reader, table, roles, columns, header)
+
+
+def _with_partition_dates(
+    reader: TableReader, table: str, roles: Sequence[Column], columns: Columns, header: Header
+) -> Header:
+    """Match the time again if the table's folders have dates, which serve where a row has no time of its own."""
+    parts, role = reader.files.parts[table], next((role for role in roles if role.name == TIMESTAMP), None)
+    taken = [*columns.ignore, *(column.headers[0] for name, column in header.known.items() if name != TIMESTAMP)]
+    dated = dict.fromkeys(name for part in parts for name in partition_dates(part.member))
+    if not role or not (folders := [name for name in dated if not is_among(name, taken)]):
+        return header
+    first, found = reader.first_part(table, roles), header.known.get(TIMESTAMP)
+    time: Column | None
+    if found and columns.timestamp and is_among(columns.timestamp, found.headers):
+        time = found if is_among(columns.timestamp, folders) else replace(found, headers=(*found.headers, *folders))
+    else:
+        time = choose_time(reader.part_reader(table, roles), parts[parts.index(first) :], role, folders, taken)
+    if not time:
+        return header
+    of_date = [name for name in partition_values(first.member) if is_among(name, ("year", "month", "hour", "minute"))]
+    candidates = (*header.others, *(found.headers if found else ()))
+    others = [name for name in candidates if not is_among(name, [*time.headers, *of_date])]
+    return replace(header, known=header.known | {TIMESTAMP: time}, others=others)
 
 
 def is_among(name: str, names: Sequence[str]) -> bool:
@@ -199,11 +233,14 @@ def is_among(name: str, names: Sequence[str]) -> bool:
     return header_key(name) in map(header_key, names)
 
 
-def check_column_settings(headers: dict[str, Header], columns: Columns) -> None:
+def check_column_settings(reader: TableReader, headers: dict[str, Header], columns: Columns) -> None:
     """Raise if the recipe names a column that no table has, since a typo would otherwise be ignored silently."""
     all_names = list(dict.fromkeys(name for header in headers.values() for name in header.names if name))
     for setting, given in columns.model_dump(exclude={"list_separator"}, exclude_none=True).items():
         for name in [given] if isinstance(given, str) else given:
+            if not is_among(name, all_names):
+                later = (reader.later_columns(table, [*header.known.values()]) for table, header in headers.items())
+                all_names += [other for names in later for other in names if other not in all_names]
             if not is_among(name, all_names):
                 raise RecmillError(
                     f"columns.{setting} names {name!r}, which no table has.\nThe columns are {format_names(all_names)}."

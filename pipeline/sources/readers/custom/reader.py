@@ -1,6 +1,7 @@
 """Read a user's own tables: the interactions, and optionally users, items and tags."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
@@ -21,8 +22,9 @@ from pipeline.sources.readers.custom.attributes import (
 from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, is_among, match_tables
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import typed_cells, values
-from pipeline.sources.tables.columns import Column, TextFormat
+from pipeline.sources.tables.columns import Column, TableStream, TextFormat
 from pipeline.sources.tables.headers import header_key
+from pipeline.sources.tables.part_reader import first_cells
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
@@ -44,11 +46,11 @@ def read(
             "read: these files are not used, because no table has such a name: %s", format_names(reader.files.unused)
         )
     headers = match_tables(reader, columns, is_log)
-    check_column_settings(headers, columns)
+    check_column_settings(reader, headers, columns)
     for table, header in headers.items():
         _check_roles(reader.files.describe(table), table, header)
 
-    interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split)
+    interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split, columns.ignore)
     rows, attributes, field_kinds = {}, {}, {}
     text_names: list[str] = []
     for table, id_column in ((USER_ROWS, USER_ID), (ITEM_ROWS, ITEM_ID)):
@@ -118,27 +120,41 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
         )
 
 
-def _read_interactions(reader: TableReader, header: Header, use_split: bool) -> pl.DataFrame:
+def _read_interactions(reader: TableReader, header: Header, use_split: bool, ignored: Sequence[str]) -> pl.DataFrame:
     """Read the interactions. Without ratings or labels, every row is a positive."""
     file_name = reader.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
-    unused = [*header.others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
+    condition = reader.part_reader(INTERACTION_ROWS, wanted).condition
+    tested = condition.names if condition else []
+    others = [name for name in header.others if not is_among(name, tested)]
+    unused = [*others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
     is_implicit = RATING not in header.known and LABEL not in header.known
     # A log of types or quantities has other numbers too, such as prices.
     if is_implicit and not header.known.keys() & {EVENT, WEIGHT}:
-        _reject_unmapped_target(reader, header)
+        _reject_unmapped_target(reader, list(header.known.values()), others)
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
     rows = reader.read(INTERACTION_ROWS, wanted)
+    expected = [*ignored, *tested, *(name for column in wanted for name in column.headers)]
+    if new := {
+        name: part for name, part in reader.new_columns[INTERACTION_ROWS].items() if not is_among(name, expected)
+    }:
+        log.warning(
+            "read: from %s on, there are new columns, which are not used because the earlier rows lack them: %s. "
+            "Name them in columns.ignore to end this warning.",
+            next(iter(new.values())),
+            format_names(list(new)),
+        )
     return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
 
 
-def _reject_unmapped_target(reader: TableReader, header: Header) -> None:
+def _reject_unmapped_target(reader: TableReader, known: Sequence[Column], unknown: Sequence[str]) -> None:
     """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
-    for name in header.others:
+    parts, first = reader.part_reader(INTERACTION_ROWS, known), reader.first_part(INTERACTION_ROWS, known)
+    for name in unknown:
         if header_key(name).endswith("id"):
             continue
-        if _looks_like_target(reader.sample(INTERACTION_ROWS, list(header.known.values()), name)):
+        if parts.inspect(first, ["looks like a target", name], partial(_starts_like_target, name)):
             raise RecmillError(
                 f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
                 "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
@@ -146,7 +162,11 @@ def _reject_unmapped_target(reader: TableReader, header: Header) -> None:
             )
 
 
-def _looks_like_target(cells: pl.Series) -> bool:
+def _starts_like_target(name: str, file: TableStream) -> bool:
+    return looks_like_target(first_cells(file, name))
+
+
+def looks_like_target(cells: pl.Series) -> bool:
     """Return whether most of the cells that are present are numbers or labels."""
     cells = cells.filter(~values.is_missing(cells))
     if cells.dtype == pl.String:
