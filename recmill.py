@@ -33,6 +33,7 @@ from flows.api.building import (  # noqa: E402
     dry_run,
     embed,
     evaluate,
+    nightly,
     prepare,
     prepare_all,
     recommend_all,
@@ -48,7 +49,17 @@ from flows.api.report import report  # noqa: E402
 from flows.api.store import Store  # noqa: E402
 from flows.api.vectors import probe, tune_vectors  # noqa: E402
 from flows.runtime.prefect_settings import NO_TELEMETRY as _NO_TELEMETRY  # noqa: E402
-from flows.runtime.results import Benchmarked, Evaluated, Fitted, Prepared, Probed, StageResult, Trained, Tuned  # noqa: E402
+from flows.runtime.results import (  # noqa: E402
+    Benchmarked,
+    Evaluated,
+    Fitted,
+    NotPromotedError,
+    Prepared,
+    Probed,
+    StageResult,
+    Trained,
+    Tuned,
+)
 from pipeline.errors import RecmillError  # noqa: E402
 from recmodels.recommender import Recommender  # noqa: E402
 from recmodels.settings import Bounds, Choice, LogUniform, Settings  # noqa: E402
@@ -63,6 +74,7 @@ __all__ = [
     "FittedModule",
     "LogUniform",
     "Model",
+    "NotPromotedError",
     "Prepared",
     "Probed",
     "RecmillError",
@@ -82,6 +94,7 @@ __all__ = [
     "init",
     "load_model",
     "models",
+    "nightly",
     "open_dataset",
     "prepare",
     "prepare_all",
@@ -107,6 +120,7 @@ _FLOWS = {
     "tune_flow": "flows.tune:tune",
     "tune_vectors_flow": "flows.tune_vectors:tune_vectors",
     "benchmark_flow": "flows.benchmark:benchmark",
+    "nightly_flow": "flows.nightly:nightly",
     "scheduled_flow": "flows.schedule:scheduled",
 }
 

@@ -7,16 +7,18 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from flows.jobs.schedule import ScheduledRun
+from flows.jobs.nightly import NightlyJob
+from flows.outputs.tracking import tracked
 from flows.report.markup import markdown_table
 from flows.runtime.crashed_runs import end_killed_runs, recorded_as_running
 from flows.runtime.errors import user_errors
 from flows.runtime.prefect_runner import as_task, prefect_runner, publish_summary
+from flows.runtime.promotion import require_not_rejected
 from flows.runtime.request import make_request
+from flows.runtime.results import Trained
 from flows.runtime.scheduler import end_with_scheduler
 from flows.runtime.terminal import logging_to_stderr
 from pipeline.progress import log
-from pipeline.store.locks import locked
 
 
 @flow(name="recmill-schedule", persist_result=False)
@@ -40,26 +42,22 @@ def scheduled(
     with logging_to_stderr():
         try:
             with user_errors():
-                request = make_request(recipe, model, None, None, settings, data_dir, device, is_scheduled=True)
+                request = make_request(recipe, model, None, None, settings, data_dir, device)
                 with recorded_as_running(request.store_root, run_id):
                     end_killed_runs(request.store_root)
-                    _refresh_and_rebuild(ScheduledRun(request, recommend, top, table), dask)
+                    _refresh_and_rebuild(NightlyJob(request, recommend, top, table), dask)
         except Exception as error:
             log.error("The run failed: %s", error)
             raise
         log.info("The run is done")
 
 
-def _refresh_and_rebuild(run: ScheduledRun, dask: str | None) -> None:
-    job = run.job
-    # Unlike a limit of Prefect's, this lock holds across deployments and servers, and ends with a run that is killed.
-    with locked(job.request.store_root / ".locks" / f"schedule-{run.recipe_name}", run.recipe_name):
-        # The schedule itself says how often to ask.
-        if answers := as_task(lambda: job.refresh_sources(default_hours=0), "refresh")():
-            create_markdown_artifact(markdown_table([["source", "answer"], *answers.items()]), description="Sources")
-        with prefect_runner(job, dask) as runner:
-            # A model that misses a floor raises here, so only one that has become latest makes recommendations.
-            result = job.run(runner)
-            if run.out:
-                result = run.write_recommendations(runner, result)
+def _refresh_and_rebuild(job: NightlyJob, dask: str | None) -> None:
+    if answers := as_task(lambda: job.refresh_sources(), "refresh")():
+        create_markdown_artifact(markdown_table([["source", "answer"], *answers.items()]), description="Sources")
+    with tracked(job) as record, prefect_runner(job, dask) as runner:
+        result = job.build_and_serve(runner)
+        record(result)
         publish_summary(job, result)
+        if isinstance(result, Trained):
+            require_not_rejected(result)

@@ -5,10 +5,11 @@ from typing import Any
 
 from prefect import flow
 
-from flows.jobs.prepare import prepare_dataset
 from flows.jobs.train import TrainJob, train_and_evaluate
+from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.promotion import require_not_rejected
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Trained
 
@@ -32,12 +33,13 @@ def train(
     The arguments are those of `recmill.train`. With `refresh=False`, no host is asked for changes.
     """
     job = TrainJob(make_request(recipe, model, source, imdb, settings, data_dir, device))
-    with prefect_runner(job, dask) as runner:
+    with tracked(job) as record, prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()
         # The dataset's name moves at once, whatever becomes of the model.
-        prepared = prepare_dataset(job.plan, runner)
+        prepared = job.prepare(runner)
         trained = train_and_evaluate(job.plan, runner, prepared)
-        job.promote(trained)
-    publish_summary(job, trained)
-    return trained
+        trained = job.promote(trained, runner)
+        record(trained)
+        publish_summary(job, trained)
+        return require_not_rejected(trained)

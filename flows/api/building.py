@@ -6,9 +6,9 @@ from typing import Any
 from flows.jobs.benchmark.job import BenchmarkJob
 from flows.jobs.embed import EmbedJob
 from flows.jobs.evaluate import EvaluateJob
+from flows.jobs.nightly import NightlyJob
 from flows.jobs.prepare import PrepareJob
 from flows.jobs.recommend import RecommendJob
-from flows.jobs.schedule import ScheduledRun
 from flows.jobs.train import TrainJob
 from flows.jobs.tune import TuneJob
 from flows.runtime.dry_run import DryRun, compare_with_store
@@ -299,6 +299,36 @@ def dry_run(
 
 
 @public
+def nightly(
+    recipe: StrPath,
+    *,
+    model: ModelName,
+    recommend: StrPath | None = None,
+    table: str | None = None,
+    top: int = 10,
+    source: StrPath | None = None,
+    imdb: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    prefect: bool = False,
+    dask: str | None = None,
+) -> Trained:
+    """Do now what `schedule` does each time that it fires. The arguments are those of `schedule` and `train`.
+
+    Raises:
+        NotPromotedError: If a floor or the gate rejects the model. The lists of the model in service are written first.
+
+    Example:
+        >>> recmill.nightly("shop/recipe.toml", model="popularity", recommend="top.csv").promotion.status
+        'promoted'
+    """
+    request = make_request(recipe, model, source, imdb, settings, data_dir, device)
+    trained: Trained = launch(NightlyJob(request, recommend, top, table), prefect, dask)
+    return trained
+
+
+@public
 def schedule(
     recipe: StrPath,
     *,
@@ -318,6 +348,9 @@ def schedule(
 ) -> None:
     """Refresh a recipe's dataset and model on a schedule, until the process is stopped. Others are as in `train`.
 
+    Under the list tasks, each run measures its model on the latest period, refits it on all rows, and promotes it only
+    if it passes the gate.
+
     Args:
         cron: When to run, in five fields such as "0 3 * * *".
         model: A model to train after the dataset is prepared.
@@ -329,7 +362,7 @@ def schedule(
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
     # Planning a run shows a mistake now, and not at three in the morning.
-    run = ScheduledRun(request, recommend, top, table)
+    run = NightlyJob(request, recommend, top, table)
     for key in (key for key, value in request.overrides.items() if has_secrets(value)):
         raise RecmillError(f"{key} has a password or a query, which Prefect's UI would show.\nPut it in a recipe file.")
     configure_prefect(request.data_dir)

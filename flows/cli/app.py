@@ -19,7 +19,7 @@ from flows.cli.maintenance import gc, pin, verify
 from flows.cli.prepare import prepare
 from flows.cli.recommend import recommend
 from flows.cli.report import report
-from flows.cli.schedule import schedule
+from flows.cli.schedule import nightly, schedule
 from flows.cli.sharing import pull, push
 from flows.cli.train import train
 from flows.cli.tune import tune
@@ -51,6 +51,7 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
         embed,
         probe,
         tune_vectors,
+        nightly,
         schedule,
     ],
     "Use the results": [path, recommend, similar, export, report],

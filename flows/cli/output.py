@@ -2,15 +2,15 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from flows.report.markup import Rows, escape_control_characters
-from flows.report.summary import metric_tables
+from flows.report.summary import gate_table, metric_tables
 from flows.runtime.dry_run import DryRun
-from flows.runtime.results import Evaluated, Trained
+from flows.runtime.results import Evaluated, NotPromotedError, Trained
 from pipeline.store.artifact import MANIFEST
 from recmodels.data.model_folder import read_description, read_json
 
@@ -32,7 +32,25 @@ def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
     for rows, note in metric_tables(vars(result), read_description(model_folder)["model"]):
         print(note)
         print_rows(rows)
+    if isinstance(result, Trained) and result.promotion and result.promotion.comparisons:
+        print_rows(gate_table(result.promotion))
     print(f"Model:   {model_folder}\nDataset: {result.dataset}")
+
+
+def print_trained(train: Callable[[], Trained], as_json: bool) -> None:
+    """Train a model and print the result, also if it is rejected, which then ends the command."""
+
+    def show(result: Trained) -> None:
+        if as_json:
+            print_json(result)
+        else:
+            print_metrics(result, result.path)
+
+    try:
+        show(train())
+    except NotPromotedError as error:
+        show(error.result)
+        raise
 
 
 def print_dry_run(result: DryRun, as_json: bool) -> None:

@@ -1,24 +1,67 @@
-"""recmill schedule"""
+"""recmill nightly and schedule"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from flows.api import building
 from flows.cli import options
+from flows.cli.output import print_trained
+
+Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name or a TOML file.")]
+Recommend = Annotated[
+    str | None, typer.Option("--recommend", metavar="FILE|URL", help="End by writing every user's top items there.")
+]
+
+
+def nightly(
+    recipe: Recipe,
+    model: options.Model,
+    recommend: Recommend = None,
+    table: options.ListTable = None,
+    top: options.Top = options.DEFAULT_TOP,
+    source: options.Source = None,
+    imdb: options.Imdb = None,
+    assignments: options.Assignments = None,
+    data_dir: options.DataDir = None,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+    no_prefect: options.NoPrefect = False,
+    offline: options.Offline = False,
+    dask: options.Dask = None,
+) -> None:
+    """Do one run of a schedule now, as from cron: refresh, train, gate, promote and write the lists.
+
+    Example: recmill nightly shop.toml --model hybrid --recommend top.parquet --no-prefect
+    """
+    run = partial(
+        building.nightly,
+        recipe,
+        model=model,
+        recommend=recommend,
+        table=table,
+        top=top,
+        source=source,
+        imdb=imdb,
+        settings=options.parse_assignments(assignments, offline),
+        data_dir=data_dir,
+        device=device,
+        prefect=not no_prefect,
+        dask=dask,
+    )
+    print_trained(run, as_json)
 
 
 def schedule(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name or a TOML file.")],
+    recipe: Recipe,
     cron: Annotated[str, typer.Option("--cron", metavar="WHEN", help='Five fields, as in "0 3 * * *".')],
     model: Annotated[str | None, typer.Option("--model", metavar="NAME", help="Train this model too.")] = None,
     timezone: Annotated[str, typer.Option("--timezone", metavar="ZONE", help="Of --cron.")] = "UTC",
     port: Annotated[
         int, typer.Option("--port", metavar="N", min=0, max=65_535, help="Of the local server, if one is started.")
     ] = 4200,
-    recommend: Annotated[
-        str | None, typer.Option("--recommend", metavar="FILE|URL", help="End by writing every user's top items there.")
-    ] = None,
+    recommend: Recommend = None,
     table: options.ListTable = None,
     top: options.Top = options.DEFAULT_TOP,
     source: options.Source = None,

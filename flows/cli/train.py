@@ -1,8 +1,10 @@
 """recmill train"""
 
+from functools import partial
+
 from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_dry_run, print_json, print_metrics
+from flows.cli.output import print_dry_run, print_trained
 
 
 def train(
@@ -32,7 +34,8 @@ def train(
             as_json,
         )
         return
-    result = building.train(
+    run = partial(
+        building.train,
         recipe,
         model=model,
         source=source,
@@ -43,7 +46,4 @@ def train(
         prefect=not no_prefect,
         dask=dask,
     )
-    if as_json:
-        print_json(result)
-    else:
-        print_metrics(result, result.path)
+    print_trained(run, as_json)

@@ -10,8 +10,10 @@ from flows.jobs.probe import ProbeJob
 from flows.jobs.recommend import RecommendJob
 from flows.jobs.tune_vectors import TuneVectorsJob
 from flows.runtime.errors import user_errors
+from flows.runtime.gate_stage import GATE, gate_plan
 from flows.runtime.model_stages import EVALUATE, RECOMMEND
 from flows.runtime.plan import Plan, make_plan
+from flows.runtime.references import find_artifact
 from flows.runtime.request import STORE, make_request
 from flows.runtime.runner import LocalRunner
 from flows.runtime.vector_stages import PROBE, TUNED_VECTORS
@@ -27,7 +29,7 @@ def repair(damage: Sequence[Damage], data_dir: Path) -> list[Path]:
     """Move the damage aside, get it again, and return what could not be had. Nothing is deleted, and no name moves."""
     locations = {found.location for found in damage if found.location}
     # These stages may read a model or dataset folder that has to be repaired first.
-    later = (EVALUATE, RECOMMEND, PROBE, TUNED_VECTORS)
+    later = (EVALUATE, GATE, RECOMMEND, PROBE, TUNED_VECTORS)
     damaged = sorted(locations, key=lambda location: (location.stage in later, location))
     # All damage is moved first, so that each rebuild starts from the stages that are intact.
     for file in (found.path for found in damage if not found.location):
@@ -64,6 +66,9 @@ def _plan_of(provenance: Mapping[str, Any], data_dir: Path) -> Plan | None:
     if command == EvaluateJob.command:
         request = make_request(provenance["model"], settings=settings, data_dir=data_dir)
         return EvaluateJob(request, provenance["dataset"], trust_code).plans[0]
+    if command == GATE:
+        folders = [find_artifact(folder, data_dir, check="quick") for folder in provenance["folders"]]
+        return gate_plan(data_dir / STORE, folders, provenance["tolerance"])
     if "recipe" not in provenance:
         return None
     request = make_request(provenance["recipe"], provenance["model"], settings=settings, data_dir=data_dir)

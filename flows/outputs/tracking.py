@@ -17,7 +17,7 @@ from flows.runtime.runner import Job, NotCachedError
 from pipeline.progress import log
 
 TRACKING_URI = "MLFLOW_TRACKING_URI"
-TRACKED_COMMANDS = ("train", "tune", "benchmark")
+TRACKED_COMMANDS = ("train", "nightly", "tune", "benchmark")
 # MLflow runs in a process of its own. So it can be stopped, and its settings do not reach a caller who uses it too.
 WRITER = Path(__file__).with_name("mlflow_writer.py")
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
@@ -50,7 +50,9 @@ def tracked(job: Job[Any]) -> Iterator[Callable[[Any], None]]:
 
 
 def _is_tracked(job: Job[Any]) -> bool:
-    if job.command not in TRACKED_COMMANDS or not os.environ.get(TRACKING_URI):
+    # A schedule without a model only prepares.
+    only_prepares = job.command == "nightly" and not job.request.model
+    if job.command not in TRACKED_COMMANDS or only_prepares or not os.environ.get(TRACKING_URI):
         return False
     if not find_spec("mlflow"):
         log.warning("%s is set, but this run is not logged there. Install recmill[mlflow].", TRACKING_URI)

@@ -7,7 +7,7 @@ from typing import Any
 
 from flows.report.data_card import data_card
 from flows.report.markup import Rows, markdown_block, markdown_table, markdown_text
-from flows.runtime.results import Evaluated, Prepared, Trained, Tuned
+from flows.runtime.results import Evaluated, Prepared, PromotionResult, Trained, Tuned
 from pipeline.store.artifact import MANIFEST
 
 POPULARITY = "popularity"
@@ -84,6 +84,24 @@ def trial_table(tuned: Tuned) -> Rows:
         metrics = ("diverged" if trial.valid is None else f"{trial.valid[name]:.4f}" for name in names)
         rows.append([str(number), *map(str, trial.settings.values()), *metrics])
     return rows
+
+
+def gate_table(promotion: PromotionResult) -> Rows:
+    """List the gate's comparisons."""
+    rows = [["the gate: against", "users", "metric", "new model", "other", "95% interval of the difference", "verdict"]]
+    for found in promotion.comparisons:
+        cells = ["", "", ""]
+        if found["model"] is not None:
+            cells = [f"{found['model']:.4f}", f"{found['other']:.4f}", f"{found['low']:+.4f} to {found['high']:+.4f}"]
+        rows.append([found["against"], f"{found['users']:,}", found["metric"], *cells, found["verdict"]])
+    return rows
+
+
+def promotion_markdown(promotion: PromotionResult) -> str:
+    """Say whether a model was promoted, and why not."""
+    sentences = [*promotion.reasons, promotion.summary, *(f"Warning: {warning}" for warning in promotion.warnings)]
+    table = [markdown_table(gate_table(promotion))] if promotion.comparisons else []
+    return "\n\n".join([f"## Promotion: {promotion.status}", *map(markdown_text, sentences), *table])
 
 
 def stages_markdown(result: Prepared | Trained | Evaluated) -> str:

@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 import recmodels
+from flows.runtime.floors import CATALOGUE
 from pipeline.store.atomic import write_atomically
 from pipeline.store.hashing import hash_value
+from recmodels.recommender import LIST_TASKS
 from recmodels.registry import MODELS, built_in_settings, extend_import_path, import_path_of, parse_values
 from recmodels.settings import cutoffs_in
 from recmodels.spec import ModelSpec, describe_model, hash_source
@@ -61,6 +63,18 @@ class ModelCatalog:
             return find_task(task).tuning_metric(metric, cutoffs_in(cutoffs))
 
         return self._remembered(["metric", task, metric, cutoffs], tuple[str, bool], ask_task)
+
+    def validation_metrics(self, task: str, cutoffs: str) -> list[str]:
+        """Return the names of the metrics that a floor can bound."""
+
+        def ask_task() -> list[str]:
+            from recmodels.tasks import find_task
+
+            lengths = cutoffs_in(cutoffs)
+            of_catalogue = [f"{CATALOGUE}{name}@{k}" for name in ("recall", "ndcg") for k in lengths]
+            return [*find_task(task).metric_names(lengths), *(() if task in LIST_TASKS else of_catalogue)]
+
+        return self._remembered(["metrics", task, cutoffs], list[str], ask_task)
 
     def save(self) -> None:
         """Keep the new answers. A run that failed before it made a store leaves nothing behind."""

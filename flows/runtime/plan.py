@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from flows.runtime.floors import FLOORS
 from flows.runtime.model_stages import (
     TRAIN,
     Input,
@@ -12,10 +13,17 @@ from flows.runtime.model_stages import (
     model_stage,
     train_stage,
 )
-from flows.runtime.promotion import FLOORS, Promotion
+from flows.runtime.promotion import Promotion
 from flows.runtime.references import check_manifest
 from flows.runtime.request import RAW, Request
-from pipeline.config.recipe_file import built_in_recipes, check_setting_name, load_recipe, parse_seed, setting_names
+from pipeline.config.recipe_file import (
+    built_in_recipes,
+    check_setting_name,
+    flatten,
+    load_recipe,
+    parse_seed,
+    setting_names,
+)
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import CUSTOM
 from pipeline.sources.download.remote_file import RemoteFile
@@ -44,7 +52,7 @@ class Plan:
     heading: str = ""
     promotion: Promotion | None = None
     # The latest.* bounds of a dataset that was given as a folder.
-    floors: Mapping[str, float] = field(default_factory=dict)
+    floors: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def downloads(self) -> list[RemoteFile]:
@@ -98,7 +106,8 @@ def _plan_on_folder(request: Request, model: str, folder: Path) -> Plan:
     carried = [ITEM_COLUMNS] if (folder / ITEM_COLUMNS).exists() else []
     stages = _model_stages(train, spec, ArtifactInput(artifact, reads=carried), request.device)
     given_floors = {key: value for key, value in request.overrides.items() if key.startswith("latest.")}
-    floors = manifest["recipe"].get("latest", {}) | load_recipe(CUSTOM, given_floors).latest.floors()
+    recorded_floors = dict(flatten(manifest["recipe"].get("latest", {}), "latest."))
+    floors = load_recipe(CUSTOM, recorded_floors | given_floors).latest.floors()
     return Plan(request.open_store(), stages, folder, spec, values, floors=floors)
 
 
@@ -106,6 +115,8 @@ def _train_values(overrides: Mapping[str, Any], train_keys: Collection[str], fol
     """Return the train.* overrides, and refuse those that would change a finished dataset."""
     values = {}
     for key, value in overrides.items():
+        if key.split(".")[:2] in (["latest", "min"], ["latest", "max"]):
+            continue
         check_setting_name(key, setting_names(train_keys))
         if key.startswith("train."):
             values[key.removeprefix("train.")] = value

@@ -1,21 +1,19 @@
 """When a run's dataset and model become their recipe's latest."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from flows.runtime.results import Trained
+from flows.runtime.results import NotPromotedError, Trained
 from pipeline.config.recipe import Recipe
-from pipeline.errors import RecmillError
+from pipeline.config.task import predicts_lists
 from pipeline.progress import log
 from pipeline.store.hashing import hash_value
-from pipeline.store.latest import LatestName, move_latest
+from pipeline.store.history import served_in_turn
+from pipeline.store.latest import LatestName, Move, move_latest, read_history, read_pointer, record_rejection
 from pipeline.store.location import ArtifactLocation
 from recmodels.spec import ModelSpec
-
-# Each latest.* setting bounds one validation metric.
-FLOORS = {"min_auc": "auc", "min_ndcg": "ndcg@10", "max_logloss": "logloss", "max_rmse": "rmse", "max_mae": "mae"}
 
 
 @dataclass(frozen=True)
@@ -33,36 +31,65 @@ class Promotion:
 
     def promote_dataset(self, folder: Path) -> None:
         """Make a dataset the latest. It exists only if its audit has passed, so nothing is left to check."""
-        self._move(LatestName(self.name), folder, None)
+        self._record(LatestName(self.name), folder, None, [])
 
-    def promote_model(self, trained: Trained, spec: ModelSpec) -> None:
-        """Make a model the latest, or raise RecmillError if it misses a floor."""
-        name = LatestName(self.name, spec.name)
-        check_floors(self.recipe.latest.model_dump(), trained, f", so latest of {name} stays as it was")
-        self._move(name, trained.path, spec.settings)
+    def promote_model(self, folder: Path, spec: ModelSpec, reasons: list[str]) -> Move | Literal["rejected"]:
+        """Make a model the latest, or if there are `reasons` against it, note them in the name's history."""
+        move = self._record(LatestName(self.name, spec.name), folder, spec, reasons)
+        return "rejected" if reasons else move
 
-    def _move(self, name: LatestName, folder: Path, model_settings: Mapping[str, Any] | None) -> None:
-        settings_hash = hash_value([self.recipe.model_dump(exclude={"train", "download"}), model_settings])
+    def uses_gate(self, root: Path, spec: ModelSpec) -> bool:
+        """Tell whether a model has to pass the gate."""
+        if self.recipe.latest.gate is not None:
+            return self.recipe.latest.gate
+        # A run by hand with a schedule's settings moves its name, and must not promote what the schedule rejected.
+        is_for_schedule = self.is_scheduled or self._owner(root, spec) == self._settings_hash(spec)
+        return predicts_lists(self.recipe.task) and is_for_schedule
+
+    def _record(self, name: LatestName, folder: Path, spec: ModelSpec | None, reasons: list[str]) -> Move:
+        location, settings_hash = ArtifactLocation.of(folder), self._settings_hash(spec)
         try:
-            move_latest(name, ArtifactLocation.of(folder), settings_hash, self.is_scheduled)
+            if not reasons:
+                return move_latest(name, location, settings_hash, self.is_scheduled)
+            # An experiment is no part of a schedule's history.
+            if self.is_scheduled or self._owner(location.root, spec) in (None, settings_hash):
+                record_rejection(name, location, " ".join(reasons))
         except OSError as error:
             if self.is_scheduled:
                 raise
             # Someone who may only read the store still gets what it holds.
             log.warning("latest of %s could not be moved (%s).", name, error.strerror)
+        return "reserved"
+
+    def _owner(self, root: Path, spec: ModelSpec | None) -> str | None:
+        """Return the hash of the settings of the schedule that a name belongs to, if it belongs to one."""
+        pointer = read_pointer(root, LatestName(self.name, spec.name if spec else None))
+        return pointer.held_for if pointer else None
+
+    def _settings_hash(self, spec: ModelSpec | None) -> str:
+        return hash_value([self.recipe.model_dump(exclude={"train", "download"}), spec.settings if spec else None])
 
 
-def check_floors(floors: Mapping[str, Any], trained: Trained, consequence: str = "") -> None:
-    """Raise RecmillError if a validation metric is worse than its latest.* setting allows."""
-    valid = trained.metrics["valid"]
-    for floor, metric in FLOORS.items():
-        if (bound := floors.get(floor)) is None:
-            continue
-        if metric not in valid:
-            raise RecmillError(f"latest.{floor} does not apply: the model has {', '.join(valid)}.\nRemove it.")
-        if not (valid[metric] >= bound if floor.startswith("min") else valid[metric] <= bound):
-            raise RecmillError(
-                f"The {metric} of the validation rows is {valid[metric]:.4f}, "
-                f"and latest.{floor} is {bound:g}{consequence}.\n"
-                f"Look into the data or the model, which is in {trained.path}."
-            )
+def describe_service(root: Path, name: LatestName) -> str:
+    """Say in a sentence which model a name is left with, and since when, so that a stale one is noticed."""
+    history = read_history(root, name)
+    if not (pointer := read_pointer(root, name)):
+        return f"{name} has no model in service."
+    since = served_in_turn(history)[-1]
+    later = takewhile(lambda entry: entry != since, reversed(history))
+    count = len({entry.key for entry in later if entry.event in ("rejected", "held")})
+    kept_back = f", and {count} newer models have been kept back" if count > 1 else ""
+    return f"{name} is {pointer.key}, which was {since.event} on {since.time[:10]}{kept_back}."
+
+
+def require_not_rejected(trained: Trained) -> Trained:
+    """Return a run's result, or raise NotPromotedError if the gate or a floor has rejected its model."""
+    if not (promotion := trained.promotion) or promotion.status != "rejected":
+        return trained
+    lines = [
+        *promotion.reasons,
+        f"So the model is kept but not promoted. {promotion.summary}",
+        f"Look into the data or the model, which is in {trained.path}. To serve it all the same: "
+        f"recmill rollback {promotion.name} --to {trained.path.name} --lift",
+    ]
+    raise NotPromotedError("\n".join(lines), trained)

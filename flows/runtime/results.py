@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pipeline.errors import RecmillError
 from pipeline.store.store import StageOutcome
 
 # The outer key is a split ("valid", "test") or a part ("warm", "cold", "catalogue"), and the inner one a metric.
@@ -67,15 +68,48 @@ class Fitted:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PromotionResult:
+    """Whether a model became the latest of `name`, and the folder of the model that is `in_service` now.
+
+    A model is "rejected" by a floor or the gate, for the `reasons`. The name is "held" by a rollback, or "reserved" by
+    a schedule with other settings. `comparisons` and `warnings` are the gate's, and `summary` says where the name is.
+    """
+
+    name: str
+    status: Literal["promoted", "unchanged", "rejected", "held", "reserved"]
+    in_service: Path | None
+    summary: str
+    reasons: list[str]
+    comparisons: list[dict[str, Any]]
+    warnings: list[str]
+    is_data_suspect: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trained(Fitted):
-    """A trained model. `path` is its folder, and `dataset` the folder of its dataset."""
+    """A trained model. `path` is its folder, and `dataset` the folder of its dataset.
+
+    It has no `promotion` if it was tuned, or trained on a dataset that was given as a folder.
+    """
 
     path: Path
     stages: list[StageResult]
     dataset: Path
+    promotion: PromotionResult | None = None
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+
+class NotPromotedError(RecmillError):
+    """Reports that a floor or the gate has rejected a model. `result` is what the run would have returned."""
+
+    def __init__(self, message: str, result: Trained) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
 
 
 @dataclass(frozen=True, kw_only=True)

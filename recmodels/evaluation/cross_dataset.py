@@ -32,7 +32,7 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
             f"The model's task is {task.name}, but the task of {folder} is {other.features.task.name}.\n"
             f"Prepare the dataset with task={task.name}."
         )
-    user_map, item_map = (_index_map(folder, own_folder, side) for side in ("user", "item"))
+    user_map, item_map = (index_map(folder, own_folder, side) for side in ("user", "item"))
     known = {}
     for name, rows in other.splits.items():
         translated = replace(rows, user=user_map[rows.user], item=item_map[rows.item])
@@ -87,7 +87,7 @@ def _in_order_of(other: Interactions, rows: Interactions, n_items: int) -> Inter
     return replace(rows, row_id=row_id)
 
 
-def _index_map(folder: Path, own_folder: Path, side: str) -> Tensor:
+def index_map(folder: Path, own_folder: Path, side: str) -> Tensor:
     """Map each index of the other dataset to the model's index of the same id, or to -1."""
     ids, own_ids = (read_table(path / f"{side}s.parquet")[f"{side}_id"] for path in (folder, own_folder))
     return index_in(ids, own_ids)

@@ -12,11 +12,9 @@ import pytest
 
 import recmill
 from flows.jobs.recommend import RecommendJob
-from flows.jobs.schedule import ScheduledRun
 from flows.outputs.list_tables import ListTable
 from flows.outputs.lists import list_output
 from flows.runtime.request import make_request
-from flows.runtime.runner import LocalRunner
 from pipeline.store.copies import list_copies
 from tests import postgresql as server
 from tests.made_up import csv_text, shop_csv, write_folder
@@ -137,9 +135,9 @@ def test_the_command_fills_a_table_and_keeps_the_password_to_itself(cli, trained
     assert not any(server.PASSWORD in text for text in shown)
 
 
-def test_a_scheduled_run_fills_its_table(shop, trained, tmp_path):
-    run = ScheduledRun(make_request(shop, "popularity", data_dir=tmp_path), tmp_path / "new/a.db", 1, "top")
-    run.write_recommendations(LocalRunner(), trained)
+def test_a_scheduled_run_fills_its_table(shop, tmp_path):
+    shop.with_name("interactions.csv").write_text(shop_csv(extra=[(0, "rare", 5)]))
+    recmill.nightly(shop, model="popularity", recommend=tmp_path / "new/a.db", top=1, table="top", data_dir=tmp_path)
     assert run_on_sqlite(tmp_path / "new/a.db", "SELECT count(*) FROM top") == [(29,)]
 
 

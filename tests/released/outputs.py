@@ -40,7 +40,18 @@ seeds = [0, 1]
 rows = [{ model = "popularity", baseline = true }, { model = "mf" }]
 """,
 }
-TAKE_NO_PREFECT = {"prepare", "train", "tune", "benchmark", "embed", "recommend", "evaluate", "probe", "tune-vectors"}
+TAKE_NO_PREFECT = {
+    "prepare",
+    "train",
+    "nightly",
+    "tune",
+    "benchmark",
+    "embed",
+    "recommend",
+    "evaluate",
+    "probe",
+    "tune-vectors",
+}
 # Objects whose keys are data, such as paths. Each of their keys is written as *.
 DATA_KEYS = {
     "recmill diff --json": {"settings", "sources", "files"},
@@ -140,6 +151,7 @@ def use_results(run, folder):
     run("recommend --explain", "labels:gmcf", "--user", "u0")
     run("recommend --attribute", "region=N", "labels:gmcf")
     run("recommend --all", "labels:gmcf")
+    run("nightly", folder / "ratings.toml", "--model", "popularity")
 
 
 def inspect_store(run, folder, ratings, labels):

@@ -37,7 +37,8 @@ def test_all_that_it_offered_is_still_offered(release):
 
 
 @pytest.mark.parametrize(
-    "name", ["prepare", "train", "evaluate", "embed", "probe", "recommend_all", "tune", "tune_vectors", "benchmark"]
+    "name",
+    ["prepare", "train", "nightly", "evaluate", "embed", "probe", "recommend_all", "tune", "tune_vectors", "benchmark"],
 )
 def test_a_flow_takes_the_arguments_of_its_function(name):
     def defaults(function):

@@ -1,0 +1,46 @@
+"""The flow `recmill.nightly_flow`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prefect import flow
+
+from flows.jobs.nightly import NightlyJob
+from flows.outputs.tracking import tracked
+from flows.runtime.errors import public
+from flows.runtime.prefect_runner import prefect_runner, publish_summary
+from flows.runtime.promotion import require_not_rejected
+from flows.runtime.request import ModelName, StrPath, make_request
+from flows.runtime.results import Trained
+
+
+@flow(name="recmill-nightly", validate_parameters=False, persist_result=False)
+@public
+def nightly(
+    recipe: StrPath,
+    *,
+    model: ModelName,
+    recommend: StrPath | None = None,
+    table: str | None = None,
+    top: int = 10,
+    source: StrPath | None = None,
+    imdb: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    data_dir: StrPath | None = None,
+    device: str = "auto",
+    dask: str | None = None,
+    refresh: bool = True,
+) -> Trained:
+    """Train a model, promote it if it passes the gate, and write the lists of the model in service.
+
+    The arguments are those of `recmill.nightly`. With `refresh=False`, no host is asked for changes.
+    """
+    job = NightlyJob(make_request(recipe, model, source, imdb, settings, data_dir, device), recommend, top, table)
+    with tracked(job) as record, prefect_runner(job, dask) as runner:
+        if refresh:
+            job.refresh_sources()
+        trained = job.build_and_serve(runner)
+        assert isinstance(trained, Trained)
+        record(trained)
+        publish_summary(job, trained)
+        return require_not_rejected(trained)
