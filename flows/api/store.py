@@ -1,7 +1,7 @@
 """Inspecting, maintaining and sharing the store of a data directory."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -30,6 +30,7 @@ from pipeline.progress import log
 from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import matches_checksum, open_artifact, read_manifest
 from pipeline.store.atomic import write_atomically
+from pipeline.store.copies import record_copy
 from pipeline.store.gc import MIN_RETENTION_DAYS, collect_garbage
 from pipeline.store.hashing import HASHES, FileHashes
 from pipeline.store.inventory import list_locations
@@ -173,6 +174,38 @@ class Store:
         return asdict(collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run))
 
     @public
+    def forget(
+        self,
+        users: str | int | Iterable[str | int],
+        *,
+        recipes: str | Iterable[str] = (),
+        remove: bool = False,
+        include_pinned: bool = False,
+        include_latest: bool = False,
+    ) -> dict[str, Any]:
+        """Find all that still holds the data of some users, and with `remove` remove it, once no job is running.
+
+        Args:
+            users: One id or several, as the source has them.
+            recipes: The recipes whose users these are, by name or file. By default, the ids count in every recipe.
+            remove: Whether to remove. Without it, the result only says what would be.
+            include_pinned: Whether pinned artifacts go too.
+            include_latest: Whether the datasets and models in service go too, with their names.
+
+        Returns:
+            `removed`, `kept` and `not_reached`, which give a reason for each path or address; whether it was `done`;
+            the `recipes` that have the users; the number of `users`; and which are `not_found`, counted from 1.
+        """
+        from flows.forgetting.artifacts import Selection
+        from flows.forgetting.forget import forget_users
+        from flows.forgetting.user_ids import UserIds
+
+        self._require_store()
+        ids = UserIds(users if isinstance(users, Iterable) and not isinstance(users, str) else [users])
+        selection = Selection([recipes] if isinstance(recipes, str) else [*recipes], include_pinned, include_latest)
+        return forget_users(self.data_dir, ids, selection, remove)
+
+    @public
     def push(self, reference: StrPath, address: StrPath) -> str:
         """Copy a dataset, or a model or tuned vectors with theirs, to a folder or to S3, and return its new address."""
         from pipeline.store.remote import RemoteStore
@@ -182,11 +215,12 @@ class Store:
         companions = (open_artifact(location.folder) for location in self._companions(artifact.manifest))
         hashes = FileHashes(self._root / HASHES, rereads=True)
         for part in [*filter(None, companions), artifact]:
+            record_copy(part.path, "a pushed copy", remote.address_of(part))
             if not remote.push(part, hashes):
                 log.info("%s/%s: already there", part.manifest["stage"], part.key)
         if (name := parse_name(os.fspath(reference))) and read_latest(self._root, name):
             remote.move_latest(name, artifact)
-        return f"{remote.name.rstrip('/')}/{artifact.manifest['stage']}/{artifact.key}"
+        return remote.address_of(artifact)
 
     @public
     def pull(self, reference: str, address: StrPath) -> Path:

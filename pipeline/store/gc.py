@@ -47,6 +47,26 @@ def collect_garbage(root: Path, days: float = MIN_RETENTION_DAYS, dry_run: bool 
     return GarbageCollection(removed, freed)
 
 
+def is_changed_by_hand(location: ArtifactLocation) -> bool:
+    """Return whether someone has placed or linked a folder in the store, or has added a file to it."""
+    if not location.provenance_file.exists() or location.folder.is_symlink():
+        return True
+    manifest = read_manifest(location.folder)
+    listed = {location.folder / name for name in (*manifest["files"], MANIFEST)} if manifest else None
+    return listed is not None and not listed.issuperset(files_in(location.folder))
+
+
+def remove_artifact(location: ArtifactLocation) -> None:
+    """Delete an artifact and the store's records of it. The caller holds its lock."""
+    hashes = FileHashes(location.root / HASHES)
+    for file in files_in(location.folder):
+        hashes.forget(file)
+    # Renaming first means that no reader sees half a folder. After a kill, the rest is an unfinished build.
+    location.staging_folder.parent.mkdir(exist_ok=True)
+    shutil.rmtree(location.folder.replace(location.staging_folder))
+    location.provenance_file.unlink()
+
+
 class _Collector:
     """Carries out one garbage collection, and counts the space that it frees."""
 
@@ -100,35 +120,25 @@ class _Collector:
 
     def _must_keep(self, location: ArtifactLocation) -> bool:
         """Return whether the artifact is pinned, recently used, or placed or added to by hand."""
-        manifest = read_manifest(location.folder)
-        if not (manifest and location.provenance_file.exists()) or location.folder.is_symlink():
+        if not read_manifest(location.folder) or is_changed_by_hand(location):
             return True
-        listed = {location.folder / name for name in (*manifest["files"], MANIFEST)}
-        return (
-            location.pin_file.exists()
-            or not self._is_old(location.folder)
-            or not listed.issuperset(files_in(location.folder))
-        )
+        return location.pin_file.exists() or not self._is_old(location.folder)
 
     def _is_old(self, path: Path) -> bool:
         return path.stat().st_mtime < self._cutoff
 
     def _remove_artifact(self, location: ArtifactLocation) -> None:
-        if self._dry_run:
-            self._remove(location.folder)
-            return
-        hashes = FileHashes(self._root / HASHES)
-        for file in files_in(location.folder):
-            hashes.forget(file)
-        # Renaming first means that no reader sees half a folder. After a kill, the rest is an unfinished build.
-        location.staging_folder.parent.mkdir(exist_ok=True)
-        self._remove(location.folder.replace(location.staging_folder))
-        location.provenance_file.unlink()
+        self._count(location.folder)
+        if not self._dry_run:
+            remove_artifact(location)
 
-    def _remove(self, path: Path) -> Path:
+    def _count(self, path: Path) -> None:
         for status in (file.stat() for file in files_in(path)):
             original_links = self._links.setdefault(status.st_ino, status.st_nlink)
             self.unlinked[status.st_ino, status.st_size, original_links] += 1
+
+    def _remove(self, path: Path) -> Path:
+        self._count(path)
         if self._dry_run:
             return path
         if path.is_dir():

@@ -13,7 +13,7 @@ from typing import Any, Self
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.artifact import format_record
-from pipeline.store.atomic import publish, write_atomically
+from pipeline.store.atomic import atomic_replace, publish, write_atomically
 from pipeline.store.size_limit import explaining_size_limit
 
 BUILDING, WORK, PROVENANCE, PINS, DAMAGED, CACHE = ".building", ".work", ".orders", ".pins", ".damaged", ".cache"
@@ -67,6 +67,11 @@ class ArtifactLocation:
         return self.root / WORK / self.name
 
     @property
+    def work_inputs_file(self) -> Path:
+        """Return the record of the inputs' hashes, which says whose data the checkpoints hold."""
+        return self.root / WORK / f"{self.name}.json"
+
+    @property
     def lock_file(self) -> Path:
         """Return the file that is locked while the artifact is built or removed."""
         return self.root / ".locks" / self.name
@@ -82,7 +87,7 @@ class ArtifactLocation:
         return self.root / PINS / self.name
 
     @contextmanager
-    def building(self, provenance: Mapping[str, Any]) -> Iterator[Path]:
+    def building(self, provenance: Mapping[str, Any], inputs: Mapping[str, Any] | None = None) -> Iterator[Path]:
         """Yield an empty staging folder, and publish it unless the block raises.
 
         The caller must hold the lock, and have found no valid artifact here: an existing folder is moved aside as
@@ -90,6 +95,7 @@ class ArtifactLocation:
 
         Args:
             provenance: The content of the provenance file.
+            inputs: The hashes of the build's inputs, if it may leave checkpoints.
         """
         if self.folder.exists():
             quarantine(self.folder, self.root, ", so it is made again")
@@ -97,6 +103,9 @@ class ArtifactLocation:
         shutil.rmtree(self.staging_folder, ignore_errors=True)
         self.staging_folder.mkdir(parents=True)
         try:
+            if inputs is not None:
+                with atomic_replace(self.work_inputs_file, flush=False) as record:
+                    record.write_text(format_record({"inputs": inputs}), encoding="utf-8")
             with explaining_size_limit(self.staging_folder, self.work_folder, shown=self.folder):
                 yield self.staging_folder
             write_atomically(self.provenance_file, format_record(provenance))
@@ -113,6 +122,8 @@ class ArtifactLocation:
             raise
         finally:
             shutil.rmtree(self.staging_folder, ignore_errors=True)
+            if not self.work_folder.exists():
+                self.work_inputs_file.unlink(missing_ok=True)
 
 
 def store_of(folder: Path) -> Path | None:

@@ -53,6 +53,10 @@ class RemoteStore:
                 "Amazon's, set AWS_ENDPOINT_URL."
             ) from None
 
+    def address_of(self, artifact: Artifact) -> str:
+        """Return where an artifact is pushed to, without any secret."""
+        return f"{self.name.rstrip('/')}/{artifact.manifest['stage']}/{artifact.key}"
+
     def push(self, artifact: Artifact, hashes: FileHashes) -> bool:
         """Upload an artifact unless an intact copy is already there, and return whether it was uploaded.
 

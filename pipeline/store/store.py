@@ -114,7 +114,7 @@ class Store:
             if artifact := open_intact(location.folder, self.fresh_hashes()):
                 return StageOutcome(artifact, "cached", time.monotonic() - started)
             log.info("%s: building", stage.name)
-            with location.building(self.provenance):
+            with location.building(self.provenance, context.fingerprints):
                 manifest = self._build(stage, context, earlier, location.key)
         seconds = time.monotonic() - started
         log.info("%s: built in %.1f s", stage.name, seconds)

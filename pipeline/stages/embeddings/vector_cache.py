@@ -59,8 +59,7 @@ class VectorCache:
                 continue
             positions = np.array([digest_positions.get(digest, -1) for digest in stored], np.int64)
             rows = np.flatnonzero(positions >= 0)
-            seconds = float((batch.schema.metadata or {}).get(_SECONDS_KEY, "nan"))
-            self._register(file, positions[rows], rows, seconds / len(stored))
+            self._register(file, positions[rows], rows, _seconds_per_text(batch))
 
     def missing(self) -> list[int]:
         """Return the positions of the texts that have no cached vector."""
@@ -77,19 +76,7 @@ class VectorCache:
             [self._digests[position] for position in positions],
             pa.FixedSizeListArray.from_arrays(vectors.ravel(), self._dimension),
         ]
-        self._folder.mkdir(parents=True, exist_ok=True)
-        draft = self._folder / f"{uuid.uuid4().hex}.draft"
-        try:
-            with (
-                explaining_size_limit(draft),
-                draft.open("wb") as stream,
-                pa.ipc.new_file(stream, self._schema.with_metadata({_SECONDS_KEY: str(seconds)})) as writer,
-            ):
-                writer.write_batch(pa.record_batch(columns, schema=self._schema))
-            file = self._folder / f"{hash_file(draft)}.arrow"
-            publish(draft, file)
-        finally:
-            draft.unlink(missing_ok=True)
+        file = _write_file(self._folder, pa.record_batch(columns, schema=self._schema), seconds)
         self._register(file, np.array(positions), np.arange(len(positions)), seconds / len(positions))
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -117,3 +104,45 @@ class VectorCache:
         if batch.schema != self._schema:
             raise ValueError("it has other columns")
         return batch
+
+
+def read_vectors(file: Path) -> NDArray[np.float32]:
+    """Return the (texts, dimension) vectors in one file of a cache."""
+    batch = _read_file(file)
+    vectors: NDArray[np.float32] = batch["vector"].values.to_numpy().reshape(batch.num_rows, -1)
+    return vectors
+
+
+def keep_rows(file: Path, is_kept: NDArray[np.bool_]) -> None:
+    """Replace one file of a cache by one with only some of its vectors. No run may be using the cache."""
+    batch = _read_file(file)
+    if is_kept.any():
+        _write_file(file.parent, batch.filter(is_kept), _seconds_per_text(batch) * int(is_kept.sum()))
+    file.unlink()
+
+
+def _read_file(file: Path) -> pa.RecordBatch:
+    # It is not mapped, since Windows could then not delete it.
+    with pa.OSFile(str(file)) as source:
+        return pa.ipc.open_file(source).get_batch(0)
+
+
+def _seconds_per_text(batch: pa.RecordBatch) -> float:
+    return float((batch.schema.metadata or {}).get(_SECONDS_KEY, "nan")) / len(batch)
+
+
+def _write_file(folder: Path, batch: pa.RecordBatch, seconds: float) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{uuid.uuid4().hex}.draft"
+    try:
+        with (
+            explaining_size_limit(draft),
+            draft.open("wb") as stream,
+            pa.ipc.new_file(stream, batch.schema.with_metadata({_SECONDS_KEY: str(seconds)})) as writer,
+        ):
+            writer.write_batch(batch)
+        file = folder / f"{hash_file(draft)}.arrow"
+        publish(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)
+    return file

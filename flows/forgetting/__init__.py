@@ -1,0 +1,1 @@
+"""Finding and removing what a data directory holds of some users."""
