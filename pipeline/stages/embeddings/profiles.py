@@ -22,6 +22,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.embeddings.stage import ProfileSettings
+from pipeline.stages.split.periods import has_latest_period
 from pipeline.stages.split.stage import TIME_KINDS, SplitKind
 from pipeline.store.stage import BuildContext, StageReport
 
@@ -34,6 +35,9 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     if kind in TIME_KINDS:
         columns.append(TIMESTAMP)
     rows = tables.read(context, INTERACTIONS, *columns)
+    if kind == "latest":
+        # Without times, the split stage has fallen back on a random split.
+        kind, rows = "time", rows if has_latest_period(rows) else rows.drop(TIMESTAMP, strict=False)
     tags = tables.read(context, RAW_TAGS)
     for side in SIDES:
         tags = tags.join(tables.read(context, side.index), on=side.id, how="left", maintain_order="left")

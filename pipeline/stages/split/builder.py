@@ -93,7 +93,7 @@ def choose_kind(rows: pl.DataFrame, split: SplitSettings, task: Task) -> str:
             "Add one, name the file of test rows in source.test, or choose another kind."
         )
     if split.kind == "latest":
-        if has_latest_period(rows) or not predicts_lists(task):
+        if has_latest_period(rows):
             return "time"
         kind = "leave-last-out" if is_sequential(task) else "user-ratio"
         log.warning("split: the rows have no times that tell the latest period, so they are split by %s.", kind)

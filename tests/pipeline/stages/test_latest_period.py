@@ -3,7 +3,6 @@ import pytest
 
 from pipeline.stages.split.periods import SECONDS_PER_DAY, split_by_periods
 from pipeline.stages.split.stage import SplitSettings
-from recmill import RecmillError
 from tests.made_up import csv_text, manifest, prepare_own, table
 
 LATEST = {"split.kind": "latest", "split.test": 0}
@@ -33,9 +32,8 @@ def test_a_row_without_a_time_trains(tmp_path):
     assert table(result, "interactions").sort("timestamp")["split"].to_list() == ["train"] * 9 + ["valid"] * 2
 
 
-def test_without_times_a_list_task_takes_its_default_split_and_says_so(tmp_path, caplog):
+@pytest.mark.parametrize("task", ["ranking", "labels"])
+def test_without_times_the_task_takes_its_default_split_and_says_so(tmp_path, caplog, task):
     files = {"interactions.csv": csv_text("user,item", [(row % 3, row) for row in range(30)])}
-    assert manifest(prepare_own(tmp_path, files, LATEST | {"task": "ranking"}))["split"]["kind"] == "user-ratio"
+    assert manifest(prepare_own(tmp_path, files, LATEST | {"task": task}))["split"]["kind"] == "user-ratio"
     assert "no times that tell the latest period, so they are split by user-ratio" in caplog.text
-    with pytest.raises(RecmillError, match="needs timestamps"):
-        prepare_own(tmp_path, files, LATEST | {"task": "labels"})
