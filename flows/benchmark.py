@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.benchmark.job import BenchmarkJob
 from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Benchmarked
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-benchmark", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-benchmark")
 @public
+@accepts_tables
 def benchmark(
     definition: StrPath,
     *,
@@ -25,7 +26,7 @@ def benchmark(
     folds: int | None = None,
     trials: int | None = None,
     metric: str | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

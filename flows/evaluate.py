@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.evaluate import EvaluateJob
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Evaluated
 
 
-@flow(name="recmill-evaluate", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-evaluate")
 @public
 def evaluate(
     model: StrPath,

@@ -4,21 +4,22 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.prepare import PrepareJob, prepare_dataset
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Prepared
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-prepare", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-prepare")
 @public
+@accepts_tables
 def prepare(
     recipe: StrPath | Sequence[StrPath],
     *,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -3,21 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.probe import ProbeJob
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Probed
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-probe", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-probe")
 @public
+@accepts_tables
 def probe(
     recipe: StrPath,
     *,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

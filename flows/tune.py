@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.tune import TuneJob
 from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Tuned
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-tune", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-tune")
 @public
+@accepts_tables
 def tune(
     recipe: StrPath,
     *,
@@ -22,7 +23,7 @@ def tune(
     trials: int | None = None,
     grid: bool = False,
     metric: str | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -3,22 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.tune_vectors import TuneVectorsJob
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Prepared
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-tune-vectors", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-tune-vectors")
 @public
+@accepts_tables
 def tune_vectors(
     recipe: StrPath,
     *,
     out: StrPath | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

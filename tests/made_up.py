@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 import recmill
+from flows.runtime.table_argument import source_on_disk
 from pipeline.config.recipe_file import load_recipe
+from pipeline.sources.snapshots.snapshot import refresh_snapshots
 from pipeline.stages.plan import dataset_stages
 from pipeline.store.store import Store
 
@@ -107,9 +109,17 @@ def prepare_own(tmp_path, files, settings=None, encoding="utf-8"):
 
 def read_own(tmp_path, files, settings=None, encoding="utf-8"):
     """What the read stage alone makes of them, which is quicker: its tables by name, and its manifest."""
-    source = write_folder(tmp_path / "source", files, encoding)
-    stage = dataset_stages(load_recipe("custom", {"source.path": source, **(settings or {})}), tmp_path)[0]
-    artifact = Store(tmp_path / "store").ensure(stage, {}).artifact
+    return read_source(tmp_path, write_folder(tmp_path / "source", files, encoding), settings)
+
+
+def read_source(tmp_path, source, settings=None):
+    """Like `read_own`, for anything that `source=` takes."""
+    store = Store(tmp_path / "store")
+    with source_on_disk(source, settings, tmp_path / "data") as (path, settings):
+        recipe = load_recipe("custom", {"source.path": path, **(settings or {})})
+        stage = dataset_stages(recipe, tmp_path / "data/raw")[0]
+        refresh_snapshots(stage.inputs.values(), store.hashes)
+        artifact = store.ensure(stage, {}).artifact
     return raw_tables(artifact.path), artifact.manifest
 
 

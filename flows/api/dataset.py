@@ -13,6 +13,7 @@ from flows.runtime.errors import public
 from flows.runtime.output_folder import check_output_folder, writing_folder
 from flows.runtime.references import find_artifact, find_dataset_of, find_model, is_model, is_recipe
 from flows.runtime.request import StrPath, check_at_least, data_directory, optional_path
+from flows.runtime.table_argument import Source, accepts_tables
 from pipeline.config.recipe import to_valid_name
 from pipeline.config.recipe_file import parse_audit_bounds
 from pipeline.config.schema import ITEMS, USERS
@@ -213,12 +214,13 @@ def similar(
 
 
 @public
+@accepts_tables
 def export(
     recipe: StrPath,
     *,
     format: str,
     out: StrPath | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -9,13 +9,15 @@ from flows.runtime.errors import public
 from flows.runtime.launch import launch
 from flows.runtime.request import StrPath, make_request
 from flows.runtime.results import Prepared, Probed
+from flows.runtime.table_argument import Source, accepts_tables
 
 
 @public
+@accepts_tables
 def probe(
     recipe: StrPath,
     *,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -37,11 +39,12 @@ def probe(
 
 
 @public
+@accepts_tables
 def tune_vectors(
     recipe: StrPath,
     *,
     out: StrPath | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from flows.runtime.plan import make_plan
 from flows.runtime.request import Request
 from pipeline.config.recipe_file import changed_settings
+from pipeline.sources.snapshots.snapshot import distinct_snapshots
 from pipeline.store.artifact import Artifact, matches_checksum, read_manifest
 from pipeline.store.latest import LatestName, read_latest
 from pipeline.store.stage import Stage, StageOutput
@@ -34,7 +35,7 @@ class DryRun:
     # The result's folder, if every stage is cached.
     path: Path | None
     stages: list[PlannedStage]
-    # The downloads whose hosts a run would ask first.
+    # The downloads, databases and S3 addresses that a run would first ask for changes.
     due: list[str]
 
 
@@ -47,6 +48,8 @@ def compare_with_store(request: Request) -> DryRun:
     keys = ((newest and read_manifest(newest.folder)) or {}).get("stages", {})
     stages = [_plan_stage(stage, plan.store, found, keys.get(stage.name)) for stage in plan.stages]
     due = sorted({file.remote.file for file in plan.downloads if file.is_due(plan.store.hashes)})
+    snapshots = distinct_snapshots(source for stage in plan.stages for source in stage.inputs.values())
+    due += [snapshot.name for snapshot in snapshots if snapshot.is_due]
     last = found.get(plan.stages[-1].name)
     return DryRun(last.path if last else None, stages, due)
 

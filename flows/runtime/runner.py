@@ -10,6 +10,7 @@ from flows.runtime.plan import Plan
 from flows.runtime.request import Request
 from pipeline.progress import log
 from pipeline.sources.download.remote_file import DEFAULT_MAX_AGE_HOURS, refresh
+from pipeline.sources.snapshots.snapshot import refresh_snapshots
 from pipeline.store.integrity import DamagedStageError, find_damaged_file
 from pipeline.store.store import StageOutcome, map_stages
 
@@ -90,7 +91,9 @@ class Job(ABC, Generic[Result]):
     def refresh_sources(self, default_hours: float = DEFAULT_MAX_AGE_HOURS) -> dict[str, str]:
         """Ask the hosts for changes, once for the whole job, and return their answers by file."""
         files = [file for plan in self.plans for file in plan.downloads]
-        return refresh(files, self.plans[0].store.hashes, default_hours)
+        inputs = [source for plan in self.plans for stage in plan.stages for source in stage.inputs.values()]
+        hashes = self.plans[0].store.hashes
+        return refresh_snapshots(inputs, hashes) | refresh(files, hashes, default_hours)
 
     @abstractmethod
     def run(self, runner: Runner) -> Result:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, create_model
 from pipeline.config.events import EventSettings
 from pipeline.config.section import Address, Bound, Section
 from pipeline.config.task import Task
+from pipeline.sources.addresses import is_absolute_path, is_s3
 from pipeline.stages.attributes.stage import AttributeSettings
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.embeddings.item_encoder import EncoderSettings, find_encoders
@@ -117,7 +118,7 @@ class _Recipe(Section):
             # They travel with the dataset, for a model that is trained from its folder.
             settings["latest"] = floors
         for table, path in self.source.table_paths.items():
-            if Path(path).is_absolute():
+            if is_absolute_path(path) or is_s3(path):
                 settings["source"][table] = "file"
         if Path(self.word2vec.vectors).is_absolute():
             settings["word2vec"]["vectors"] = "file"

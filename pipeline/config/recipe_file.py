@@ -14,6 +14,7 @@ from pipeline.config.recipe import Recipe, Seed, to_valid_name
 from pipeline.config.section import Section
 from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
+from pipeline.sources.addresses import resolve_source, resolve_table
 from pipeline.sources.catalog import SYNTHETIC
 from pipeline.stages.embeddings.item_encoder import find_encoders
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
@@ -228,15 +229,14 @@ def resolve_path_setting(key: str, value: Any, base: Path) -> Any:
     if not isinstance(value, str | Path):
         return value
     if key.removeprefix("source.") in TABLE_SETTINGS:
-        # A relative one starts from the source's folder, which may be inside a zip.
-        return value and str(Path(value).expanduser())
+        return resolve_table(key, value)
     if value == "":
         raise RecmillError(f"{key} is empty.\nGive it a value, or leave it out.")
     path = (base / Path(value).expanduser()).absolute()
     match key:
-        case "source.path" if re.match("https?://", str(value)):
-            return value
-        case "source.path" | "imdb.path" | "imdb.corrections" | "download.ca_bundle":
+        case "source.path":
+            return resolve_source(value, base)
+        case "imdb.path" | "imdb.corrections" | "download.ca_bundle":
             return path
         case _ if key in (f"{section}.path" for section in find_encoders()):
             return path

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from pipeline.sources.addresses import is_s3
+from pipeline.sources.databases.address import has_password, is_postgresql
+
 # The tables of a source, whatever its files are called.
 INTERACTION_ROWS, ITEM_ROWS, USER_ROWS, TAG_ROWS, LINK_ROWS = "interactions", "items", "users", "tags", "links"
 # These hold the interactions of a held-out split that comes in files of its own, and are named after that split.
@@ -46,6 +49,9 @@ def without_secrets(url: str) -> str:
 
 def has_secrets(value: object) -> bool:
     """Return whether `value` is a URL with credentials, or with a query, which may hold a token."""
+    # A database's user and options are no secrets, and in S3's addresses a question mark is a wildcard.
+    if isinstance(value, str) and (is_postgresql(value) or is_s3(value)):
+        return has_password(value)
     return isinstance(value, str) and bool(re.match(r"\w+://([^/]*@|[^#]*\?)", value))
 
 

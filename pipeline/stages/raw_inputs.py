@@ -20,9 +20,19 @@ from pipeline.sources.catalog import (
     Remote,
     without_secrets,
 )
+from pipeline.sources.databases.address import is_sqlite_file
 from pipeline.sources.download.remote_file import RemoteFile
+from pipeline.sources.snapshots.folder import SnapshotFolder
+from pipeline.sources.snapshots.snapshot import SourceParts, divide_source
 from pipeline.sources.tables.archive import Archive
-from pipeline.sources.tables.discovery import OutsideTable, SourceFolder, find_files, find_outside, paths_outside_source
+from pipeline.sources.tables.discovery import (
+    OutsideTable,
+    SourceFolder,
+    TablePaths,
+    find_files,
+    find_outside,
+    paths_outside_source,
+)
 from pipeline.sources.tables.suffixes import TABLE_SUFFIXES, WORKBOOK, suffix_of
 from pipeline.stages.embeddings.encoder_source import HubEncoder, encoder_folder
 from pipeline.stages.embeddings.stage import GOOGLE_NEWS, TRAIN_VECTORS
@@ -32,8 +42,6 @@ from pipeline.stages.read.stage import SOURCE, table_input
 from pipeline.store.hashing import hash_value
 from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import RawInput, StageOutput
-
-_SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 class RawInputs:
@@ -50,17 +58,25 @@ class RawInputs:
         self._recipe, self._raw_dir = recipe, raw_dir
         self.release = RELEASES[recipe.source.name]
         self.has_ratings = self.release.has_ratings and recipe.source.layout != "sequences"
-        named = recipe.source.table_paths
-        path = recipe.source.path or self._find_manual_download()
+        source, offline = recipe.source, recipe.download.offline
+        parts = divide_source(source.name, source.path, source.table_paths, raw_dir, offline)
+        self.source: Inputs = {table_input(table): copy for table, copy in parts.copied.items()}
+        self.has_tags = self._add_files(parts) or TAG_ROWS in parts.copied
+
+    def _add_files(self, parts: SourceParts) -> bool:
+        """Add the source's files and downloads to its inputs, and return whether they may have tags."""
+        recipe, raw_dir, named = self._recipe, self._raw_dir, parts.table_paths
+        path = None if parts.is_copied else parts.path or self._find_manual_download()
         local = path if isinstance(path, Path) else None
         outside = paths_outside_source(local, named)
-        self.source: Inputs = {table_input(table): OutsideTable(table, file) for table, file in outside.items()}
+        self.source |= {table_input(table): OutsideTable(table, file) for table, file in outside.items()}
+        if local and SnapshotFolder(local).is_temporary and not local.exists():
+            raise RecmillError("The source was a DataFrame, which is not kept.\nMake the same call with it again.")
         if local:
             files = find_files(local, recipe.source.name, named)
-            self.has_tags = TAG_ROWS in {*files.parts, *files.unusable}
             is_folder = local.is_dir()
             self.source[SOURCE] = SourceFolder(local, recipe.source.name, named) if is_folder else LocalFile(local)
-            return
+            return TAG_ROWS in {*files.parts, *files.unusable}
 
         for table, file in outside.items():
             find_outside(table, file)
@@ -74,9 +90,9 @@ class RawInputs:
             self.source[SOURCE] = self._remote(self.release.remote)
         elif recipe.source.name == SYNTHETIC:
             self.source[SOURCE] = StageOutput(GENERATE, SYNTHETIC_ARCHIVE)
-        else:
-            self.source |= self._remote_tables()
-        self.has_tags = bool(named.get(TAG_ROWS, may_have_tags))
+        elif not parts.is_copied:
+            self.source |= self._remote_tables(named)
+        return bool(named.get(TAG_ROWS, may_have_tags))
 
     @property
     def is_generated(self) -> bool:
@@ -154,9 +170,8 @@ class RawInputs:
     def _remote(self, remote: Remote) -> RemoteFile:
         return RemoteFile(remote, self._raw_dir, self._recipe.download)
 
-    def _remote_tables(self) -> Inputs:
+    def _remote_tables(self, named: TablePaths) -> Inputs:
         """Return the downloads of a source that has no zip or folder, without the tables that the recipe names."""
-        named = self._recipe.source.table_paths
         if relative := [table for table, path in named.items() if path and not Path(path).is_absolute()]:
             raise RecmillError(
                 f"source.{relative[0]} is relative to the source folder, but there is none.\n"
@@ -205,12 +220,11 @@ def _remote_from_url(url: str) -> Remote:
 
 
 def _imdb_database(path: Path) -> LocalFile:
-    with path.open("rb") as stream:
-        if stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
-            raise RecmillError(
-                f"{path} is neither a folder nor a SQLite database.\n"
-                "Give --imdb a folder of IMDb's TSV files, or a cinemagoer database."
-            )
+    if not is_sqlite_file(path):
+        raise RecmillError(
+            f"{path} is neither a folder nor a SQLite database.\n"
+            "Give --imdb a folder of IMDb's TSV files, or a cinemagoer database."
+        )
     return LocalFile(path)
 
 
