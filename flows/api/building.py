@@ -11,6 +11,8 @@ from flows.jobs.prepare import PrepareJob
 from flows.jobs.recommend import RecommendJob
 from flows.jobs.train import TrainJob
 from flows.jobs.tune import TuneJob
+from flows.outputs.list_tables import ListTable
+from flows.outputs.lists import list_output
 from flows.runtime.dry_run import DryRun, compare_with_store
 from flows.runtime.errors import public
 from flows.runtime.item_filters import Items
@@ -365,6 +367,8 @@ def schedule(
     run = NightlyJob(request, recommend, top, table)
     for key in (key for key, value in request.overrides.items() if has_secrets(value)):
         raise RecmillError(f"{key} has a password or a query, which Prefect's UI would show.\nPut it in a recipe file.")
+    if isinstance(output := list_output(recommend, table), ListTable):
+        output.warn_if_unusable()
     configure_prefect(request.data_dir)
     from flows.runtime.scheduler import serve_schedule
     from flows.schedule import scheduled

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from pipeline.store.copies import record_copy
 
 if TYPE_CHECKING:
     import polars as pl
-    from adbc_driver_manager.dbapi import Cursor
+    from adbc_driver_manager.dbapi import Connection, Cursor
 
 DEFAULT_TABLE = "recommendations"
 # A table without one of these holds something else, and is left alone.
@@ -54,15 +55,9 @@ class ListTable:
 
     def write(self, lists: Path, origin: Mapping[str, str]) -> None:
         """Replace the table's rows. The table itself stays, and with it its grants, indexes and views."""
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
         subject = f"The table {self.name} of {self.database} stays as it was"
         remedy = "Check your rights, the table's columns and constraints, and that no other program has locked it."
-        with (
-            connect(self.database, read_only=False) as connection,
-            explaining_database_errors(subject, remedy),
-            connection.cursor() as cursor,
-        ):
+        with self._connect() as connection, explaining_database_errors(subject, remedy), connection.cursor() as cursor:
             columns = self._stage(cursor, read_batches(lists, origin))
             self._wait_for_other_writers(cursor)
             self._prepare_table(cursor, columns)
@@ -70,6 +65,19 @@ class ListTable:
             n_rows = self._replace_rows(cursor, list(columns))
             connection.commit()
         log.info("The table %s of %s now has %s rows.", self.name, self.database, f"{n_rows:,}")
+
+    def warn_if_unusable(self) -> None:
+        """Look at the table long before it is written. A database that is down now may be back by then."""
+        try:
+            with self._connect() as connection, connection.cursor() as cursor:
+                self._list_columns(cursor)
+        except RecmillError as error:
+            log.warning("As things are, no lists can be written. %s", " ".join(str(error).split()))
+
+    def _connect(self) -> AbstractContextManager["Connection"]:
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        return connect(self.database, read_only=False)
 
     @property
     def _name_parts(self) -> list[str]:
@@ -104,25 +112,17 @@ class ListTable:
         cursor.fetchall()
 
     def _prepare_table(self, cursor: "Cursor", columns: Mapping[str, str]) -> None:
-        """Create the table or add the columns that it lacks, and refuse one that is not a table of lists."""
+        """Create the table, or add the columns that it lacks."""
         definitions = {name: f"{quote_name(name)} {sql_type}" for name, sql_type in columns.items()}
-        is_table, existing = self._describe(cursor)
-        if not existing:
+        if not (existing := self._list_columns(cursor)):
             # The constraint is also the index by which a user's list is looked up.
             cursor.execute(f'CREATE TABLE {self._quoted} ({", ".join(definitions.values())}, UNIQUE (user_id, "rank"))')
             return
-        missing = [name for name in LIST_COLUMNS if name not in existing]
-        if missing or not is_table:
-            reason = f"it has no {', '.join(missing)}" if missing else "it is a view"
-            raise RecmillError(
-                f"{self.name} in {self.database} is not a table of lists ({reason}), so it was left as it is.\n"
-                "Give --table another name."
-            )
         for name in (name for name in columns if name not in existing):
             cursor.execute(f"ALTER TABLE {self._quoted} ADD COLUMN {definitions[name]}")
 
     def _replace_rows(self, cursor: "Cursor", columns: list[str]) -> int:
-        casts = self._describe(cursor)[1]
+        casts = self._list_columns(cursor)
         values = (f"CAST({quote_name(name)} AS {casts[name]})" if casts[name] else quote_name(name) for name in columns)
         # TRUNCATE would block readers, and show an empty table to those whose snapshot is older.
         cursor.execute(f"DELETE FROM {self._quoted}")
@@ -136,8 +136,8 @@ class ListTable:
         cursor.execute(f"DROP TABLE {STAGING}")
         return int(n_rows)
 
-    def _describe(self, cursor: "Cursor") -> tuple[bool, dict[str, str]]:
-        """Tell whether the name is a table's, and return each column with the type to cast to, or "" for none."""
+    def _list_columns(self, cursor: "Cursor") -> dict[str, str]:
+        """Return each existing column with the type to cast to, or "", and refuse what is not a table of lists."""
         if self.path:
             cursor.execute(
                 "SELECT t.type = 'table', lower(c.name), '' FROM sqlite_master t, pragma_table_info(t.name) c "
@@ -154,7 +154,15 @@ class ListTable:
                 [self._quoted],
             )
         rows = cursor.fetchall()
-        return all(is_table for is_table, _, _ in rows), {name: cast for _, name, cast in rows}
+        casts, is_view = {name: cast for _, name, cast in rows}, any(not is_table for is_table, _, _ in rows)
+        missing = [name for name in LIST_COLUMNS if name not in casts]
+        if casts and (missing or is_view):
+            reason = f"it has no {', '.join(missing)}" if missing else "it is a view"
+            raise RecmillError(
+                f"{self.name} in {self.database} is not a table of lists ({reason}), so it was left as it is.\n"
+                "Give --table another name."
+            )
+        return casts
 
 
 def _sql_type(dtype: "pl.DataType") -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from flows.runtime.results import Benchmarked, Trained, Trial, Tuned
+from flows.runtime.results import Benchmarked, PromotionResult, Trained, Trial, Tuned
 from pipeline.config.recipe_file import flatten
 from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import read_manifest
@@ -37,8 +37,10 @@ def describe_result(name: str, result: Trained | Benchmarked) -> Run:
     if isinstance(result, Benchmarked):
         run = Run(name, children=[_describe_cell(cell) for cell in result.cells])
         return run.with_tags(benchmark_key=result.path.name, path=result.path)
-    run = _describe_model(name, result.path, result.dataset)
+    run = describe_model(name, result.path, result.dataset)
     run = run.with_tags(built=", ".join(stage.name for stage in result.stages if stage.status == "built"))
+    if result.promotion:
+        run = _with_promotion(run, result.promotion)
     if isinstance(result, Tuned):
         return replace(run, children=[_describe_trial(number, trial) for number, trial in enumerate(result.trials, 1)])
     return run
@@ -53,7 +55,8 @@ def hide_secrets(text: str) -> str:
     return re.sub(r"(\w://)(?:[^\s?]*@|[^\s/]*@)?([^\s?&]*)\S*", r"\1\2", text)
 
 
-def _describe_model(name: str, folder: Path, dataset_folder: Path | None = None) -> Run:
+def describe_model(name: str, folder: Path, dataset_folder: Path | None = None) -> Run:
+    """Return the run of a model in the store, with its settings, its metrics and the keys of its stages."""
     model = read_manifest(folder) or {}
     dataset = read_manifest(dataset_folder or folder.parents[1] / DATASET / model["dataset_key"]) or {}
     own = {setting: model["settings"][setting] for setting in ("model", "seed", "train")}
@@ -70,6 +73,17 @@ def _describe_model(name: str, folder: Path, dataset_folder: Path | None = None)
     )
 
 
+def _with_promotion(run: Run, promotion: PromotionResult) -> Run:
+    """Add whether the model is served, and the comparisons that the gate went by."""
+    comparisons = {found["against"].replace(" ", "_"): found for found in promotion.comparisons}
+    return replace(run, metrics=run.metrics | _metrics({"gate": comparisons})).with_tags(
+        name=promotion.name,
+        promotion=promotion.status,
+        reasons=" ".join(promotion.reasons) or None,
+        in_service_key=promotion.in_service.name if promotion.in_service else None,
+    )
+
+
 def _describe_trial(number: int, trial: Trial) -> Run:
     params = _params(flatten({"train": trial.settings}))
     status = "FAILED" if trial.valid is None else "FINISHED"
@@ -77,7 +91,7 @@ def _describe_trial(number: int, trial: Trial) -> Run:
 
 
 def _describe_cell(cell: Mapping[str, Any]) -> Run:
-    run = _describe_model(cell["row"], cell["path"]) if cell["path"] else Run(cell["row"], "FAILED")
+    run = describe_model(cell["row"], cell["path"]) if cell["path"] else Run(cell["row"], "FAILED")
     return run.with_tags(**{label: cell[label] for label in ("recipe", "case", "row", "seed", "fold")})
 
 

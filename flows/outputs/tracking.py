@@ -6,14 +6,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from flows.outputs.tracked_runs import Run, describe_result, hide_secrets
+from flows.outputs.tracked_runs import Run, describe_model, describe_result, hide_secrets
+from flows.runtime.model_stages import MODEL
+from flows.runtime.results import NotPromotedError
 from flows.runtime.runner import Job, NotCachedError
+from pipeline.errors import RecmillError
 from pipeline.progress import log
 
 TRACKING_URI = "MLFLOW_TRACKING_URI"
@@ -35,15 +38,18 @@ def tracked(job: Job[Any]) -> Iterator[Callable[[Any], None]]:
     def finish(status: str) -> None:
         if is_tracked:
             name = f"{job.command} {job.subject}".strip()
-            run = replace(describe_result(name, results[-1]) if results else Run(name), status=status)
-            _send(run.with_tags(command=job.command, scheduled=job.request.is_scheduled), started)
+            run = describe_result(name, results[-1]) if results else _describe_unfinished(name, job)
+            run = run.with_tags(command=job.command, scheduled=job.request.is_scheduled)
+            _send(replace(run, status=status), started)
 
     try:
         yield results.append
     except NotCachedError:
         # The job starts again as a flow, which is tracked itself.
         raise
-    except Exception:
+    except Exception as error:
+        if isinstance(error, NotPromotedError):
+            results.append(error.result)
         finish("FAILED")
         raise
     finish("FINISHED")
@@ -58,6 +64,17 @@ def _is_tracked(job: Job[Any]) -> bool:
         log.warning("%s is set, but this run is not logged there. Install recmill[mlflow].", TRACKING_URI)
         return False
     return True
+
+
+def _describe_unfinished(name: str, job: Job[Any]) -> Run:
+    """Describe a job that has no result. It may have got as far as its model, and failed only to write its lists."""
+    plan = job.plans[0]
+    if job.command in ("train", "nightly"):
+        # The lookup reads the sources, which may be the cause of the failure.
+        with suppress(RecmillError, OSError):
+            if model := plan.lookup().get(MODEL):
+                return describe_model(name, model.artifact.path, plan.dataset)
+    return Run(name)
 
 
 def _send(run: Run, started: float) -> None:

@@ -2,10 +2,12 @@
 
 import json
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -139,6 +141,20 @@ def test_a_scheduled_run_fills_its_table(shop, tmp_path):
     shop.with_name("interactions.csv").write_text(shop_csv(extra=[(0, "rare", 5)]))
     recmill.nightly(shop, model="popularity", recommend=tmp_path / "new/a.db", top=1, table="top", data_dir=tmp_path)
     assert run_on_sqlite(tmp_path / "new/a.db", "SELECT count(*) FROM top") == [(29,)]
+
+
+def test_a_schedule_warns_at_its_start_of_a_table_that_it_cannot_write(shop, tmp_path, monkeypatch, caplog):
+    scheduler = SimpleNamespace(serve_schedule=lambda flow, name, parameters, *when: served.append(parameters))
+    # These take the place of the modules that import Prefect.
+    monkeypatch.setitem(sys.modules, "flows.runtime.scheduler", scheduler)
+    monkeypatch.setitem(sys.modules, "flows.schedule", SimpleNamespace(scheduled=None))
+    monkeypatch.setattr("flows.api.building.configure_prefect", lambda data_dir: None)
+    file, served = tmp_path / "shop.db", []
+    run_on_sqlite(file, "CREATE TABLE orders AS SELECT 1")
+    for table in ("top", "orders"):
+        recmill.schedule(shop, cron="0 3 * * *", model="popularity", recommend=file, table=table, data_dir=tmp_path)
+        assert (served[-1]["recommend"], served[-1]["table"]) == (f"sqlite:///{file}", table)
+        assert ("not a table of lists" in caplog.text) == (table == "orders")
 
 
 def test_new_lists_replace_the_old_and_what_was_built_on_the_table_stays(database, stored):

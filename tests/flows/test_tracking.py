@@ -12,6 +12,7 @@ from flows.outputs.tracked_runs import hide_secrets
 from flows.outputs.tracking import tracked
 from flows.runtime.launch import launch
 from flows.runtime.request import make_request
+from tests.flows.nights import MODEL, Shop
 from tests.made_up import manifest, shop_csv, write_zip
 
 # It takes the place of the script that imports MLflow, which needs seconds to start.
@@ -101,6 +102,33 @@ def test_a_run_that_fails_is_logged_without_its_message(sent, shop):
         recmill.train(shop, model="popularity", settings={"audit.min_rows": 10**6})
     [run] = sent()
     assert (run["status"], "min_rows" in str(run)) == ("FAILED", False)
+
+
+def test_a_night_says_whether_its_model_is_served(sent, tmp_path):
+    shop = Shop(tmp_path)
+    shop.write(*range(12))
+    served = recmill.nightly(shop.recipe, model=MODEL)
+    shop.write(12)
+    with pytest.raises(recmill.NotPromotedError) as refusal:
+        recmill.nightly(shop.recipe, model=MODEL, settings={"latest.min_ndcg": 1})
+    (good, bad), rejected = sent(), refusal.value.result
+    assert [(run["status"], run["tags"]["recmill.promotion"]) for run in (good, bad)] == [
+        ("FINISHED", "promoted"),
+        ("FAILED", "rejected"),
+    ]
+    assert good["metrics"]["gate.recent_popularity.other"] == served.promotion.comparisons[0]["other"]
+    assert (bad["tags"]["recmill.model_key"], bad["tags"]["recmill.scheduled"]) == (rejected.path.name, "true")
+    assert bad["tags"]["recmill.in_service_key"] == served.path.name
+    assert "min_ndcg" in bad["tags"]["recmill.reasons"]
+    assert bad["metrics"]["valid.ndcg_at_10"] == rejected.metrics["valid"]["ndcg@10"]
+
+
+def test_a_night_that_fails_to_write_its_lists_still_logs_its_model(sent, shop, tmp_path):
+    (tmp_path / "notes.db").write_text("my notes")
+    with pytest.raises(recmill.RecmillError, match="not a database"):
+        recmill.nightly(shop, model="popularity", recommend=tmp_path / "notes.db")
+    [run] = sent()
+    assert (run["status"], run["tags"]["recmill.path"]) == ("FAILED", str(recmill.Store().path("shop:popularity")))
 
 
 def test_no_secret_of_a_source_is_sent(sent, host, tmp_path):
