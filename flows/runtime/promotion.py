@@ -7,7 +7,6 @@ from typing import Literal
 
 from flows.runtime.results import NotPromotedError, Trained
 from pipeline.config.recipe import Recipe
-from pipeline.config.task import predicts_lists
 from pipeline.progress import log
 from pipeline.store.hashing import hash_value
 from pipeline.store.history import served_in_turn
@@ -44,7 +43,7 @@ class Promotion:
             return self.recipe.latest.gate
         # A run by hand with a schedule's settings moves its name, and must not promote what the schedule rejected.
         is_for_schedule = self.is_scheduled or self._owner(root, spec) == self._settings_hash(spec)
-        return predicts_lists(self.recipe.task) and is_for_schedule
+        return self.recipe.is_fresh and is_for_schedule
 
     def _record(self, name: LatestName, folder: Path, spec: ModelSpec | None, reasons: list[str]) -> Move:
         location, settings_hash = ArtifactLocation.of(folder), self._settings_hash(spec)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, create_model
 
 from pipeline.config.events import EventSettings
 from pipeline.config.section import Address, Bound, Section
-from pipeline.config.task import Task
+from pipeline.config.task import Task, predicts_lists
 from pipeline.sources.addresses import is_absolute_path, is_s3
 from pipeline.stages.attributes.stage import AttributeSettings
 from pipeline.stages.audit.stage import AuditSettings
@@ -61,14 +61,16 @@ class LatestSettings(Section):
     # These bound any validation metric, by its name.
     min: dict[str, float] = Field(default_factory=dict)
     max: dict[str, float] = Field(default_factory=dict)
-    # If it is None, the gate guards the names of a schedule under the list tasks.
+    # If it is None, it is true under the list tasks.
+    fresh: bool | None = None
+    # If it is None, the gate guards the names of a schedule whose recipe is fresh.
     gate: bool | None = None
     # If it is None, it depends on the metric that the gate compares.
     tolerance: Bound | None = None
 
     def floors(self) -> dict[str, Any]:
         """Return the bounds that are set."""
-        return self.model_dump(exclude={"name", "gate", "tolerance"}, exclude_defaults=True)
+        return self.model_dump(exclude={"name", "fresh", "gate", "tolerance"}, exclude_defaults=True)
 
 
 class _Recipe(Section):
@@ -101,6 +103,11 @@ class _Recipe(Section):
     def encoders(self) -> dict[str, EncoderSettings]:
         """Return the sections of the item encoders, by their names."""
         return {name: section for name, section in self if isinstance(section, EncoderSettings)}
+
+    @property
+    def is_fresh(self) -> bool:
+        """Return whether a scheduled run by default measures on the latest period, refits, and uses the gate."""
+        return predicts_lists(self.task) if self.latest.fresh is None else self.latest.fresh
 
     def portable(self) -> dict[str, Any]:
         """Return the settings that shape the data, without paths or anything else that belongs to one machine."""
