@@ -3,24 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.train import TrainJob, train_and_evaluate
 from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.promotion import require_not_rejected
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Trained
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-train", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-train")
 @public
+@accepts_tables
 def train(
     recipe: StrPath,
     *,
     model: ModelName,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

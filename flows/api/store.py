@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,7 @@ from flows.runtime.vector_stages import PROBE, TUNED_VECTORS, VECTORS_FILE
 from pipeline.config.schema import PROFILE_TAGS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.sources.snapshots.folder import remove_unused
 from pipeline.stages.plan import DATASET
 from pipeline.store.artifact import matches_checksum, open_artifact, read_manifest
 from pipeline.store.atomic import write_atomically
@@ -171,7 +171,9 @@ class Store:
     def gc(self, *, days: int = MIN_RETENTION_DAYS, dry_run: bool = False) -> dict[str, Any]:
         """Remove what is not pinned, latest, kept for a rollback, being built, placed by hand or used in `days`."""
         self._require_store()
-        return asdict(collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run))
+        collected = collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run)
+        snapshots = remove_unused(self.data_dir / RAW, days, dry_run)
+        return {"removed": [*collected.removed, *snapshots], "bytes": collected.bytes + sum(snapshots.values())}
 
     @public
     def forget(

@@ -45,7 +45,7 @@ class RemoteStore:
         self.name = self._address if is_folder else without_secrets(address)
         try:
             self._file_system, self._root = (
-                (fs.LocalFileSystem(), self.name) if is_folder else _open_file_system(address)
+                (fs.LocalFileSystem(), self.name) if is_folder else open_file_system(address)
             )
         except (pa.ArrowException, OSError):
             raise RecmillError(
@@ -176,7 +176,8 @@ class RemoteStore:
             ) from None
 
 
-def _open_file_system(address: str) -> tuple[fs.FileSystem, str]:
+def open_file_system(address: str) -> tuple[fs.FileSystem, str]:
+    """Return the file system of a URI, and the URI's path in it."""
     # Unless it is given the endpoint, pyarrow would ask Amazon for the bucket's region.
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if endpoint and address.startswith("s3://") and not has_secrets(address):

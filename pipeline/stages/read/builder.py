@@ -40,17 +40,14 @@ from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_inde
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, OWN_TABLES, TAG_ROWS
 from pipeline.sources.readers.item_columns import source_item_columns
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables.discovery import find_files
+from pipeline.sources.snapshots.local_tables import open_source
 from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.stage import (
-    SOURCE,
-    TABLE_SETTINGS,
     Columns,
     SourceSettings,
     fixed_columns_error,
-    table_input,
 )
 from pipeline.store.stage import BuildContext, StageReport
 
@@ -79,18 +76,17 @@ def build(
         is_split_by_time: Whether a user's own pairs are split by time. Of bare pairs, the first row is then kept.
     """
     columns = columns or Columns()
-    outside = {table: str(path) for table in TABLE_SETTINGS if (path := context.inputs.get(table_input(table)))}
-    files = find_files(context.inputs.get(SOURCE), source.name, source.table_paths | outside)
-    cache = PartCache(context.cache, parts_key, context.hashes)
-    reader = TableReader(files, source.reading, columns.names, cache)
-    use_split = split is not None and split["kind"] is not None
-    raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else (), keep_order)
+    with open_source(context.inputs, source) as files:
+        cache = PartCache(context.cache, parts_key, context.hashes)
+        reader = TableReader(files, source.reading, columns.names, cache)
+        use_split = split is not None and split["kind"] is not None
+        raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else (), keep_order)
+        item_columns = source_item_columns(reader, columns, raw.items)
 
     repeats = source.repeats or _default_for_repeats(raw.interactions, keep_order, is_split_by_time)
     kept, repeats_kept = _write_interactions(context, raw.interactions, repeats, keep_order)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
-    item_columns = source_item_columns(reader, columns, raw.items)
     item_columns.write(context.out / ITEM_COLUMNS_FILE)
     context.rows[ITEM_COLUMNS_FILE] = item_columns.table.height
     item_texts = _add_missing_columns(raw.item_texts, RAW_ITEM_TEXTS)

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from pipeline.config.markers import Markers
-from pipeline.config.section import Address, Names, Section
+from pipeline.config.section import Names, Section
 from pipeline.config.task import Task, predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import HELD_OUT_ROWS, RELEASES, LineLayout, Quoting
@@ -69,7 +69,7 @@ class SourceSettings(Reading):
     """The [source] section says which dataset to read, where it is and how to parse it."""
 
     name: Annotated[str, AfterValidator(_check_release)]
-    path: Address | Path | None = None
+    path: Annotated[str, Field(pattern=r"^(https?|postgresql|s3)://")] | Path | None = None
     interactions: Annotated[str, AfterValidator(_check_not_empty)] | None = None
     items: str | None = None
     users: str | None = None
