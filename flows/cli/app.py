@@ -12,6 +12,7 @@ from flows.cli.catalog import models, recipes
 from flows.cli.embed import embed, similar
 from flows.cli.evaluate import evaluate
 from flows.cli.export import export
+from flows.cli.forget import forget
 from flows.cli.history import history, rollback
 from flows.cli.init import init
 from flows.cli.inspect import diff, ls, path, show
@@ -55,7 +56,7 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
         schedule,
     ],
     "Use the results": [path, recommend, similar, export, report],
-    "The store": [ls, show, diff, history, rollback, verify, pin, gc, push, pull],
+    "The store": [ls, show, diff, history, rollback, verify, pin, gc, forget, push, pull],
 }
 for panel, commands in COMMANDS.items():
     for command in commands:

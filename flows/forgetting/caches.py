@@ -59,7 +59,7 @@ def find_parsed_partitions(
 def _has_users(file: Path, users: UserIds) -> bool:
     with pa.OSFile(str(file)) as source:
         table = pa.ipc.open_file(source)
-        return USER_ID in table.schema.names and users.are_in(table.read_all()[USER_ID])
+        return USER_ID in table.schema.names and any(map(users.are_in, table.read_all()[USER_ID].chunks))
 
 
 def find_damaged_files(root: Path, findings: Findings) -> None:

@@ -87,7 +87,7 @@ class SourceSearch:
                 return
             paths[name] = source.fetch(self._hashes)
         for table, ids in _user_columns(recipe, paths):
-            if self._users.are_in(ids.cast(pl.String).unique().to_arrow()):
+            if self._users.are_in(ids.cast(pl.String).unique().rechunk().to_arrow()):
                 self._add(paths.get(table_input(table)) or paths[SOURCE], STILL_THERE)
 
     def _add(self, path: Path, why: str) -> None:

@@ -12,6 +12,8 @@ from pipeline.errors import RecmillError
 REDACTED = "[forgotten]"
 # JSON and Markdown put backslashes before some characters, and a log inside JSON has both.
 _QUOTE = r"""\\*['"]"""
+# A path such as /Users/me/items.csv does not speak of users.
+_USER = re.compile(r"(?<![/\\])(user|customer|visitor)", re.IGNORECASE)
 _OTHER_THAN_USER = re.compile(rf"\b(item|rating|tag)(\\*_id)? {_QUOTE}$", re.IGNORECASE)
 
 
@@ -28,9 +30,11 @@ class UserIds:
         any_id = "|".join(r"\\*".join(map(re.escape, text)) for text in sorted(spellings))
         self._quoted = re.compile(rf"(?P<start>{_QUOTE})\\*(?:{any_id})(?P<end>{_QUOTE})")
 
-    def are_in(self, column: pa.Array | pa.ChunkedArray) -> bool:
+    def are_in(self, column: pa.Array) -> bool:
         """Tell whether a column of user ids has any of them."""
-        distinct = pc.unique(column).cast(pa.large_string())
+        # A dictionary may keep the id of a row that was left out.
+        values = column.dictionary if pa.types.is_dictionary(column.type) else column
+        distinct = pc.unique(values.cast(pa.large_string()))
         present = distinct.filter(pc.is_in(distinct, self._values)).to_pylist()
         self.found.update(present)
         return bool(present)
@@ -48,7 +52,7 @@ class UserIds:
 
         def replacement(found: re.Match[str]) -> str:
             before = text[text.rfind("\n", 0, found.start()) + 1 : found.end("start")]
-            is_user = re.search("user|customer|visitor", before, re.IGNORECASE) and not _OTHER_THAN_USER.search(before)
+            is_user = _USER.search(before) and not _OTHER_THAN_USER.search(before)
             return f"{found['start']}{REDACTED}{found['end']}" if is_user else found[0]
 
         return self._quoted.sub(replacement, text)

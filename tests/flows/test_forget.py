@@ -166,6 +166,33 @@ def test_a_recipe_limits_it_to_the_recipes_that_share_its_source(tmp_path, store
         store.forget(7, recipes=["shpo"])
 
 
+def test_the_command_asks_first_and_keeps_what_is_pinned_or_in_service(tmp_path, store, cli, monkeypatch):
+    pinned = train(tmp_path, "shop", ratings([5, 6, LEAVER]))
+    store.pin(pinned.dataset)
+    served, everything = train(tmp_path, "shop", ratings([4, 5, 6, LEAVER])), artifacts(tmp_path / "data")
+    for arguments in ([], ["--yes", "--dry-run"]):
+        status, out, err = cli("forget", LEAVER, *arguments)
+        assert (status, "Would remove" in out, LEAVER in out + err) == (0, True, False)
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: False)
+    assert "Nothing was removed" in cli("forget", LEAVER)[1]
+    assert artifacts(tmp_path / "data") == everything
+
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
+    _, out, err = cli("forget", LEAVER)
+    assert artifacts(tmp_path / "data") == {pinned.dataset, served.path, served.dataset}
+    assert f"{served.path} is in service as shop:popularity" in out
+    assert "Warning: Their data stays in 3 of the artifacts" in err
+    assert len(recmill.load_model(served.path).recommend("5", top=1)) == 1
+
+    assert json.loads(cli("forget", LEAVER, "--yes", "--include-pinned", "--json")[1])["done"]
+    assert artifacts(tmp_path / "data") == {served.path, served.dataset}
+    cli("forget", LEAVER, "--yes", "--include-latest")
+    assert (artifacts(tmp_path / "data"), list(tmp_path.glob("data/processed/latest/*/*"))) == (set(), [])
+    assert cli("forget", " ")[0] == 2
+    assert train(tmp_path, "shop", ratings([4, 5, 6])).path == store.path("shop:popularity")
+
+
 def test_a_source_is_searched_in_the_rows_that_its_recipe_leaves_out(tmp_path, store):
     train(tmp_path, "shop", ratings([5, 6, 7]), source__where="user != 7")
     result = store.forget(7)

@@ -164,6 +164,7 @@ def inspect_store(run, folder, ratings, labels):
     last_year = time.time() - 365 * 24 * 3600
     for artifact in run("ls")["artifacts"]:
         os.utime(artifact["path"], (last_year, last_year))
+    run("forget", "nobody")
     run("gc --dry-run")
     run("gc")
     run("verify")
