@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recmodels.data.dataset import Dataset, Interactions, load_dataset
+from recmodels.data.dataset import Dataset, Features, Interactions, load_dataset
+from recmodels.data.histories import NO_TIME
 from recmodels.data.tables import index_in, read_table
 from recmodels.errors import ModelError
 from recmodels.progress import log
@@ -24,7 +25,8 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
     """Combine a model's own training rows with the held-out rows of another dataset.
 
     A held-out row is left out if the model does not know its user or item, or was trained on its pair. A test row is
-    also left out if its pair is among the model's own validation rows.
+    also left out if its pair is among the model's own validation rows. Where repeats are allowed or only some
+    types of event count, a row stays if it is later than those of its pair.
     """
     other, task, n_items = load_dataset(folder, Settings()), own.features.task, own.features.n_items
     if other.features.task.name != task.name:
@@ -40,14 +42,14 @@ def load_other_dataset(folder: Path, own: Dataset, own_folder: Path) -> Dataset:
     all_known = Interactions.concat(known.values())
     train = _in_order_of(all_known, own.splits["train"], n_items)
 
-    splits = {"train": train, OTHER_TRAINING_ROWS: _without_pairs_of(train, known["train"], n_items)}
+    splits = {"train": train, OTHER_TRAINING_ROWS: _without_pairs_of(train, known["train"], own.features)}
     for name in other.held_out_splits:
         used = train
         if name == "test" and "valid" in own.splits:
             valid = _in_order_of(all_known, own.splits["valid"], n_items)
-            splits[OWN_VALIDATION_ROWS] = _without_pairs_of(Interactions.concat(splits.values()), valid, n_items)
+            splits[OWN_VALIDATION_ROWS] = _without_pairs_of(Interactions.concat(splits.values()), valid, own.features)
             used = Interactions.concat([train, valid])
-        splits[name] = _without_pairs_of(used, known[name], n_items)
+        splits[name] = _without_pairs_of(used, known[name], own.features)
         _report_left_out(folder, name, len(other.splits[name]), len(known[name]), len(splits[name]))
         task.check_targets(splits[name].target, name)
     return replace(own, splits=splits)
@@ -67,8 +69,14 @@ def _report_left_out(folder: Path, split: str, n_rows: int, n_known: int, n_kept
         log.warning("Only %s of the %s %s rows are used: %s.", f"{n_kept:,}", f"{n_rows:,}", split, reasons)
 
 
-def _without_pairs_of(used: Interactions, rows: Interactions, n_items: int) -> Interactions:
-    pairs, used_pairs = rows.user * n_items + rows.item, used.user * n_items + used.item
+def _without_pairs_of(used: Interactions, rows: Interactions, features: Features) -> Interactions:
+    pairs, used_pairs = (one.user * features.n_items + one.item for one in (rows, used))
+    may_come_again = features.allows_repeats or rows.is_target is not None
+    if may_come_again and rows.timestamp is not None and used.timestamp is not None:
+        distinct, position = torch.cat([pairs, used_pairs]).unique(return_inverse=True)
+        never = torch.full_like(distinct, NO_TIME)
+        last_used = never.scatter_reduce(0, position[len(pairs) :], used.timestamp, "amax")
+        return rows.select(rows.timestamp > last_used[position[: len(pairs)]])
     # A positive that training drew as a negative stays, or the rows that the model gets wrong would be dropped.
     is_drawn_again = rows.sampled & torch.isin(pairs, used_pairs)
     return rows.select(~(is_drawn_again | torch.isin(pairs, used_pairs[~used.sampled])))

@@ -63,3 +63,13 @@ def test_a_cached_model_moves_to_a_dataset_that_changed_in_tables_that_it_does_n
     recmill.Store().push("shop:mf", tmp_path / "shared")
     [pushed] = (tmp_path / "shared/dataset").iterdir()
     assert "east" in pl.read_parquet(pushed / "user_attributes.parquet")["value"]
+
+
+def test_a_later_repeat_counts_on_another_dataset_if_repeats_are_allowed(tmp_path):
+    settings = {"task": "ranking", "events.repeats": True, "split.valid_days": 1, "split.test": 0}
+    for name, days in (("old", (1, 2)), ("new", (1, 2, 3))):
+        lines = [f"{user},{item},2024-01-0{day}\n" for day in days for user, item in ("ax", "bx", "cy")]
+        (tmp_path / f"{name}.csv").write_text("user,item,date\n" + "".join(lines))
+    model = recmill.train("custom", model="popularity", source="old.csv", settings=settings)
+    evaluated = recmill.evaluate(model, dataset=recmill.prepare("custom", source="new.csv", settings=settings))
+    assert evaluated.metrics["valid"]["mrr@10"] == pytest.approx((1 + 1 + 1 / 2) / 3)

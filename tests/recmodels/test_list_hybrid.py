@@ -12,6 +12,7 @@ from recmodels.models.hybrid.lists.candidate_features import similarity_features
 from recmodels.models.hybrid.lists.holdout import Holdout, infer_holdout
 from recmodels.models.hybrid.lists.model import ListHybrid
 from recmodels.models.hybrid.lists.ranker import Examples, Ranker
+from recmodels.models.hybrid.lists.repeats import OwnRecords, count_repeats
 from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.hybrid.lists.statistics import count_statistics
 from recmodels.models.hybrid.lists.user_knn import UserKnn
@@ -215,3 +216,43 @@ def test_a_large_catalogue_gets_no_model_that_grows_with_its_square():
     items = torch.arange(600_000)
     histories = Histories.from_pairs(items // 4, items % 200_000, 150_000)
     assert list(plan_base_models(histories, Holdout("latest"), 1)) == ["ials", "item-knn", "broad-ials"]
+
+
+def test_a_random_fold_keeps_the_events_of_a_pair_together():
+    rows = random_log()[0]
+    histories = Interactions.concat([rows, rows]).histories(features_of())
+    for fold in Holdout("random").folds(histories, 150, 10):
+        assert not pairs_in(fold.following) & pairs_in(fold.known)
+
+
+def test_a_users_record_with_an_item_counts_baskets_and_ignores_other_users():
+    histories = histories_of([0, 1, 0, 2, 0], [], [1], timestamps=torch.tensor([10, 10, 20, 30, 40, 40]))
+    records = OwnRecords(histories, count_statistics(histories, 3, True, CPU) | count_repeats(histories, 3), 2)
+    assert records.of_candidates(records.item).tolist() == [[0, 2], [0, 0], [1, 0]]
+    assert records.is_candidate.tolist() == [[True, True], [False, False], [True, False]]
+    found = dict(records.features())
+    assert found["share of baskets"][0].tolist() == [3 / 4, 1 / 4]
+    assert found["share of baskets since the first"][0].tolist() == [3 / 4, 1 / 2]
+    assert found["events, decay 0.5"][0].square().tolist() == pytest.approx([1 + 1 / 4 + 1 / 8, 1 / 2])
+
+
+def test_the_hybrid_learns_which_items_come_again_and_keeps_that_when_saved(tmp_path):
+    # Every day, each user buys one durable item, which is never bought again, and the same one of ten foods.
+    n_users, days = 300, torch.arange(10)
+    user, features = torch.arange(n_users).repeat_interleave(10), features_of(n_users=n_users)
+    durables, food = 10 + torch.rand(n_users, N_ITEMS - 10).argsort()[:, :10], torch.arange(n_users) % 10
+    times = 86_400 * (1 + days.repeat(n_users))
+    rows = rows_of(user.repeat(2), torch.cat([durables.flatten(), food[user]]), times.repeat(2))
+    model = ListHybrid(features, ListHybridSettings(holdout="latest", candidates=12, queries=600, epochs=2, hidden=16))
+    losses = model.fit(rows, None, FitContext(0, CPU))["repeat_ranker_losses"]
+    histories = rows.histories(features)
+    scores = model.score_items(histories)
+    assert min(losses) < 0.8 * losses[0]
+    assert torch.equal(scores.argmax(dim=1), food)
+    # By their counts alone, the odds of buying any durable item again, against a new item, would be about 0.4.
+    assert scores.gather(1, durables).exp().sum(dim=1).mean() < 0.2
+    model.save(tmp_path)
+    loaded = ListHybrid(features, model.settings)
+    loaded.load(tmp_path, CPU)
+    assert torch.equal(loaded.score_items(histories), scores)
+    assert model.score_items(histories_of([], [3], list(range(N_ITEMS)))).isfinite().all()

@@ -13,6 +13,7 @@ from recmodels.data.histories import Histories
 from recmodels.models.factorization.ials import Ials
 from recmodels.models.history_based import HistoryRecommender
 from recmodels.models.hybrid.lists.holdout import Fold, Holdout
+from recmodels.models.hybrid.lists.statistics import decayed
 from recmodels.models.hybrid.lists.user_knn import UserKnn
 from recmodels.models.linear.chebycf import ChebyCf
 from recmodels.models.linear.ease import Ease
@@ -38,12 +39,15 @@ GRAPH_COST_OF_ITEM, MAX_GRAPH_COST_OF_USER, MAX_GRAPH_COST = 10, 3_000_000, 5e10
 MAX_FOLDS = 10
 # SASRec catches up on the rows that were held out in this many epochs.
 CATCH_UP_EPOCHS = 3
+# decayed-ease learns what goes together this season. Its half-life is this share of the time that the events span.
+HALF_LIFE = 1 / 8
 
 CLASSES: dict[str, type[HistoryRecommender]] = {
     "ials": Ials,
     "broad-ials": Ials,
     "item-knn": ItemKnn,
     "ease": Ease,
+    "decayed-ease": Ease,
     "chebycf": ChebyCf,
     "user-knn": UserKnn,
     "linear-next": LinearNext,
@@ -85,6 +89,8 @@ def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int)
         if graph_cost <= min(MAX_GRAPH_COST_OF_USER, MAX_GRAPH_COST / len(histories)):
             # The low frequencies are features of their own.
             plan |= {"chebycf": {"low_pass_weight": 0.0, "low_pass_rank": 1, "degree_power": 0.35}, "user-knn": {}}
+    if holdout.kind == "latest" and affords_dense and histories.timestamps is not None:
+        plan["decayed-ease"] = dense
     if holdout.is_in_order and affords_dense:
         plan["linear-next"] = dense
     if holdout.kind == "next" and sasrec_tokens:
@@ -157,8 +163,8 @@ class BaseModels:
             self.sasrec.to(device).eval()
 
     def _learn(self, histories: Histories, device: torch.device) -> None:
-        for model in track(list(self.closed_form.values()), "base models", "models"):
-            model.learn(histories, device)
+        for name, model in track(list(self.closed_form.items()), "base models", "models"):
+            model.learn(decayed(histories, HALF_LIFE) if name == "decayed-ease" else histories, device)
 
 
 def _to_rows(histories: Histories) -> Interactions:

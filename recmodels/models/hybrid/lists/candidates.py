@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
 
 from recmodels.nn.linear_algebra import SparseMatrix
+
+if TYPE_CHECKING:
+    from recmodels.models.hybrid.lists.repeats import RepeatCandidates
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Candidates:
     feature_names: list[str]
     # The histories, as a (users, items) matrix.
     seen: SparseMatrix
+    # The histories' own items, if the data has repeats.
+    repeats: "RepeatCandidates | None" = None
 
     @classmethod
     def describe(

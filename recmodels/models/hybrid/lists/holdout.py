@@ -106,7 +106,13 @@ class Holdout:
             return (histories.steps_from_end + torch.rand(len(histories))[histories.rows]) / histories.lengths[
                 histories.rows
             ]
-        return torch.rand(len(histories.items))
+        # The events of a pair stay together, as they do in a random split.
+        pairs = histories.rows * (int(histories.items.max()) + 1) + histories.items
+        distinct, pair_of_event = pairs.unique(return_inverse=True)
+        first_event = torch.zeros_like(distinct).scatter_reduce(
+            0, pair_of_event, torch.arange(len(pairs)), "amin", include_self=False
+        )
+        return torch.rand(len(pairs))[first_event[pair_of_event]]
 
 
 def infer_holdout(train: Interactions, valid: Interactions | None, features: Features) -> Holdout:
@@ -158,6 +164,7 @@ def _next_item_fold(histories: Histories, n_queries: int) -> Fold:
 
 def _sample_queries(histories: Histories, targets: Histories, limit: int) -> Queries:
     """Keep at most `limit` of the users who have a target."""
+    targets = targets.targets()
     users = targets.lengths.nonzero().flatten()
     users = users[torch.randperm(len(users))[:limit]].sort().values
     return Queries(histories.select(users), targets.select(users))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ from recmodels.models.hybrid.lists.base_models import BaseModels, affordable_fol
 from recmodels.models.hybrid.lists.cold_items import ColdItemScorer
 from recmodels.models.hybrid.lists.holdout import Holdout, infer_holdout
 from recmodels.models.hybrid.lists.ranker import Examples, Ranker
+from recmodels.models.hybrid.lists.repeats import RepeatRanker, count_repeats, has_repeats
 from recmodels.models.hybrid.lists.retrieval import Retrieval
 from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.hybrid.lists.statistics import count_statistics
@@ -28,20 +30,25 @@ from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, FitContext, Recommender
 
 STRUCTURE = "hybrid.json"
+# The ranker of repeats learns from about this many of the latest queries. More would only take memory.
+MAX_REPEAT_QUERIES = 15_000
 
 
 class ListHybrid(Recommender):
     """Reranks each history's best candidates. The other items follow them, in the order of the base models' blend.
 
-    Items without events are scored by their content, on the same scale: the logarithm of a probability.
+    Items without events are scored by their content, and a user's own items by the user's record with them. All are on
+    the same scale: the logarithm of a probability.
     """
 
     tasks = LIST_TASKS
     settings_class = ListHybridSettings
-    version = 2
+    version = 3
     settings: ListHybridSettings
     retrieval: Retrieval
     ranker: Ranker
+    # There is none if the data has no repeats.
+    repeat_ranker: RepeatRanker | None
     # The share of the held-out events that were among the candidates, of those whose item has other events.
     candidate_recall: float
     # There is none if nothing is known of the items but their ids.
@@ -55,6 +62,7 @@ class ListHybrid(Recommender):
         if isinstance(first, ListHybrid):
             # The features mean the same on a few more rows, so a refit keeps the rankers.
             self.ranker, self.candidate_recall = first.ranker, first.candidate_recall
+            self.repeat_ranker = first.repeat_ranker
             self.retrieval = self._fit_retrieval(first.retrieval, histories, context)
             self.cold_items = first.cold_items and first.cold_items.refit(self.features, histories)
             return {}
@@ -72,6 +80,8 @@ class ListHybrid(Recommender):
     def score_items(self, histories: Histories) -> Tensor:
         candidates = self.retrieval.candidates(histories, self.settings.candidates)
         scores = candidates.merge(self.ranker(candidates.features, candidates.is_unseen))
+        if (repeats := candidates.repeats) and self.repeat_ranker:
+            repeats.write_scores(scores, self.repeat_ranker(repeats.features, repeats.is_candidate))
         if self.cold_items and len(self.cold_items.items):
             scores = pad(scores, (0, self.features.n_items - scores.shape[1]))
             # The candidates' probabilities add up to 1, and in truth to their recall. The cold items' are raised alike.
@@ -103,6 +113,7 @@ class ListHybrid(Recommender):
         write_json(folder / STRUCTURE, structure)
         parts = retrieval.models.state() | {"statistics": retrieval.statistics, "ranker": self.ranker.state_dict()}
         parts |= cold.state() if cold else {}
+        parts |= {"repeat-ranker": self.repeat_ranker.state_dict()} if self.repeat_ranker else {}
         save_tensors(
             folder / WEIGHTS, {f"{part}/{name}": tensor for part in parts for name, tensor in parts[part].items()}
         )
@@ -123,8 +134,10 @@ class ListHybrid(Recommender):
                 self.features, settings, structure["content_model"], holdout, parts
             )
             content = self.cold_items.model.content
-        self.retrieval = Retrieval(holdout, models, parts["statistics"], content)
+        self.retrieval = Retrieval(holdout, models, parts["statistics"], content, "repeat-ranker" in parts)
         self.ranker = Ranker.from_state(parts["ranker"], settings.hidden, settings.layers)
+        state = parts.get("repeat-ranker")
+        self.repeat_ranker = RepeatRanker.from_state(state, settings.hidden, settings.layers) if state else None
         self.training_histories = load_histories(folder)
 
     def _fit_warm_items(
@@ -134,8 +147,12 @@ class ListHybrid(Recommender):
         settings, n_items = self.settings, self.features.n_items
         plan = plan_base_models(histories, holdout, settings.max_tokens)
         log.info("hybrid: holdout %s; base models %s", holdout.kind, ", ".join(plan))
-        latest = Retrieval(holdout, BaseModels(self.features, plan, holdout.is_in_order), {}, content)
+        latest = Retrieval(
+            holdout, BaseModels(self.features, plan, holdout.is_in_order), {}, content, has_repeats(histories, n_items)
+        )
         parts: list[Examples] = []
+        block_size = self.task.users_per_block(n_items)
+        repeat_parts: deque[Examples] = deque(maxlen=math.ceil(MAX_REPEAT_QUERIES / block_size))
         # One event counts as found from the start, so that the recall is never 0.
         n_found = n_wanted = 1
         for fold in holdout.folds(histories, settings.queries, affordable_folds(histories)):
@@ -144,27 +161,40 @@ class ListHybrid(Recommender):
                 continue
             models = BaseModels(self.features, plan, holdout.is_in_order)
             models.fit_on_fold(fold, context)
-            latest = Retrieval(holdout, models, self._count(fold.known, holdout, context.device), content)
+            latest = replace(latest, models=models, statistics=self._count(fold.known, latest, context.device))
             is_warm = latest.statistics["degree"].cpu() > 0
             for queries in fold.queries:
-                for block, targets in queries.blocks(self.task.users_per_block(n_items)):
-                    examples = Examples.from_candidates(latest.candidates(block, settings.candidates), targets, n_items)
+                for block, targets in queries.blocks(block_size):
+                    candidates = latest.candidates(block, settings.candidates)
+                    examples = Examples.from_candidates(candidates, targets, n_items)
                     parts.append(examples.with_hits())
+                    # A random fold holds out whole pairs, so it has no repeat to learn from.
+                    if candidates.repeats and holdout.is_in_order:
+                        repeat_parts.append(candidates.repeats.examples(targets, examples, n_items))
                     n_found += int(examples.relevance.count_nonzero())
                     n_wanted += int(is_warm[targets.items].sum())
         self.retrieval, self.candidate_recall = self._fit_retrieval(latest, histories, context), n_found / n_wanted
 
-        names = self.retrieval.candidates(histories.select(torch.tensor([0])), 2).feature_names
+        sample = self.retrieval.candidates(histories.select(torch.tensor([0])), 2)
+        names = sample.feature_names
         self.ranker = Ranker(len(names), settings.hidden, settings.layers).to(context.device)
         n_queries = sum(len(part.users) for part in parts)
         losses = self.ranker.fit(Examples.concat(parts), settings.epochs) if n_queries else []
         log.info("hybrid: the ranker learned from %s histories, with %d features", f"{n_queries:,}", len(names))
+        self.repeat_ranker, repeat_losses = None, []
+        if sample.repeats:
+            n_features = len(sample.repeats.feature_names)
+            self.repeat_ranker = RepeatRanker(n_features, settings.hidden, settings.layers).to(context.device)
+            repeat_losses = (
+                self.repeat_ranker.fit(Examples.concat(list(repeat_parts)), settings.epochs) if repeat_parts else []
+            )
         return {
             "holdout": holdout.kind,
             "base_models": list(plan),
             "features": names,
             "queries": n_queries,
             "ranker_losses": losses,
+            "repeat_ranker_losses": repeat_losses,
         }
 
     def _choose_holdout(self, train: Interactions, valid: Interactions | None) -> Holdout:
@@ -181,7 +211,9 @@ class ListHybrid(Recommender):
         """Fit the first stage on more events than `earlier` was."""
         models = BaseModels(self.features, earlier.models.plan, earlier.holdout.is_in_order)
         models.fit_after(earlier.models, histories, context)
-        return replace(earlier, models=models, statistics=self._count(histories, earlier.holdout, context.device))
+        return replace(earlier, models=models, statistics=self._count(histories, earlier, context.device))
 
-    def _count(self, histories: Histories, holdout: Holdout, device: torch.device) -> dict[str, Tensor]:
-        return count_statistics(histories, self.features.n_items, holdout.is_in_order, device)
+    def _count(self, histories: Histories, like: Retrieval, device: torch.device) -> dict[str, Tensor]:
+        """Return the statistics that a first stage like this one needs."""
+        statistics = count_statistics(histories, self.features.n_items, like.holdout.is_in_order, device)
+        return statistics | (count_repeats(histories, self.features.n_items) if like.has_repeats else {})

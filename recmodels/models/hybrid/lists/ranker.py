@@ -55,16 +55,24 @@ class Examples:
     @classmethod
     def from_candidates(cls, candidates: Candidates, targets: Histories, n_items: int) -> Self:
         """Mark the targets among the candidates, which were chosen from `n_items` items."""
-        is_hit = targets.to_dense(n_items).to(candidates.items.device).gather(1, candidates.items)
-        # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
-        total = targets.lengths.sqrt().to(candidates.features)
-        relevance = (is_hit & candidates.is_unseen) / total[:, None]
-        return cls(candidates.features, candidates.is_unseen, relevance, targets.users, total / n_items)
+        relevance = relevance_of(candidates.items, candidates.is_unseen, targets, n_items)
+        chance = targets.lengths.sqrt().to(relevance) / n_items
+        return cls(candidates.features, candidates.is_unseen, relevance, targets.users, chance)
 
     def with_hits(self) -> Self:
         """Keep the queries that have a held-out item among their candidates."""
-        kept = self.relevance.any(dim=1).cpu()
-        return type(self)(*(column[kept] for column in vars(self).values()))
+        return self.select(self.relevance.any(dim=1))
+
+    def select(self, is_kept: Tensor) -> Self:
+        """Keep the queries of a (queries,) mask."""
+        return type(self)(*(column[is_kept.cpu()] for column in vars(self).values()))
+
+
+def relevance_of(items: Tensor, is_candidate: Tensor, targets: Histories, n_items: int) -> Tensor:
+    """Return the weight in the loss of each of the (queries, candidates) items, which is 0 unless it is a target."""
+    is_hit = targets.to_dense(n_items).to(items.device).gather(1, items) & is_candidate
+    # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
+    return is_hit / targets.lengths.sqrt().to(items.device)[:, None]
 
 
 class Ranker(nn.Module):
@@ -98,12 +106,16 @@ class Ranker(nn.Module):
 
     def _by_network(self, features: Tensor, is_unseen: Tensor) -> Tensor:
         """Return each network's own log-probabilities, as (networks, queries, candidates)."""
+        absolute, relative = self._standardise(features, is_unseen)
+        logits = torch.lerp(relative[..., 0], self._outputs(torch.cat([absolute, relative], dim=2)), self.network_share)
+        return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=2)
+
+    def _standardise(self, features: Tensor, is_unseen: Tensor) -> tuple[Tensor, Tensor]:
+        """Scale (queries, candidates, features) by all queries' candidates, and by those of their own query."""
         averaging = (is_unseen / is_unseen.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
         absolute = (features - self.mean) / self.deviation
         centred = absolute - averaging @ absolute
-        relative = centred * (averaging @ centred.square() + 1e-4).rsqrt()
-        logits = torch.lerp(relative[..., 0], self._outputs(torch.cat([absolute, relative], dim=2)), self.network_share)
-        return logits.masked_fill(~is_unseen, MASKED).log_softmax(dim=2)
+        return absolute, centred * (averaging @ centred.square() + 1e-4).rsqrt()
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         """Map standardised (queries, candidates, inputs) to each network's (queries, candidates) outputs."""
@@ -152,7 +164,7 @@ class Ranker(nn.Module):
     @torch.no_grad()
     def _mean_loss(self, examples: Examples, queries: Tensor) -> float:
         total = sum(self._loss(examples, batch) for batch in queries.split(QUERIES_PER_STEP))
-        return float(total / examples.relevance[queries].sum())
+        return float(total / examples.relevance[queries].sum().clamp(min=1))
 
 
 class LiftRanker(Ranker):

@@ -1,7 +1,7 @@
 """The first stage of the hybrid: choosing each history's candidates, and computing their features."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -14,6 +14,7 @@ from recmodels.models.hybrid.lists import candidate_features
 from recmodels.models.hybrid.lists.base_models import BaseModels, Recency
 from recmodels.models.hybrid.lists.candidates import Candidates, hiding
 from recmodels.models.hybrid.lists.holdout import Holdout
+from recmodels.models.hybrid.lists.repeats import OwnRecords, RepeatCandidates
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, recency_matrix
 from recmodels.nn.linear_algebra import SparseMatrix
 
@@ -29,7 +30,7 @@ BLEND_WEIGHTS = {
     "words": 0.1,
     "popularity": 0.01,
 }
-ORDERED_BLEND_WEIGHTS = {"linear-next": 1.0, "item-knn, recent": 0.3, "trend": 0.5}
+ORDERED_BLEND_WEIGHTS = {"decayed-ease": 1.5, "linear-next": 1.0, "item-knn, recent": 0.3, "trend": 0.5}
 NEXT_ITEM_BLEND_WEIGHTS = {
     "sasrec": 4.0,
     "linear-next": 4.0,
@@ -56,9 +57,10 @@ class Retrieval:
     statistics: dict[str, Tensor]
     # It may also hold items that were added after the fit. Those can be in a history, but are never candidates here.
     content: ItemContent
+    has_repeats: bool = False
 
     def candidates(self, histories: Histories, count: int) -> Candidates:
-        """Choose at most `count` candidates for each history."""
+        """Choose at most `count` candidates for each history, and as many of its own items if repeats are counted."""
         n_items, device = len(self._prior), self._prior.device
         known = histories.filter(histories.items < n_items)
         seen = interaction_matrix(known, n_items, device)
@@ -80,7 +82,21 @@ class Retrieval:
         features = {name: dense.gather(1, items) for name, dense in scores.items()}
         features |= candidate_features.similarity_features(self._spaces, histories, items, self.holdout.is_in_order)
         features |= self._event_features(known, seen, items)
-        return Candidates.describe(blend, items, values > -COLD_PENALTY / 2, features, seen)
+        candidates = Candidates.describe(blend, items, values > -COLD_PENALTY / 2, features, seen)
+        if not self.has_repeats:
+            return candidates
+        return replace(candidates, repeats=self._repeat_candidates(known, seen, scores, count))
+
+    def _repeat_candidates(
+        self, histories: Histories, seen: SparseMatrix, scores: Mapping[str, Tensor], count: int
+    ) -> RepeatCandidates:
+        records, device = OwnRecords(histories, self.statistics, count), self._prior.device
+        items = records.of_candidates(records.item).to(device)
+        features = {name: feature.to(device) for name, feature in records.features()}
+        features |= {name: dense.gather(1, items) for name, dense in scores.items()}
+        features |= self._event_features(histories, seen, items)
+        stacked = torch.stack([feature.expand_as(items) for feature in features.values()], dim=2)
+        return RepeatCandidates(records, items, records.is_candidate.to(device), stacked, list(features))
 
     def _content_scores(self, histories: Histories) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and the (users, items) similarity to the histories by the vectors, and by the words."""

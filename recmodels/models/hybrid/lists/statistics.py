@@ -1,5 +1,7 @@
 """What is counted once from the events, and looked up for each candidate."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -51,11 +53,22 @@ def _transitions(histories: Histories, n_items: int) -> dict[str, Tensor]:
     return statistics
 
 
-def _times(items: Tensor, timestamps: Tensor, n_items: int) -> dict[str, Tensor]:
+def decayed(histories: Histories, half_life: float) -> Histories:
+    """Weigh the events by their age alone. The half-life is a share of the time that they span."""
+    assert histories.timestamps is not None
+    ages = relative_ages(histories.timestamps, *_end_and_span(histories.timestamps))
+    return replace(histories, weights=0.5 ** (ages / half_life))
+
+
+def _end_and_span(timestamps: Tensor) -> tuple[Tensor, Tensor]:
     end = timestamps.max()
     seconds = (end - timestamps[timestamps != NO_TIME]).double()
     # A few wrong dates, such as the year 1970, must not stretch the scale.
-    span = 2 * seconds.median().clamp(min=1) if len(seconds) else torch.ones(())
+    return end, 2 * seconds.median().clamp(min=1) if len(seconds) else torch.ones(())
+
+
+def _times(items: Tensor, timestamps: Tensor, n_items: int) -> dict[str, Tensor]:
+    end, span = _end_and_span(timestamps)
     ages = relative_ages(timestamps, end, span)
     trends = [torch.bincount(items, 0.5 ** (ages / half_life), n_items) for half_life in HALF_LIVES]
     return {
