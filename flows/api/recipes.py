@@ -40,31 +40,38 @@ def models() -> dict[str, str]:
 
 @public
 def init(folder: StrPath, *, out: StrPath | None = None, settings: Mapping[str, Any] | None = None) -> Path:
-    """Write a commented recipe for your own tables, and return its path.
+    """Write a commented recipe for your own tables, log what was understood of them, and return its path.
 
     Args:
-        folder: The folder of the tables.
+        folder: The folder or zip of the tables, or the file of interactions.
         out: The file to write, which must not exist. The default is recipe.toml in that folder.
-        settings: The task, and the source.* and columns.* settings that are needed to read the tables.
+        settings: The task, and any source.*, columns.* and events.* settings. Without a task, a log without ratings
+            gets `ranking`.
 
     Example:
         >>> recmill.init("shop", out="mine.toml").name
         'mine.toml'
     """
     from pipeline.sources.readers.custom.starter_recipe import starter_recipe
+    from pipeline.sources.readers.custom.survey import describe, survey
 
     recipe = load_recipe(CUSTOM, settings)
     for key in settings or {}:
-        if key.partition(".")[0] not in ("task", "source", "columns") or key in ("source.name", "source.path"):
+        if key.partition(".")[0] not in ("task", "source", "columns", "events") or key in (
+            "source.name",
+            "source.path",
+        ):
             raise RecmillError(f"{key} does not change how the tables are read.\nSet it in the recipe afterwards.")
     source = Path(folder).expanduser()
     files = find_files(source, CUSTOM, recipe.source.table_paths)
     target = Path(out).expanduser() if out else (source if source.is_dir() else source.parent) / STARTER_RECIPE_FILE
     if target.exists():
         raise RecmillError(f"{target} is already there.\nMove it away, or name another file with --out.")
-    text, missing = starter_recipe(files, recipe, os.path.relpath(source.resolve(), target.parent.resolve()))
+    found = survey(files, recipe)
+    log.info("%s", describe(found))
+    text = starter_recipe(found, os.path.relpath(source.resolve(), target.parent.resolve()))
     with target.open("x", encoding="utf-8") as stream:
         stream.write(text)
-    if missing:
-        log.warning("Fill in %s before you prepare it.", " and ".join(missing))
+    if found.missing:
+        log.warning("Fill in %s before you prepare it.", " and ".join(found.missing))
     return target

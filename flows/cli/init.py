@@ -10,13 +10,15 @@ from pipeline.config.recipe_file import STARTER_RECIPE_FILE
 
 
 def init(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder of your own tables.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR", help="The folder or zip of your own tables, or the file of interactions.")
+    ],
     out: Annotated[
         str | None, typer.Option("--out", metavar="FILE", help=f"Where to write. Default: DIR/{STARTER_RECIPE_FILE}.")
     ] = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Write a commented recipe for your own tables, and print its path.
+    """Show what is understood of your own tables, write a commented recipe for them, and print its path.
 
     Example: recmill init shop --set task=ranking --set columns.user_id=buyer
     """

@@ -41,7 +41,7 @@ def setting_names(train_keys: Collection[str] = ()) -> list[str]:
 
 
 def _setting_fields() -> dict[str, FieldInfo]:
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in Recipe.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             fields |= {f"{name}.{key}": inner for key, inner in field.annotation.model_fields.items()}

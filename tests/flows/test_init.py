@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import recmill
-from tests.made_up import file_hashes, manifest, write_folder
+from tests.made_up import file_hashes, manifest, table, write_folder
 
 ODD = 'size"\n[seed]\\ # é'
 FILES = {
@@ -23,7 +23,10 @@ def test_the_recipe_says_what_was_found_and_gives_the_same_dataset_as_none(cli, 
     assert (columns["categories"], columns["lists"], columns["numbers"]) == (["age"], ["genres"], [ODD])
     plain = recmill.prepare("custom", source=folder)
     moved = folder.rename(tmp_path / "moved")
-    assert file_hashes(recmill.prepare(moved / "recipe.toml")) == file_hashes(plain)
+    stated = recmill.prepare(moved / "recipe.toml")
+    # This file's metadata has the recipe's names of the columns, for reading a later table of items.
+    assert table(stated, "item_columns").equals(table(plain, "item_columns"))
+    assert {name for name, _ in file_hashes(stated).items() ^ file_hashes(plain).items()} == {"item_columns.parquet"}
 
 
 def test_a_recipe_is_never_overwritten(cli, tmp_path):
@@ -69,3 +72,44 @@ def test_the_recipe_keeps_the_task_and_the_form_of_the_files(tmp_path, lines, se
     assert "[negatives]" not in recipe.read_text()
     found = manifest(recmill.prepare(recipe, data_dir=tmp_path / "data"))
     assert (found["task"], found["splits"]) == ("next-item", {"train": 1, "valid": 1, "test": 2})
+
+
+def test_a_log_is_shown_and_gets_a_recipe_for_ranking_that_runs(cli, tmp_path):
+    kinds = ["page_view", "page_view", "AddToCart", "Purchase"]
+    lines = [
+        f"{row % 31},p{row % 17},{kinds[row % 4]},2024-01-{1 + row // 30:02},Thing {row % 17},9.5" for row in range(800)
+    ]
+    header = "client_ref,sku,action,happened_at,product_name,price"
+    extra = [",p1,page_view,2024-01-02,Thing 1,9.5", "3,p3,refund,2024-01-02,Thing 3,9.5"]
+    folder = write_folder(tmp_path / "shop", {"events.csv": "\n".join([header, *lines, *extra])})
+    status, _, err = cli("init", folder)
+    assert status == 0
+    for line in ("task: ranking", "'happened_at': timestamp", "'price': not used", "1 missing_user_id", "Thing 4"):
+        assert line in err
+    recipe = tomllib.loads((folder / "recipe.toml").read_text())
+    assert recipe["events"] == {
+        "weights": {"page_view": 1, "addtocart": 3, "purchase": 5, "refund": -1},
+        "targets": ["purchase"],
+        "returns": "cancel",
+        "repeats": False,
+    }
+    assert (recipe["text"]["columns"], recipe["train"]["refit"]) == (["product_name"], True)
+    result = recmill.prepare(folder / "recipe.toml")
+    assert (manifest(result)["split"]["kind"], manifest(result)["dropped"]["filter"]["return"]) == ("time", 1)
+    assert "Thing 16" in pl.read_parquet(result.path / "items.parquet")["title"]
+
+
+def test_the_first_row_of_a_file_without_a_header_stays_a_row(cli, tmp_path):
+    folder = write_folder(tmp_path / "old", {"ratings.dat": "ann::hat::4::978300760\nbo::hat::2::978302109\n"})
+    assert "has no header" in cli("init", folder)[2]
+    columns = tomllib.loads((folder / "recipe.toml").read_text())["columns"]
+    assert columns["names"] == ["user_id", "item_id", "rating", "timestamp"]
+    assert manifest(recmill.prepare(folder / "recipe.toml"))["read"]["interactions"] == 2
+
+
+def test_unknown_numbers_and_unreadable_rows_are_pointed_out(cli, tmp_path):
+    text = "user,item,Bewertung,date\na,x,4,2024-01-01\nb,y,2,soon\n"
+    status, _, err = cli("init", write_folder(tmp_path / "shop", {"interactions.csv": text}))
+    assert status == 0
+    assert "there are numbers in 'Bewertung'" in err
+    assert "The recipe will not run yet" in err
