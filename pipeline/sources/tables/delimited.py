@@ -7,8 +7,7 @@ columns: the sniffers of csv and DuckDB stumble over a title, and DuckDB's may t
 import csv
 import itertools
 import re
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -23,7 +22,7 @@ from pipeline.sources.tables.text import ENCODING_REMEDY, UNDECODED
 # The header must be among this many first lines, since a title or blank lines may precede it.
 HEADER_LINES = 20
 _COLONS, _BLANKS = "::", " "
-SEPARATORS = (",", ";", "\t", "|", _COLONS, _BLANKS)
+SEPARATORS = (",", ";", "\t", "|", _COLONS)
 
 _LINE = pl.col("text")
 _DIALECTS: dict[Quoting, dict[str, Any]] = {
@@ -45,16 +44,15 @@ def open_with_header(
 ) -> TableStream:
     """Open a text table whose header is the first line with the best `header_score` under any separator."""
     top, splits = _split_top(blocks, quoting)
-    usual_width = statistics.mode([len(row) for row in splits[_BLANKS] if row] or [0])
-    candidates = []
-    for separator, rows in splits.items():
-        for number, names in enumerate(rows, start=1):
-            # Titles and cells have blanks too, so blanks need more evidence, and lose a tie.
-            if separator != _BLANKS or (len(names) == usual_width and not re.search("[,;|]", "".join(names))):
-                named, words = header_score(names, columns)
-                score = (named, named > 0 and separator != _BLANKS, words, -number, len(names))
-                candidates.append((score, number, separator, names))
-    _, number, separator, header = max(candidates, key=lambda candidate: candidate[0])
+
+    def best(*separators: str) -> tuple[list[str], int, str]:
+        found = ((names, number, each) for each in separators for number, names in enumerate(splits[each], start=1))
+        return max(found, key=lambda found: (header_score(found[0], columns), -found[1], len(found[0])))
+
+    header, number, separator = best(*SEPARATORS)
+    # Titles and cells have blanks too, so blanks are the last resort.
+    if not header_score(header, columns)[0] and (len(header) == 1 or header_score(best(_BLANKS)[0], columns)[0] > 1):
+        header, number, separator = best(_BLANKS)
     if UNDECODED in "".join(header):
         raise RecmillError(f"{file_name}, line {number}: the header cannot be decoded.\n{ENCODING_REMEDY}.")
     return _open(itertools.chain([top[number:]], blocks), number + 1, file_name, header, separator, quoting)
@@ -89,14 +87,13 @@ def _split_top(blocks: Iterator[pl.Series], quoting: Quoting) -> tuple[pl.Series
         top = pl.concat([top, block])
 
     def split(line: str, separator: str) -> list[str]:
-        lines = iter([line])
-        names = line.split(separator) if separator == _COLONS else next(_csv_reader(lines, separator, quoting), [])
+        names = line.split(separator) if separator == _COLONS else next(_csv_reader([line], separator, quoting), [])
         return [name.strip() for name in names]
 
-    return top, {separator: [split(line, separator) for line in top[:HEADER_LINES]] for separator in SEPARATORS}
+    return top, {each: [split(line, each) for line in top[:HEADER_LINES]] for each in (*SEPARATORS, _BLANKS)}
 
 
-def _csv_reader(lines: Iterator[str], separator: str, quoting: Quoting, strict: bool = False) -> Any:
+def _csv_reader(lines: Iterable[str], separator: str, quoting: Quoting, strict: bool = False) -> Any:
     if separator == _BLANKS:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict, **_DIALECTS[quoting])

@@ -25,6 +25,8 @@ _DATES_AS_NUMBERS = {
     (_DAY_1970, _DAY_2100): ("a spreadsheet's count of days", DAYS_REMEDY),
 }
 
+# polars reads the commonest forms whole, which is several times faster than taking them apart.
+_ISO = ("%F %T%.f", "%FT%T%.f%#z", "%FT%T%.f")
 _DAY_FIRST, _MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 # Dashes are read as slashes. No country writes the month first with points.
 _UNAMBIGUOUS_DATES = ("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%B/%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y")
@@ -48,6 +50,8 @@ def seconds(cells: pl.Series, text_format: TextFormat) -> pl.Series:
     if not re.fullmatch("(%[YymdHMS])+", pattern or ""):
         numbers = _numbers(null_unless(cells, result.is_null()) if pattern else cells)
         result = result.fill_null(_numbers_to_seconds(numbers, text_format.date_format))
+    if cells.dtype == pl.String and not pattern and result.has_nulls():
+        result = result.fill_null(_parse_format(cells, *_ISO))
     if cells.dtype == pl.String and len(unparsed := result.is_null().arg_true()):
         result = result.scatter(unparsed, _parse_datetimes(cells.gather(unparsed), text_format, pattern))
     return result
@@ -63,7 +67,7 @@ def nanoseconds(cells: pl.Series, whole_seconds: pl.Series, text_format: TextFor
     numbers = _numbers(cells)
     if numbers.dtype == pl.Int64 and numbers.equals(whole_seconds):
         return pl.zeros(len(cells), pl.Int32, eager=True)
-    billionths = pl.lit(numbers.cast(pl.Decimal(38, 9)).to_physical())
+    billionths = pl.lit(numbers.cast(pl.Decimal(38, 9), strict=False).to_physical())
     start = pl.lit(whole_seconds).cast(pl.Int128) * NANOSECONDS_PER_SECOND
     # Only the number's own unit leaves a remainder of less than a second.
     remainders = [billionths // per_second - start for per_second in (1, *_UNITS_PER_SECOND)]

@@ -184,6 +184,7 @@ def test_a_header_that_does_not_decode_cannot_be_skipped(tmp_path):
         ('Ratings, by user and item\n  user   item rating\n  a \t x 4 \n\n  b  "y z" 2\n', []),
         ('a  x  4\nb  "y z"  2\n', ["user", "item", "rating"]),
         ("The user item rating list\nuser,item,rating\na,x,4\nb,y z,2\n", []),
+        ("By user item and rating\nuser\titem\trating\na\tx\t4\nb\ty z\t2\n", []),
     ],
 )
 def test_colons_and_blanks_separate_fields(tmp_path, text, names):
@@ -192,7 +193,7 @@ def test_colons_and_blanks_separate_fields(tmp_path, text, names):
 
 
 def test_blanks_do_not_split_a_single_column(tmp_path):
-    files = {"interactions.txt": "user  item\na \t x\n", "items.csv": "Item ID\nWool hat\nWool cap\n"}
+    files = {"interactions.txt": "user  item\na \t x\n", "items.csv": "Item title and year\nItem ID\nWool hat\nWool cap\n"}
     tables, _ = read_own(tmp_path, files)
     assert tables["raw_interactions"].rows() == [("a", "x", 1)]
     assert tables["raw_items"]["item_id"].to_list() == ["Wool cap", "Wool hat"]
