@@ -38,12 +38,16 @@ def recipe_names(root: Path, folders: Collection[Folder]) -> dict[Folder, set[st
         names[folder] = {name.recipe for name, location in latest.items() if location == folder.location}
         provenance = read_record(folder.location.provenance_file) or {}
         recipe = provenance.get("recipe", "")
-        # The same entry may hold a dataset's folder, or for embed a file of tags.
-        if recipe in built_in_recipes() or recipe.lower().endswith(".toml"):
+        if names_recipe(recipe):
             if recipe not in names_by_file:
                 names_by_file[recipe] = _name_of(recipe)
             names[folder].add(provenance.get("settings", {}).get("latest.name") or names_by_file[recipe])
     return names
+
+
+def names_recipe(entry: str) -> bool:
+    """Tell whether the `recipe` of a provenance record is one. It may also be a dataset's folder or a file of tags."""
+    return entry in built_in_recipes() or entry.lower().endswith(".toml")
 
 
 def _name_of(recipe: str) -> str:

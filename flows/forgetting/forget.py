@@ -35,7 +35,7 @@ def forget_users(data_dir: Path, users: UserIds, selection: Selection, remove: b
 
         # The artifacts go last, since after an interruption only they can show what else held the users.
         sources = SourceSearch(data_dir, users, findings)
-        sources.search_recipes([folder for folder in lineage.folders if folder in own or folder in with_rows], selected)
+        sources.search_recipes(own | with_rows, names.keys() - own - with_rows, selected)
         sources.search_raw_files(selected)
         find_parsed_partitions(root, lineage, selected, users, findings)
         find_vectors(root, lineage, selected, users, findings)

@@ -5,7 +5,7 @@ starts from the tables that have the id, and follows the hashes by which each ma
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,10 @@ from pipeline.store.hashing import hash_file
 from pipeline.store.inventory import list_locations
 from pipeline.store.location import DAMAGED, ArtifactLocation
 
-READING_STAGES = ("read", "tags")
+_READING_STAGES = ("read", "tags")
 FINISHED_FOLDERS = (DATASET, EMBEDDINGS)
 # These stages list by id every user whose rows they keep, so their own tables decide, whatever their inputs held.
-_LISTING_STAGES = (*READING_STAGES, "filter", "attributes", "profiles", *FINISHED_FOLDERS)
+_LISTING_STAGES = (*_READING_STAGES, "filter", "attributes", "profiles", *FINISHED_FOLDERS)
 # These tables have no column of users, and are made from the users' tags.
 _FROM_TAGS = (
     ITEMS.profiles.file,
@@ -98,7 +98,7 @@ class Folder:
     @property
     def source(self) -> str | None:
         """The hash of the raw interactions or tags that it was read from."""
-        inputs = self.manifest.get("inputs", {}) if self.location.stage in READING_STAGES else {}
+        inputs = self.manifest.get("inputs", {}) if self.location.stage in _READING_STAGES else {}
         return inputs.get(table_input(INTERACTION_ROWS)) or inputs.get(SOURCE) or None
 
 
@@ -230,7 +230,7 @@ class Lineage:
 def _files_with_users(tables: Mapping[str, TableScan]) -> Iterator[str]:
     """Yield the names of those tables of one folder that have the users by id or by index, or have their tags."""
     has_their_tags = tables.get(PROFILE_TAGS.file, TableScan()).has_id
-    indexes: Sequence[TableScan] = [table for table in tables.values() if table.is_index]
+    indexes = [table for table in tables.values() if table.is_index]
     has_their_index = any(index.has_id for index in indexes) if indexes else has_their_tags
     for name, table in tables.items():
         if table.has_id or (has_their_index and USER_IDX in table.columns) or (has_their_tags and name in _FROM_TAGS):

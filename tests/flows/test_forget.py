@@ -14,6 +14,7 @@ import recmill
 from flows.runtime.runner import LocalRunner
 from pipeline.stages.embeddings.vector_cache import read_vectors
 from recmill import RecmillError
+from tests.flows.nights import MODEL, Shop
 from tests.made_up import built, flip_a_byte, manifest, table, write_folder
 from tests.released.record import RELEASES
 
@@ -136,6 +137,18 @@ def store(tmp_path):
     return recmill.Store(tmp_path / "data")
 
 
+def test_the_nightly_model_stays_although_its_gate_compared_it_with_one_that_had_the_user(tmp_path, store):
+    shop, options = Shop(tmp_path), {"model": MODEL, "data_dir": tmp_path / "data"}
+    shop.write(*range(10))
+    old = recmill.nightly(shop.recipe, **options)
+    shop.write(*range(11), change=lambda rows: rows.filter(pl.col("user_id") != 7))
+    new = recmill.nightly(shop.recipe, **options)
+    result = store.forget(7, remove=True)
+    assert (result["kept"], result["not_reached"], str(old.path) in result["removed"]) == ({}, {}, True)
+    assert len(list(tmp_path.glob("data/processed/.cache/read/*"))) > 10
+    assert recmill.nightly(shop.recipe, **options).path == new.path
+
+
 def test_user_7_is_neither_user_17_nor_item_7(tmp_path, store, caplog):
     train(tmp_path, "shop", ratings([17, 70, 77]) + "17,7,99\n")
     result = store.forget(7, **EVERYTHING)
@@ -210,6 +223,18 @@ def test_a_download_is_removed_and_a_file_placed_by_hand_is_listed(tmp_path, sto
     assert files_with(data / "raw", LEAVER) == [placed]
     host.files["/shop.csv"] = ratings([5, 6]).encode()
     assert table(recmill.prepare("custom", source=source, data_dir=data), "users")["user_id"].to_list() == ["5", "6"]
+
+
+def test_only_the_snapshot_that_has_the_user_is_removed(tmp_path, store):
+    data = tmp_path / "data"
+    for name, users in (("shop", [5, LEAVER]), ("other", [5, 6])):
+        with closing(sqlite3.connect(tmp_path / f"{name}.db")) as database, database:
+            database.execute("CREATE TABLE interactions (customer TEXT, item TEXT, rating TEXT)")
+            rows = [line.split(",") for line in ratings(users).splitlines()[1:]]
+            database.executemany("INSERT INTO interactions VALUES (?, ?, ?)", rows)
+        recmill.prepare("custom", source=tmp_path / f"{name}.db", data_dir=data)
+    assert list(store.forget(LEAVER, remove=True)["not_reached"]) == [str(tmp_path / "shop.db")]
+    assert (files_with(data, LEAVER), len(list(data.glob("raw/snapshots/*")))) == ([], 1)
 
 
 def test_a_table_of_ids_that_is_damaged_counts_as_having_the_user(tmp_path, store):
