@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from pipeline.sources.tables import times, typed_cells, values
+from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import TextFormat
 
 Kind = Literal["text", "number", "boolean", "time"]
@@ -81,7 +81,7 @@ class TypedColumns:
         if cells.dtype.is_nested():
             return cells, None
         if kind == "text" or not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Date, pl.Datetime)):
-            cells = values.without_float_suffix(typed_cells.to_text(cells).str.strip_chars())
+            cells = values.without_float_suffix(values.to_text(cells).str.strip_chars())
             if kind == "text":
                 return values.null_unless(cells, cells != ""), None
             cells = values.null_unless(cells, ~values.is_missing(cells))
@@ -122,6 +122,7 @@ class TypedColumns:
         if cells.dtype == pl.Datetime:
             return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None).dt.cast_time_unit("us")
         distinct = cells.drop_nulls().unique(maintain_order=True)
-        parse = times.seconds if cells.dtype == pl.String else typed_cells.seconds
-        seconds = cells.replace_strict(distinct, parse(distinct, self._format), default=None, return_dtype=pl.Int64)
+        seconds = cells.replace_strict(
+            distinct, times.seconds(distinct, self._format), default=None, return_dtype=pl.Int64
+        )
         return (seconds.cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))

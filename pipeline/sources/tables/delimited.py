@@ -24,6 +24,7 @@ HEADER_LINES = 20
 _COLONS, _BLANKS = "::", " "
 SEPARATORS = (",", ";", "\t", "|", _COLONS)
 
+_LETTER = re.compile(r"[^\W\d]")
 _LINE = pl.col("text")
 _DIALECTS: dict[Quoting, dict[str, Any]] = {
     "double": {},
@@ -36,7 +37,7 @@ def header_score(names: Sequence[str], columns: Sequence[Column]) -> tuple[int, 
     """Rate a row as a header: by how many of `columns` it names, and then by how many of its cells have letters."""
     keys = set(map(header_key, names))
     named = sum(not keys.isdisjoint(map(header_key, column.headers)) for column in columns)
-    return named, sum(bool(re.search(r"[^\W\d]", name)) for name in names)
+    return named, sum(map(bool, map(_LETTER.search, names)))
 
 
 def open_with_header(

@@ -179,12 +179,6 @@ class PartReader:
         return [stored if column is time else column for column in self.columns], dates[names[0]]
 
 
-def first_cells(file: TableStream, name: str) -> pl.Series:
-    """Return the unparsed cells of the column `name` in a file's first block."""
-    blocks = file.blocks({"cells": file.header.index(name)})
-    return next((block["cells"] for block in blocks), pl.Series([], dtype=pl.String))
-
-
 def _has_no_bytes(part: Part) -> bool:
     with part.open() as stream:
         return not stream.read(1)

@@ -16,7 +16,7 @@ from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.missing import warn_of_markers_among_ids
 from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.part_differences import new_columns, warn_of_differences
-from pipeline.sources.tables.part_reader import PartReader, ReadPart, first_cells
+from pipeline.sources.tables.part_reader import PartReader, ReadPart
 from pipeline.sources.tables.row_filter import OUTSIDE_WHERE
 from pipeline.sources.tables.validation import ParsedPart, Preprocessor, empty_table
 
@@ -80,7 +80,8 @@ class TableReader:
     def sample(self, table: str, columns: Sequence[Column], name: str) -> pl.Series:
         """Return the unparsed cells of the column `name` in the table's first block."""
         with self.part_reader(table, columns).open(self.first_part(table, columns)) as file:
-            return first_cells(file, name)
+            blocks = file.blocks({"cells": file.header.index(name)})
+            return next((block["cells"] for block in blocks), pl.Series([], dtype=pl.String))
 
     def stored_dtypes(self, table: str, columns: Sequence[Column]) -> dict[str, list[pl.DataType]]:
         """Return, by column name, the dtype of the column's unparsed cells in each part that has the column."""

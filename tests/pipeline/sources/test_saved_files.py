@@ -193,7 +193,10 @@ def test_colons_and_blanks_separate_fields(tmp_path, text, names):
 
 
 def test_blanks_do_not_split_a_single_column(tmp_path):
-    files = {"interactions.txt": "user  item\na \t x\n", "items.csv": "Item title and year\nItem ID\nWool hat\nWool cap\n"}
+    files = {
+        "interactions.txt": "user  item\na \t x\n",
+        "items.csv": "Item title and year\nItem ID\nWool hat\nWool cap\n",
+    }
     tables, _ = read_own(tmp_path, files)
     assert tables["raw_interactions"].rows() == [("a", "x", 1)]
     assert tables["raw_items"]["item_id"].to_list() == ["Wool cap", "Wool hat"]

@@ -25,7 +25,7 @@ from pipeline.config.schema import (
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.event_time import choose_time
-from pipeline.sources.tables import limits, times, typed_cells, values
+from pipeline.sources.tables import limits, times, values
 from pipeline.sources.tables.columns import Column, Parser, TextFormat
 from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.partitions import partition_dates, partition_values
@@ -59,7 +59,7 @@ _RATING = Column(
     _within_rating_limit(values.number),
     f"a number from -{limits.RATING_MAGNITUDE:g} to {limits.RATING_MAGNITUDE:g}",
     optional=True,
-    convert=_within_rating_limit(typed_cells.number),
+    convert=_within_rating_limit(values.number),
 )
 _USER_NAMES = ("user_id", "user", "uid", "customer_id", "visitor_id")
 _OTHER_USER_NAMES = (
@@ -82,11 +82,11 @@ _TIME = Column(
     times.EXPECTED,
     may_be_empty=True,
     optional=True,
-    convert=typed_cells.seconds,
+    convert=times.seconds,
 )
 
-_EVENT_TIME = replace(_TIME, fraction=typed_cells.nanoseconds)
-_LABEL = Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=typed_cells.label)
+_EVENT_TIME = replace(_TIME, fraction=times.nanoseconds)
+_LABEL = Column(LABEL, ("label", "click", "clicked"), values.label, "0 or 1", optional=True, convert=values.label)
 _SPLIT = Column(SPLIT, ("split",), values.one_of(_SPLITS, pl.String), "train, valid or test", optional=True)
 
 # The roles that each table's columns can have. A role is named after its setting in [columns].
@@ -103,7 +103,7 @@ ROLES = {
             "a year",
             may_be_empty=True,
             optional=True,
-            convert=typed_cells.between(0, 9999),
+            convert=values.between(0, 9999),
         ),
         Column(IMDB_ID, ("imdb_id",), values.imdb_id, "an IMDb id", may_be_empty=True, optional=True),
     ),
@@ -230,7 +230,7 @@ def _with_partition_dates(
 
 def is_among(name: str, names: Sequence[str]) -> bool:
     """Return whether `name` is one of `names`, ignoring letter case and punctuation."""
-    return header_key(name) in map(header_key, names)
+    return name in names or header_key(name) in map(header_key, names)
 
 
 def check_column_settings(reader: TableReader, headers: dict[str, Header], columns: Columns) -> None:

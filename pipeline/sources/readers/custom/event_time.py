@@ -10,7 +10,7 @@ import polars as pl
 from pipeline.config.recipe import Reading
 from pipeline.errors import RecmillError
 from pipeline.progress import log
-from pipeline.sources.tables import times, typed_cells, values
+from pipeline.sources.tables import times, values
 from pipeline.sources.tables.archive import Part
 from pipeline.sources.tables.columns import AmbiguousError, Column, TableStream, TextFormat
 from pipeline.sources.tables.headers import header_key
@@ -100,9 +100,8 @@ def _days_from(date: int, names: Sequence[str], reading: Reading, file: TableStr
     for name in readable:
         cells = block.get_column(name)
         cells = cells.filter(~values.is_missing(cells)).head(_SAMPLE_ROWS)
-        parse = times.seconds if cells.dtype == pl.String else typed_cells.seconds
         try:
-            seconds = parse(cells, TextFormat(reading.decimal, reading.date_format)).drop_nulls()
+            seconds = times.seconds(cells, TextFormat(reading.decimal, reading.date_format)).drop_nulls()
         except AmbiguousError:
             # One day's dates seldom show whether the day or the month comes first. Reading them asks which it is.
             if cells.dtype == pl.String and cells.str.contains("[/-]").all():

@@ -1,7 +1,6 @@
 """Read a user's own tables: the interactions, and optionally users, items and tags."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import polars as pl
 
@@ -20,11 +19,9 @@ from pipeline.sources.readers.custom.attributes import (
     whole_texts,
 )
 from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, is_among, match_tables
+from pipeline.sources.readers.custom.targets import possible_targets
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import typed_cells, values
-from pipeline.sources.tables.columns import Column, TableStream, TextFormat
-from pipeline.sources.tables.headers import header_key
-from pipeline.sources.tables.part_reader import first_cells
+from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
 
@@ -150,33 +147,12 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool, ign
 
 def _reject_unmapped_target(reader: TableReader, known: Sequence[Column], unknown: Sequence[str]) -> None:
     """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
-    parts, first = reader.part_reader(INTERACTION_ROWS, known), reader.first_part(INTERACTION_ROWS, known)
-    for name in unknown:
-        if header_key(name).endswith("id"):
-            continue
-        if parts.inspect(first, ["looks like a target", name], partial(_starts_like_target, name)):
-            raise RecmillError(
-                f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {name!r} could be "
-                "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
-                "columns.ignore to make every row a positive."
-            )
-
-
-def _starts_like_target(name: str, file: TableStream) -> bool:
-    return looks_like_target(first_cells(file, name))
-
-
-def looks_like_target(cells: pl.Series) -> bool:
-    """Return whether most of the cells that are present are numbers or labels."""
-    cells = cells.filter(~values.is_missing(cells))
-    if cells.dtype == pl.String:
-        point, comma = values.parse_with_each_mark(cells).values()
-        is_target = point.is_not_null() | comma.is_not_null() | values.label(cells, TextFormat()).is_not_null()
-    else:
-        is_target = (
-            typed_cells.number(cells, TextFormat()).is_not_null() | typed_cells.label(cells, TextFormat()).is_not_null()
+    if found := possible_targets(reader, known, unknown):
+        raise RecmillError(
+            f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {found[0]!r} could be "
+            "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
+            "columns.ignore to make every row a positive."
         )
-    return 2 * is_target.sum() > len(cells)
 
 
 def _warn_of_unlisted_ids(reader: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:

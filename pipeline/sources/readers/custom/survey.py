@@ -14,7 +14,7 @@ from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import attribute_kinds
 from pipeline.sources.readers.custom.columns import Header, format_names, is_among, match_tables
-from pipeline.sources.readers.custom.reader import looks_like_target
+from pipeline.sources.readers.custom.targets import possible_targets
 from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import AmbiguousError, TextFormat
 from pipeline.sources.tables.discovery import SourceFiles
@@ -26,6 +26,8 @@ from pipeline.sources.tables.table_reader import TableReader
 _NAME_PARTS = {USER_ID: "user|customer|client|visitor", ITEM_ID: "item|product|article|sku", TIMESTAMP: "time|date|at$"}
 # A smaller number, such as a duration or a rating, is not taken for a Unix time.
 _MIN_UNIX_TIME = 10**8
+# In a file without a header, the rating and the time are looked for among so many first columns.
+_MAX_SAMPLED_COLUMNS = 20
 PURCHASE_WEIGHT = 5
 # The first pattern that a type's name matches gives its weight. Any other type has 1.
 _TYPE_WEIGHTS = {
@@ -117,13 +119,14 @@ def _with_column_names(files: SourceFiles, recipe: Recipe) -> Recipe:
     header = match_tables(reader, recipe.columns, is_log=True)[INTERACTION_ROWS]
     if header.known or recipe.columns.names or len(header.names) < 2:
         return recipe
-    samples = [reader.sample(INTERACTION_ROWS, [], name) for name in header.names]
+    samples = [reader.sample(INTERACTION_ROWS, [], name) for name in header.names[:_MAX_SAMPLED_COLUMNS]]
     has_number = any(re.fullmatch(r"[-\d.,]+", name) for name in header.names)
     if any(cells.dtype != pl.String for cells in samples) or not (has_number or header.names[0] in samples[0]):
         return recipe
-    names = [USER_ID, ITEM_ID]
-    for number, cells in enumerate(samples[2:], start=3):
-        role = TIMESTAMP if _holds_times(cells) else RATING if looks_like_target(cells) else None
+    names, numbers = [USER_ID, ITEM_ID], possible_targets(reader, [], header.names[2:_MAX_SAMPLED_COLUMNS])
+    for number, name in enumerate(header.names[2:], start=3):
+        holds_times = number <= len(samples) and _holds_times(samples[number - 1])
+        role = TIMESTAMP if holds_times else RATING if name in numbers else None
         names.append(role if role and role not in names else f"column_{number}")
     log.warning("%s has no header, so check the names in columns.names.", files.describe(INTERACTION_ROWS))
     return _changed(recipe, "columns", names=tuple(names))
@@ -161,15 +164,13 @@ def _with_unused_columns_ignored(reader: TableReader, headers: dict[str, Header]
     header = headers[INTERACTION_ROWS]
     elsewhere = [name for table, other in headers.items() if table != INTERACTION_ROWS for name in other.names]
     unused = [name for name in header.others if not is_among(name, elsewhere)]
-    if not header.known.keys() & {RATING, LABEL, EVENT, WEIGHT}:
-        known = list(header.known.values())
-        numbers = [name for name in unused if looks_like_target(reader.sample(INTERACTION_ROWS, known, name))]
-        if numbers := [name for name in numbers if not header_key(name).endswith("id")]:
-            log.warning(
-                "Every row counts alike, although there are numbers in %s. If they are ratings or quantities, name "
-                "their column in columns.rating or columns.weight, and not in columns.ignore.",
-                format_names(numbers),
-            )
+    has_target = header.known.keys() & {RATING, LABEL, EVENT, WEIGHT}
+    if not has_target and (numbers := possible_targets(reader, list(header.known.values()), unused)):
+        log.warning(
+            "Every row counts alike, although there are numbers in %s. If they are ratings or quantities, name "
+            "their column in columns.rating or columns.weight, and not in columns.ignore.",
+            format_names(numbers),
+        )
     return _changed(recipe, "columns", ignore=(*recipe.columns.ignore, *unused))
 
 
