@@ -18,9 +18,10 @@ from pipeline.sources.catalog import ITEM_ROWS, OWN_TABLES
 from pipeline.sources.readers.custom.columns import format_names, is_among, match_columns
 from pipeline.sources.readers.movielens import GENRE
 from pipeline.sources.tables import typed_cells
+from pipeline.sources.tables.arrow import is_readable
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.headers import header_key
-from pipeline.sources.tables.parquet import explain_read_errors
+from pipeline.sources.tables.arrow import explain_read_errors
 from pipeline.sources.tables.single_table import reading_table
 from pipeline.sources.tables.table_reader import TableReader
 
@@ -28,7 +29,7 @@ FORMAT_VERSION = 1
 _METADATA_KEY = b"recmill"
 # A later file of the same items is read with these settings of the recipe.
 _READING = {"encoding", "quoting", "decimal", "date_format", "missing"}
-_COLUMNS = {"item_id", "title", "list_separator"}
+_COLUMNS = {"item_id", "title", "lists", "list_separator"}
 _REMEDY = f"Give a table with a row for each item, and its id in {ITEM_ID} or in the column that the source has it in."
 
 
@@ -39,7 +40,7 @@ class ItemColumns:
     Attributes:
         table: A row for each id, which is in the column item_id. A text file's cells are still text.
         reading: The recipe's settings for text, numbers and dates.
-        columns: The recipe's names of the id and the title, and its separator of lists.
+        columns: The names of the id, the title and the columns of lists, and the separator of lists.
         semicolons: Whether semicolons separated the file's fields, so that a point may separate thousands.
     """
 
@@ -116,10 +117,23 @@ def _read_columns(reader: TableReader, columns: Columns) -> ItemColumns:
     names = [name for name in names if counts[header_key(name)] == 1 and header_key(name) not in ("", "itemid")]
     dtypes, semicolons = _stored_dtypes(reader, id_column, [name for name in names if name != id_column.headers[0]])
     wanted = [_as_stored(f"column {number}", name, dtypes[name]) for number, name in enumerate(dtypes)]
-    rows = reader.read_unique_by_id(ITEM_ROWS, [id_column, *wanted])
+    lists = [column.name for column in wanted if is_among(column.headers[0], columns.lists)]
+    rows = _join_long_form(reader.read(ITEM_ROWS, [id_column, *wanted]), lists, columns.list_separator)
     ids = dict.fromkeys([ITEM_ID, *(name for name in names if name == id_column.headers[0])], rows[ITEM_ID])
     table = pl.DataFrame(ids | {column.headers[0]: rows[column.name] for column in wanted})
     return ItemColumns(table, reader.reading, columns, semicolons)
+
+
+def _join_long_form(rows: pl.DataFrame, lists: Sequence[str], separator: str) -> pl.DataFrame:
+    """Keep each item's last row. Those of `lists` that have one member on each row get all of them, as in a|b."""
+    kept = rows.unique(ITEM_ID, keep="last", maintain_order=True)
+    for name in lists if kept.height < rows.height else ():
+        texts = typed_cells.to_text(rows[name])
+        if not texts.str.contains_any([separator, "["]).any():
+            members = pl.DataFrame([rows[ITEM_ID], texts]).filter(texts != "").unique().sort(name)
+            joined = members.group_by(ITEM_ID).agg(pl.col(name).str.join(separator))
+            kept = kept.drop(name).join(joined, on=ITEM_ID, how="left").with_columns(pl.col(name).fill_null(""))
+    return kept
 
 
 def _stored_dtypes(reader: TableReader, id_column: Column, names: Sequence[str]) -> tuple[dict[str, pl.DataType], bool]:
@@ -135,12 +149,10 @@ def _stored_dtypes(reader: TableReader, id_column: Column, names: Sequence[str])
             for stored in file.header:
                 if (name := spelling.get(header_key(stored))) is None:
                     continue
-                try:
-                    dtype = file.dtype(stored)
-                except RecmillError:
+                dtype = file.dtype(stored)
+                if not is_readable(dtype):
                     unreadable.add(name)
-                else:
-                    dtypes[name] = dtype if dtypes.get(name, dtype) == dtype else pl.String()
+                dtypes[name] = dtype if dtypes.get(name, dtype) == dtype else pl.String()
     return {name: dtype for name, dtype in dtypes.items() if name not in unreadable}, semicolons
 
 
