@@ -8,6 +8,7 @@ from prefect import flow
 from flows.jobs.nightly import NightlyJob
 from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
+from flows.runtime.item_filters import Items, ListOptions
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.promotion import require_not_rejected
 from flows.runtime.request import ModelName, StrPath, make_request
@@ -23,6 +24,14 @@ def nightly(
     recommend: StrPath | None = None,
     table: str | None = None,
     top: int = 10,
+    where: str | None = None,
+    items: StrPath | None = None,
+    only: Items | None = None,
+    exclude: Items | None = None,
+    include_seen: bool = False,
+    exclude_seen: bool = False,
+    max_per: Mapping[str, int] | None = None,
+    bestsellers: bool = False,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -35,7 +44,9 @@ def nightly(
 
     The arguments are those of `recmill.nightly`. With `refresh=False`, no host is asked for changes.
     """
-    job = NightlyJob(make_request(recipe, model, source, imdb, settings, data_dir, device), recommend, top, table)
+    request = make_request(recipe, model, source, imdb, settings, data_dir, device)
+    options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+    job = NightlyJob(request, recommend, top, table, items, **vars(options))
     with tracked(job) as record, prefect_runner(job, dask) as runner:
         if refresh:
             job.refresh_sources()

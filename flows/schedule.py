@@ -32,10 +32,12 @@ def scheduled(
     recommend: str | None = None,
     top: int = 10,
     table: str | None = None,
+    list_options: dict[str, Any] | None = None,
 ) -> None:
     """Refresh the recipe's sources, rebuild what they change, train the model if there is one, and move latest.
 
     `recommend` is a file, or a database with its `table`, which then gets every user's `top` items.
+    `list_options` has any further arguments of `recmill.nightly` for those lists, such as {"where": "in_stock"}.
     """
     run_id = UUID(flow_run.id)
     end_with_scheduler(run_id)
@@ -45,7 +47,7 @@ def scheduled(
                 request = make_request(recipe, model, None, None, settings, data_dir, device)
                 with recorded_as_running(request.store_root, run_id):
                     end_killed_runs(request.store_root)
-                    _refresh_and_rebuild(NightlyJob(request, recommend, top, table), dask)
+                    _refresh_and_rebuild(NightlyJob(request, recommend, top, table, **list_options or {}), dask)
         except Exception as error:
             log.error("The run failed: %s", error)
             raise

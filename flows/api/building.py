@@ -1,6 +1,7 @@
 """The functions that build something in the store. Each has a Prefect flow with the same arguments."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from flows.jobs.benchmark.job import BenchmarkJob
@@ -15,11 +16,12 @@ from flows.outputs.list_tables import ListTable
 from flows.outputs.lists import list_output
 from flows.runtime.dry_run import DryRun, compare_with_store
 from flows.runtime.errors import public
-from flows.runtime.item_filters import Items
+from flows.runtime.item_filters import Items, ListOptions
 from flows.runtime.launch import launch
 from flows.runtime.prefect_settings import configure_prefect
 from flows.runtime.request import ModelName, StrPath, make_request
-from flows.runtime.results import Benchmarked, Evaluated, Prepared, Trained, Tuned
+from flows.runtime.results import Benchmarked, Evaluated, Prepared, Recommended, Trained, Tuned
+from flows.runtime.table_argument import as_file
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import has_secrets
 
@@ -242,9 +244,14 @@ def recommend_all(
     top: int = 10,
     out: StrPath | None = None,
     table: str | None = None,
+    where: str | None = None,
+    items: Any = None,
     only: Items | None = None,
     exclude: Items | None = None,
     include_seen: bool = False,
+    exclude_seen: bool = False,
+    max_per: Mapping[str, int] | None = None,
+    bestsellers: bool = False,
     new_items: StrPath | None = None,
     dataset: StrPath | None = None,
     text_model: StrPath | None = None,
@@ -253,19 +260,19 @@ def recommend_all(
     device: str = "auto",
     prefect: bool = False,
     dask: str | None = None,
-) -> Prepared:
-    """Write every user's top items to a file or a database. The other arguments are those of `evaluate`.
+) -> Recommended:
+    """Write every user's top items to a file or a database.
+
+    The arguments from `where` to `bestsellers` are those of `Model.recommend`, and the others those of `evaluate`.
 
     Args:
         top: The length of each list.
         out: A file that gets a copy of the lists, in the format of its suffix, or a database: a .db file of SQLite
             or "postgresql://USER@HOST/DATABASE". The old lists are replaced in one step.
         table: The table of that database. The default is "recommendations".
-        only: The only items that may be listed: a table with a column item_id, or a list of ids.
-        exclude: Items that must not be listed, in the same form.
-        include_seen: Whether a user's own items may be listed.
+        items: The current table of items, as `Model.update_items` takes it.
         new_items: A file of items to add first, as `Model.add_items` does.
-        dataset: As in `load_model`. Only new items need it.
+        dataset: As in `load_model`: a later dataset, whose users then get the lists.
         text_model: As in `load_model`.
 
     Example:
@@ -274,10 +281,11 @@ def recommend_all(
         'top.parquet'
     """
     request = make_request(model, data_dir=data_dir, device=device)
-    job = RecommendJob(
-        request, top, out, trust_code, only, exclude, include_seen, new_items, dataset, text_model, table
-    )
-    return launch(job, prefect, dask)
+    options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+    updates = {"dataset": dataset, "new_items": new_items, "text_model": text_model}
+    with nullcontext() if items is None else as_file(items) as file:
+        job = RecommendJob(request, top, out, trust_code, table=table, items=file, **updates, **vars(options))
+        return launch(job, prefect, dask)
 
 
 @public
@@ -308,6 +316,14 @@ def nightly(
     recommend: StrPath | None = None,
     table: str | None = None,
     top: int = 10,
+    where: str | None = None,
+    items: StrPath | None = None,
+    only: Items | None = None,
+    exclude: Items | None = None,
+    include_seen: bool = False,
+    exclude_seen: bool = False,
+    max_per: Mapping[str, int] | None = None,
+    bestsellers: bool = False,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -326,7 +342,8 @@ def nightly(
         'promoted'
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
-    trained: Trained = launch(NightlyJob(request, recommend, top, table), prefect, dask)
+    options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+    trained: Trained = launch(NightlyJob(request, recommend, top, table, items, **vars(options)), prefect, dask)
     return trained
 
 
@@ -341,6 +358,14 @@ def schedule(
     recommend: StrPath | None = None,
     table: str | None = None,
     top: int = 10,
+    where: str | None = None,
+    items: StrPath | None = None,
+    only: Items | None = None,
+    exclude: Items | None = None,
+    include_seen: bool = False,
+    exclude_seen: bool = False,
+    max_per: Mapping[str, int] | None = None,
+    bestsellers: bool = False,
     source: StrPath | None = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -360,11 +385,13 @@ def schedule(
         port: The port of the local Prefect server, which is started unless PREFECT_API_URL is set.
         recommend: A file or database, like `out` of `recommend_all`, that gets every user's list after each run.
         table: The table of that database.
-        top: The length of those lists.
+        top: The length of those lists. The arguments from `where` to `bestsellers` apply to them as in `recommend_all`,
+            and each run reads their files anew.
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
+    options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
     # Planning a run shows a mistake now, and not at three in the morning.
-    run = NightlyJob(request, recommend, top, table)
+    run = NightlyJob(request, recommend, top, table, items, **vars(options))
     for key in (key for key, value in request.overrides.items() if has_secrets(value)):
         raise RecmillError(f"{key} has a password or a query, which Prefect's UI would show.\nPut it in a recipe file.")
     if isinstance(output := list_output(recommend, table), ListTable):
@@ -374,6 +401,6 @@ def schedule(
     from flows.schedule import scheduled
 
     parameters = {**request.to_json(), "data_dir": str(request.data_dir), "dask": dask}
-    parameters |= {"recommend": run.out, "top": top, "table": table}
+    parameters |= {"recommend": run.out, "top": top, "table": table, "list_options": run.list_options}
     name = f"{run.recipe_name}-{request.model}" if request.model else run.recipe_name
     serve_schedule(scheduled, name, parameters, cron, timezone, port)

@@ -3,23 +3,26 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flows.outputs.origin import origin_of
 from flows.runtime.errors import public
-from flows.runtime.item_filters import Items, item_ids
+from flows.runtime.item_filters import Items, ListOptions
+from flows.runtime.model_age import newest_event
 from flows.runtime.output_folder import check_output_folder, writing_folder
-from flows.runtime.references import find_dataset_of, find_model
+from flows.runtime.references import find_dataset_of, find_later_dataset, find_model
 from flows.runtime.request import StrPath, check_at_least, check_device, data_directory, optional_path
 from flows.runtime.results import Metrics
+from flows.runtime.table_argument import as_file
+from pipeline.clock import now
 from pipeline.config.schema import LABEL
 from pipeline.errors import RecmillError
 from pipeline.store.copies import record_copy
-from recmodels.data.model_folder import METRICS, read_json
+from recmodels.data.model_folder import METRICS, read_description, read_json
 from recmodels.evaluation.notes import with_notes
-from recmodels.serving.filters import ItemFilter
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,16 +32,17 @@ if TYPE_CHECKING:
 
     from flows.report.explanation import Explainer
     from flows.runtime.loaded_model import LoadedModel
+    from recmodels.serving.filters import ItemFilter
 
-# Without it, one of two calls of `add_items` at the same time would undo the other.
-_ADDING_ITEMS = threading.Lock()
+# Without it, one of two changes of a model at the same time would undo the other.
+_CHANGING_ITEMS = threading.Lock()
 
 
 class Recommending:
     """What a loaded model and the result of `fit` can both do. Ids are the source's own, as text or whole numbers."""
 
     __slots__ = ()
-    # `add_items` replaces it, so each method reads it only once.
+    # `add_items` and `update_items` replace it, so each method reads it only once.
     _loaded: "LoadedModel"
 
     @public
@@ -57,19 +61,28 @@ class Recommending:
         user_id: str | int,
         *,
         top: int = 10,
+        where: str | None = None,
         only: Items | None = None,
         exclude: Items | None = None,
         include_seen: bool = False,
+        exclude_seen: bool = False,
+        max_per: Mapping[str, int] | None = None,
+        bestsellers: bool = False,
         explain: bool = False,
     ) -> "pl.DataFrame":
         """Return the rank, item_id, title and score of the best items that a user has not seen.
 
         Args:
-            user_id: A user that the model knows.
-            top: The length of the list.
+            user_id: The user's id.
+            top: The length of the list. The options that follow apply before it is cut to that length.
+            where: An SQL condition on the columns of the items' table, such as "in_stock and price < 50".
             only: The only items that may be listed: a table with a column item_id, or a list of ids.
             exclude: Items that must not be listed, in the same form.
-            include_seen: Whether the user's own items may be listed.
+            include_seen: Whether the user's own items may be listed. Under events.repeats=true they are anyway.
+            exclude_seen: Whether to leave them out even then.
+            max_per: How many items the list may have with each value of a column, such as {"category": 2}.
+            bestsellers: Whether a user whom the model cannot score gets the recent bestsellers, and not an error.
+                Every list then has the column `source`, which is "model" or "bestsellers".
             explain: Whether to add the column `reasons`, with the items of the history that contributed most. For
                 gmcf it is the column `matches`, with the attributes that match most.
         """
@@ -77,13 +90,41 @@ class Recommending:
 
         from recmodels.models.gmcf.explanation import can_explain
 
-        loaded, allowed = self._loaded, ItemFilter(item_ids(only), item_ids(exclude), include_seen)
+        options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+        loaded, allowed = self._filtered(options)
         by_attributes = explain and can_explain(loaded.serving.recommender)
-        items = pl.DataFrame(loaded.serving.recommend(user_id, top, allowed, explain and not by_attributes))
+        items = pl.DataFrame(
+            loaded.serving.recommend(user_id, top, allowed, explain and not by_attributes, bestsellers)
+        )
         if not by_attributes:
             return items
         explainer = _explainer(loaded)
         return explainer.with_matches(items, explainer.known_user(str(user_id)))
+
+    @public
+    def recommend_many(
+        self,
+        user_ids: Iterable[str | int],
+        *,
+        top: int = 10,
+        where: str | None = None,
+        only: Items | None = None,
+        exclude: Items | None = None,
+        include_seen: bool = False,
+        exclude_seen: bool = False,
+        max_per: Mapping[str, int] | None = None,
+        bestsellers: bool = False,
+    ) -> "pl.DataFrame":
+        """Return the lists of several users in one table, with a column user_id. The options are those of `recommend`.
+
+        Args:
+            user_ids: The users, who are scored in blocks. Their lists come in this order, each user's once.
+        """
+        import polars as pl
+
+        options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+        loaded, allowed = self._filtered(options)
+        return pl.DataFrame(loaded.serving.recommend_many(user_ids, top, allowed, bestsellers))
 
     @public
     def recommend_for_history(
@@ -91,9 +132,13 @@ class Recommending:
         history: Sequence[str | int],
         *,
         top: int = 10,
+        where: str | None = None,
         only: Items | None = None,
         exclude: Items | None = None,
         include_seen: bool = False,
+        exclude_seen: bool = False,
+        max_per: Mapping[str, int] | None = None,
+        bestsellers: bool = False,
         explain: bool = False,
     ) -> "pl.DataFrame":
         """Recommend to a visitor of whom only some items are known. The other arguments are those of `recommend`.
@@ -103,8 +148,9 @@ class Recommending:
         """
         import polars as pl
 
-        allowed = ItemFilter(item_ids(only), item_ids(exclude), include_seen)
-        return pl.DataFrame(self._loaded.serving.recommend_for_history(history, top, allowed, explain))
+        options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)
+        loaded, allowed = self._filtered(options)
+        return pl.DataFrame(loaded.serving.recommend_for_history(history, top, allowed, explain, bestsellers))
 
     @public
     def recommend_new_user(
@@ -114,8 +160,10 @@ class Recommending:
         tags: Sequence[str] = (),
         text: str = "",
         top: int = 10,
+        where: str | None = None,
         only: Items | None = None,
         exclude: Items | None = None,
+        max_per: Mapping[str, int] | None = None,
         explain: bool = False,
     ) -> "pl.DataFrame":
         """Recommend to someone whom the model has not seen. The score is the mean of the most similar known users'.
@@ -128,8 +176,10 @@ class Recommending:
             tags: Tags that describe what the user wants. The dataset need not have them.
             text: The same in free text, such as "a funny film about zombies".
             top: The length of the list.
+            where: As in `recommend`.
             only: As in `recommend`.
             exclude: As in `recommend`.
+            max_per: As in `recommend`.
             explain: As in `recommend`. It needs gmcf and `attributes`.
         """
         pairs = [
@@ -143,7 +193,7 @@ class Recommending:
                 "A new user needs attributes, tags or text, and explain needs attributes.\n"
                 "Pass attributes=, tags= or text=."
             )
-        loaded, allowed = self._loaded, ItemFilter(item_ids(only), item_ids(exclude))
+        loaded, allowed = self._filtered(ListOptions(where, only, exclude, max_per=max_per))
         items = loaded.recommend_new_user(pairs, tags, text, top, allowed)
         if not explain:
             return items
@@ -170,6 +220,10 @@ class Recommending:
         wanted = None if item is None else str(item)
         return self._loaded.similar(wanted, text or "", encoder, check_at_least("top", top, 1))
 
+    def _filtered(self, options: ListOptions) -> tuple["LoadedModel", "ItemFilter"]:
+        loaded = self._loaded
+        return loaded, loaded.item_filter(options)
+
 
 def _explainer(loaded: "LoadedModel") -> "Explainer":
     from flows.report.explanation import Explainer
@@ -178,7 +232,11 @@ def _explainer(loaded: "LoadedModel") -> "Explainer":
 
 
 class Model(Recommending):
-    """A stored model, from `load_model`. It has its folder as `path`, its `name`, its `metrics` and their `notes`."""
+    """A stored model, from `load_model`. Any number of threads may use it at once.
+
+    It has its folder as `path`, its `name`, its `metrics` and their `notes`. `newest_event` is the time of the newest
+    event that it has learned, in UTC, or None if that is not known.
+    """
 
     def __init__(self, path: Path, name: str, loaded: "LoadedModel") -> None:
         self.path, self.name = path, name
@@ -187,7 +245,26 @@ class Model(Recommending):
         # Release 0.1.0 recorded no notes, and all negatives that it drew leak.
         may_leak = loaded.serving.recommender.task.target_column == LABEL
         self.notes: dict[str, str] = with_notes(recorded, may_leak)["notes"]
+        self.newest_event = newest_event(read_description(path))
         self._loaded = loaded
+
+    @property
+    def newest_event_age(self) -> timedelta | None:
+        """How old the newest event that it has learned is now."""
+        return now() - self.newest_event if self.newest_event else None
+
+    @public
+    def update_items(self, items: Any) -> None:
+        """Take the stock, prices and other columns from a current table of items. No score changes.
+
+        Its columns replace those of the same names for `where` and `max_per`, and an item that it lacks is not listed.
+        It replaces the table of any earlier call. After an error, the model is as it was.
+
+        Args:
+            items: A file's path, a polars, pandas or Arrow table, or a list of dicts, with the items' ids.
+        """
+        with _CHANGING_ITEMS, as_file(items) as path:
+            self._loaded = self._loaded.with_current_items(path)
 
     @public
     def add_items(self, items: Any) -> list[str]:
@@ -200,9 +277,7 @@ class Model(Recommending):
             items: A file's path, a polars, pandas or Arrow table, or a list of dicts. It has the columns of the
                 source's items, and may have `tags` and `vector`. Ids that the model has are skipped with a warning.
         """
-        from flows.runtime.table_argument import as_file
-
-        with _ADDING_ITEMS, as_file(items) as path:
+        with _CHANGING_ITEMS, as_file(items) as path:
             before = self._loaded
             self._loaded = after = before.with_items(path)
         ids: list[str] = after.serving.items["item_id"][len(before.serving.items) :].to_pylist()
@@ -250,7 +325,9 @@ def load_model(
         model: What `train` returned, a folder, a key, or "RECIPE:MODEL" for the latest.
         data_dir: The data directory, as in `prepare`.
         device: Where it scores: "auto", "cpu" or "cuda".
-        dataset: The model's dataset, if that is not in the store. New users, new items and gmcf's matches need it.
+        dataset: A later dataset, or a recipe's name for its latest, whose users, histories and items are served in
+            place of those that the model was trained with. Or the model's own, if that is not in the store: described
+            users, new items and gmcf's matches need it.
         text_model: The folder that was the dataset's text.model, if it has moved. New items and free text need it.
         trust_code: Whether to import the class that the folder names, or to unpickle the module that it holds. A
             built-in model and an installed entry point need no trust.
@@ -271,9 +348,11 @@ def load_model(
     directory = data_directory(data_dir)
     folder = find_model(os.fspath(model), directory, trust_code)
     recommender = load_recommender(folder.path, choose_device(check_device(device)), folder.is_trusted, module)
-    find_dataset = partial(find_dataset_of, folder, directory, os.fspath(dataset) if dataset else None)
+    given = os.fspath(dataset) if dataset else None
+    later = find_later_dataset(folder, directory, given)
+    find_dataset = partial(find_dataset_of, folder, directory, None if later else given)
     loaded = LoadedModel(ServingModel(recommender, folder.path), find_dataset, device, optional_path(text_model))
-    return Model(folder.path, folder.name, loaded)
+    return Model(folder.path, folder.name, loaded.with_events_of(later.path) if later else loaded)
 
 
 def check_module(module: object) -> None:

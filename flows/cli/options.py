@@ -47,6 +47,32 @@ ListTable = Annotated[
     str | None,
     typer.Option("--table", metavar="NAME", help="The database's table for the lists. Default: recommendations."),
 ]
+Where = Annotated[
+    str | None,
+    typer.Option("--where", metavar="SQL", help='A condition on the items\' columns, as in "in_stock and price < 50".'),
+]
+CurrentItems = Annotated[
+    str | None,
+    typer.Option("--items", metavar="FILE", help="The current items, with their stock and prices. No other is listed."),
+]
+Only = Annotated[
+    str | None, typer.Option("--only", metavar="FILE", help="List only the items in this table's column item_id.")
+]
+Exclude = Annotated[
+    str | None, typer.Option("--exclude", metavar="FILE", help="List none of the items in such a table.")
+]
+IncludeSeen = Annotated[bool, typer.Option("--include-seen", metavar="", help="Let a user's own items be listed.")]
+ExcludeSeen = Annotated[
+    bool, typer.Option("--exclude-seen", metavar="", help="Leave them out even under events.repeats=true.")
+]
+MaxPer = Annotated[
+    list[str] | None,
+    typer.Option("--max-per", metavar="COLUMN=N", help="At most N items with each value, as in category=2."),
+]
+Bestsellers = Annotated[
+    bool,
+    typer.Option("--bestsellers", metavar="", help="Give an unknown user the recent bestsellers, marked as such."),
+]
 DatasetOfModel = Annotated[
     str | None, typer.Option("--dataset", metavar="FOLDER", help="The model's dataset, if it is not in the store.")
 ]
@@ -85,3 +111,14 @@ def parse_assignments(assignments: list[str] | None, offline: bool = False) -> d
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
         settings[key] = value[1:-1] if is_quoted else value
     return settings
+
+
+def parse_caps(texts: list[str] | None) -> dict[str, int]:
+    """Turn the values of --max-per into the argument max_per."""
+    caps = {}
+    for text in texts or []:
+        column, _, limit = (part.strip() for part in text.rpartition("="))
+        if not (column and limit.isdecimal()):
+            raise RecmillError(f"--max-per cannot be {text!r}.\nWrite it as COLUMN=N, as in category=2.")
+        caps[column] = int(limit)
+    return caps

@@ -1,6 +1,6 @@
 """recmill recommend"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -8,6 +8,7 @@ from flows.api import building
 from flows.api.model import load_model
 from flows.cli import options
 from flows.cli.output import print_json, print_records
+from flows.runtime.model_age import age_fields, describe_age
 from pipeline.errors import RecmillError
 
 
@@ -31,15 +32,14 @@ def recommend(
         str | None, typer.Option("--new-items", metavar="FILE", help="Add this table's items, without training again.")
     ] = None,
     top: options.Top = options.DEFAULT_TOP,
-    only: Annotated[
-        str | None, typer.Option("--only", metavar="FILE", help="List only the items in this table's column item_id.")
-    ] = None,
-    exclude: Annotated[
-        str | None, typer.Option("--exclude", metavar="FILE", help="List none of the items in such a table.")
-    ] = None,
-    include_seen: Annotated[
-        bool, typer.Option("--include-seen", metavar="", help="Let a user's own items be listed.")
-    ] = False,
+    where: options.Where = None,
+    items: options.CurrentItems = None,
+    only: options.Only = None,
+    exclude: options.Exclude = None,
+    include_seen: options.IncludeSeen = False,
+    exclude_seen: options.ExcludeSeen = False,
+    max_per: options.MaxPer = None,
+    bestsellers: options.Bestsellers = False,
     explain: Annotated[
         bool,
         typer.Option(
@@ -51,7 +51,12 @@ def recommend(
         typer.Option("--out", metavar="FILE|URL", help="With --all: .parquet, .csv, .jsonl, .db or postgresql://."),
     ] = None,
     table: options.ListTable = None,
-    dataset: options.DatasetOfModel = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            "--dataset", metavar="RECIPE|FOLDER", help="Serve a later dataset's users and histories, without training."
+        ),
+    ] = None,
     text_model: options.TextModel = None,
     trust_code: options.TrustCode = False,
     data_dir: options.DataDir = None,
@@ -63,7 +68,9 @@ def recommend(
 
     Example: recmill recommend ml-1m-gmcf:hybrid --user 42 --explain
 
-    Example: recmill recommend shop:hybrid --history 17 --history 204 --only in_stock.csv
+    Example: recmill recommend shop:hybrid --history 17 --history 204 --where "in_stock and price < 50"
+
+    Example: recmill recommend shop:hybrid --all --dataset shop --items stock.csv --where in_stock --out top.csv
 
     Example: recmill recommend ml-1m-gmcf:hybrid --attribute age=18-24 --attribute gender=F
 
@@ -79,15 +86,17 @@ def recommend(
             "These options do not go together.\nGive --out with --all, --explain with --user, --history or --attribute."
         )
     reference = options.with_model(reference, model)
+    filters: dict[str, Any] = {"where": where, "only": only, "exclude": exclude, "max_per": options.parse_caps(max_per)}
+    of_users = {"include_seen": include_seen, "exclude_seen": exclude_seen, "bestsellers": bestsellers}
     if everyone:
         result = building.recommend_all(
             reference,
             top=top,
             out=out,
             table=table,
-            only=only,
-            exclude=exclude,
-            include_seen=include_seen,
+            **filters,
+            **of_users,
+            items=items,
             new_items=new_items,
             dataset=dataset,
             text_model=text_model,
@@ -108,19 +117,19 @@ def recommend(
     )
     if new_items is not None:
         loaded.add_items(new_items)
+    if items is not None:
+        loaded.update_items(items)
     if user is not None:
-        items = loaded.recommend(user, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain)
+        listed = loaded.recommend(user, top=top, explain=explain, **filters, **of_users)
     elif history:
-        items = loaded.recommend_for_history(
-            history, top=top, only=only, exclude=exclude, include_seen=include_seen, explain=explain
-        )
+        listed = loaded.recommend_for_history(history, top=top, explain=explain, **filters, **of_users)
     else:
-        items = loaded.recommend_new_user(
-            attributes=given, tags=tags or (), text=text, top=top, only=only, exclude=exclude, explain=explain
+        listed = loaded.recommend_new_user(
+            attributes=given, tags=tags or (), text=text, top=top, explain=explain, **filters
         )
-    records = items.to_dicts()
+    records = listed.to_dicts()
     if as_json:
-        print_json({"recommendations": records})
+        print_json({"recommendations": records, **age_fields(loaded.newest_event)})
         return
     for record in records:
         if "matches" in record:
@@ -130,6 +139,8 @@ def recommend(
                 f"{item['title'] or item['item_id']} ({item['contribution']:.2g})" for item in record["reasons"]
             )
     print_records(records)
+    if loaded.newest_event:
+        print(describe_age(loaded.newest_event))
 
 
 def _parse_attributes(texts: list[str]) -> dict[str, list[str]]:

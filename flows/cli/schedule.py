@@ -8,6 +8,7 @@ import typer
 from flows.api import building
 from flows.cli import options
 from flows.cli.output import print_trained
+from flows.runtime.item_filters import ListOptions
 
 Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name or a TOML file.")]
 Recommend = Annotated[
@@ -21,6 +22,14 @@ def nightly(
     recommend: Recommend = None,
     table: options.ListTable = None,
     top: options.Top = options.DEFAULT_TOP,
+    where: options.Where = None,
+    items: options.CurrentItems = None,
+    only: options.Only = None,
+    exclude: options.Exclude = None,
+    include_seen: options.IncludeSeen = False,
+    exclude_seen: options.ExcludeSeen = False,
+    max_per: options.MaxPer = None,
+    bestsellers: options.Bestsellers = False,
     source: options.Source = None,
     imdb: options.Imdb = None,
     assignments: options.Assignments = None,
@@ -35,6 +44,7 @@ def nightly(
 
     Example: recmill nightly shop.toml --model hybrid --recommend top.parquet --no-prefect
     """
+    lists = ListOptions(where, only, exclude, include_seen, exclude_seen, options.parse_caps(max_per), bestsellers)
     run = partial(
         building.nightly,
         recipe,
@@ -42,6 +52,8 @@ def nightly(
         recommend=recommend,
         table=table,
         top=top,
+        items=items,
+        **vars(lists),
         source=source,
         imdb=imdb,
         settings=options.parse_assignments(assignments, offline),
@@ -64,6 +76,14 @@ def schedule(
     recommend: Recommend = None,
     table: options.ListTable = None,
     top: options.Top = options.DEFAULT_TOP,
+    where: options.Where = None,
+    items: options.CurrentItems = None,
+    only: options.Only = None,
+    exclude: options.Exclude = None,
+    include_seen: options.IncludeSeen = False,
+    exclude_seen: options.ExcludeSeen = False,
+    max_per: options.MaxPer = None,
+    bestsellers: options.Bestsellers = False,
     source: options.Source = None,
     imdb: options.Imdb = None,
     assignments: options.Assignments = None,
@@ -77,6 +97,7 @@ def schedule(
     Example: recmill schedule ml-latest-small --cron "0 3 * * *" --model gmcf
     """
     settings = options.parse_assignments(assignments, offline)
+    lists = ListOptions(where, only, exclude, include_seen, exclude_seen, options.parse_caps(max_per), bestsellers)
     building.schedule(
         recipe,
         cron=cron,
@@ -86,6 +107,8 @@ def schedule(
         recommend=recommend,
         table=table,
         top=top,
+        items=items,
+        **vars(lists),
         source=source,
         imdb=imdb,
         settings=settings,

@@ -9,9 +9,10 @@ from flows.jobs.prepare import PrepareJob
 from flows.jobs.recommend import RecommendJob
 from flows.jobs.train import TrainJob, train_and_evaluate
 from flows.outputs.lists import list_output
+from flows.runtime.item_filters import ListOptions
 from flows.runtime.promotion import require_not_rejected
 from flows.runtime.references import is_recipe
-from flows.runtime.request import Request, StrPath, check_at_least
+from flows.runtime.request import Request, StrPath, check_at_least, optional_path
 from flows.runtime.results import Prepared, Trained
 from flows.runtime.runner import Job, Runner
 from pipeline.config.recipe import Recipe
@@ -27,7 +28,15 @@ class NightlyJob(Job[Any]):
 
     command = "nightly"
 
-    def __init__(self, request: Request, recommend: StrPath | None, top: int, table: str | None = None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        recommend: StrPath | None,
+        top: int,
+        table: str | None = None,
+        items: StrPath | None = None,
+        **list_options: Any,
+    ) -> None:
         if not is_recipe(request.recipe) and Path(request.recipe).expanduser().is_dir():
             raise RecmillError(f"{request.recipe} is a finished dataset, which never changes.\nGive its recipe.")
         recipe = load_recipe(request.recipe, request.overrides, lambda: request.catalog.setting_names(request.model))
@@ -40,6 +49,13 @@ class NightlyJob(Job[Any]):
         self.out, self._table, self._top = output.address if output else None, table, check_at_least("top", top, 1)
         if self.out and not request.model:
             raise RecmillError("--recommend needs a model.\nGive --model too.")
+        options = ListOptions(**list_options)
+        # The files are read when the lists are written, and the condition is checked before anything is trained.
+        options.condition()
+        self.list_options = options.to_json() | ({"items": str(optional_path(items))} if items else {})
+        if self.list_options and not self.out:
+            option = next(iter(self.list_options)).replace("_", "-")
+            raise RecmillError(f"--{option} applies to lists, and none are written.\nGive --recommend too.")
 
     def refresh_sources(self, default_hours: float = 0) -> dict[str, str]:
         """Ask the hosts at every run, since whatever starts it says how often to ask."""
@@ -63,7 +79,8 @@ class NightlyJob(Job[Any]):
         return self._job.summary(result)
 
     def flow_parameters(self) -> dict[str, Any]:
-        return self._job.flow_parameters() | {"recommend": self.out, "table": self._table, "top": self._top}
+        lists = {"recommend": self.out, "table": self._table, "top": self._top, **self.list_options}
+        return self._job.flow_parameters() | lists
 
     def _write_lists(self, trained: Trained, runner: Runner) -> Trained:
         """Write the lists of the model in service, which need not be the new one, and add that stage to the result."""
@@ -81,10 +98,10 @@ class NightlyJob(Job[Any]):
             log.warning("The lists come from the histories that the model in service was trained on, not from today's.")
         request = replace(self.request, recipe=str(promotion.in_service))
         dataset = None if promotion.is_data_suspect else trained.dataset
-        lists = RecommendJob(request, self._top, self.out, trust_code=True, dataset=dataset, table=self._table).run(
-            runner
+        job = RecommendJob(
+            request, self._top, self.out, trust_code=True, dataset=dataset, table=self._table, **self.list_options
         )
-        return replace(trained, stages=[*trained.stages, *lists.stages])
+        return replace(trained, stages=[*trained.stages, *job.run(runner).stages])
 
     def _locked(self) -> AbstractContextManager[None]:
         # Unlike a limit of Prefect's, this lock holds across deployments and servers, and ends with a killed run.

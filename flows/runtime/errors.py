@@ -67,8 +67,11 @@ def _is_instance(value: object, annotation: Any) -> bool:
     if annotation is bool:
         return isinstance(value, numbers.Integral) or type(value).__name__ == "bool"
     if origin is Sequence:
-        is_sequence = isinstance(value, Sequence) and not isinstance(value, str)
-        return is_sequence and all(_is_instance(member, arguments[0]) for member in value)  # type: ignore[attr-defined]
+        if not isinstance(value, Sequence) or isinstance(value, str):
+            return False
+        # A filter may list a whole catalogue in each request, so one member of each type is checked.
+        examples = dict(zip(map(type, value), value, strict=True))
+        return all(_is_instance(member, arguments[0]) for member in examples.values())
     if origin is Iterable:
         return isinstance(value, Iterable) and not isinstance(value, str)
     return isinstance(value, origin or annotation)

@@ -1,25 +1,19 @@
-"""The stages in which the store meets a model: train, trial, evaluate, model and recommend.
+"""The stages in which the store meets a model: train, trial, evaluate and model.
 
 Each has a function that declares it and one that builds it. Only the builders import torch.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from flows.runtime.progress import showing_progress
-from pipeline.store.artifact import Artifact
-from pipeline.store.hashing import hash_value
-from pipeline.store.integrity import ArtifactInput
-from pipeline.store.local_inputs import LocalFile
 from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, StageReport
 from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
 from recmodels.data.model_folder import REPORTED, assemble_model_folder, read_description
 from recmodels.errors import DivergenceError
 from recmodels.recommender import LIST_TASKS
 from recmodels.registry import settings_for
-from recmodels.serving.filters import UNSEEN_ITEMS, ItemFilter
 from recmodels.settings import EVALUATION_SETTINGS, Settings
 from recmodels.spec import ModelSpec
 
@@ -134,48 +128,3 @@ def build_model(context: BuildContext) -> StageReport:
         "stages": {TRAIN: trained.key, EVALUATE: evaluated.key},
         **{name: evaluated.manifest[name] for name in REPORTED},
     }
-
-
-def recommend_stage(
-    weights: Input, top: int, allowed: ItemFilter, source_hashes: list[str], device: str, trust_code: bool
-) -> Stage:
-    """Declare every user's list."""
-    settings: dict[str, Any] = {"top": top, "source_hashes": source_hashes}
-    if allowed != UNSEEN_ITEMS:
-        # A filter may name a whole catalogue, which is too much for a manifest.
-        settings["filter_hash"] = hash_value(vars(allowed))
-    options = {"allowed": allowed, "device": device, "trust_code": trust_code}
-    return Stage(RECOMMEND, 1, f"{__name__}:build_recommend", {"weights": weights}, settings, options)
-
-
-def with_new_items(recommend: Stage, file: Path, dataset: Artifact, text_model: Path | None) -> Stage:
-    """Return the stage of the lists for a model to which a file's items are added first."""
-    inputs = {**recommend.inputs, "new_items": LocalFile(file), "dataset": ArtifactInput(dataset)}
-    # The suffix says how the bytes are read. The encoder's folder is checked against the dataset, so it is no input.
-    settings = {**recommend.settings, "new_items_format": Path(file.name.lower().removesuffix(".gz")).suffix}
-    return replace(recommend, inputs=inputs, settings=settings, options={**recommend.options, "text_model": text_model})
-
-
-def build_recommend(
-    context: BuildContext,
-    top: int,
-    allowed: ItemFilter,
-    device: str,
-    trust_code: bool,
-    text_model: Path | None = None,
-    **key_only: Any,
-) -> StageReport:
-    """Write every user's list."""
-    from flows.runtime.loaded_model import LoadedModel
-    from recmodels.data.serialization import load_recommender
-    from recmodels.nn.device import choose_device
-    from recmodels.serving.model import ServingModel
-
-    folder = context.inputs["weights"]
-    model = ServingModel(load_recommender(folder, choose_device(device), trust_code), folder)
-    with showing_progress():
-        if file := context.inputs.get("new_items"):
-            dataset = Artifact(context.inputs["dataset"], read_manifest(context.inputs["dataset"]))
-            model = LoadedModel(model, lambda: dataset, device, text_model).with_items(file).serving
-        context.rows[RECOMMENDATIONS] = model.write_all(context.out / RECOMMENDATIONS, top, allowed)
-    return {}

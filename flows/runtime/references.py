@@ -165,6 +165,17 @@ def find_dataset_of(model: ModelFolder, data_dir: Path, given: str | None = None
     raise RecmillError(f"The model's dataset, {key}, is not in the store.\nGive its folder with --dataset.")
 
 
+def find_later_dataset(model: ModelFolder, data_dir: Path, given: str | None) -> Artifact | None:
+    """Find the dataset that was given for a model to serve, unless it is the one that the model was trained on."""
+    if not given:
+        return None
+    dataset = find_artifact(given, data_dir, DATASET, check="sizes")
+    if dataset.key == model.description["dataset_key"]:
+        return None
+    check_artifact(dataset, data_dir, "quick")
+    return dataset
+
+
 def find_location(reference: str, data_dir: Path) -> ArtifactLocation:
     """Find an artifact that must lie in this data directory's store."""
     location = ArtifactLocation.of(find_artifact(reference, data_dir, check="sizes").path.resolve())

@@ -33,6 +33,14 @@ class Prepared:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recommended(Prepared):
+    """A file of lists, with the time and the age of the newest event that their model has learned, if that is known."""
+
+    newest_event: str | None
+    newest_event_age_days: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Probed(Prepared):
     """The cold-item probe of the dataset in the folder `dataset`.
 

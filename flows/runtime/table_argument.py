@@ -25,7 +25,7 @@ _TABLES = "a polars, pandas or Arrow table, or a list of dicts"
 
 @contextmanager
 def as_file(table: Any) -> Iterator[Path]:
-    """Yield the path of a table of new items."""
+    """Yield the path of a table of items."""
     if _is_path(table):
         yield Path(table).expanduser().absolute()
         return
@@ -35,7 +35,7 @@ def as_file(table: Any) -> Iterator[Path]:
             {"item_id": []} if isinstance(table, list) and not table else table,
             path,
             "the table",
-            "The new items are not a table",
+            "The items are not a table",
         )
         with renaming({path: "the table"}):
             yield path

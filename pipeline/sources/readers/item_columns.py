@@ -18,10 +18,9 @@ from pipeline.sources.catalog import ITEM_ROWS, OWN_TABLES
 from pipeline.sources.readers.custom.columns import format_names, is_among, match_columns
 from pipeline.sources.readers.movielens import GENRE
 from pipeline.sources.tables import typed_cells
-from pipeline.sources.tables.arrow import is_readable
+from pipeline.sources.tables.arrow import explain_read_errors, is_readable
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.headers import header_key
-from pipeline.sources.tables.arrow import explain_read_errors
 from pipeline.sources.tables.single_table import reading_table
 from pipeline.sources.tables.table_reader import TableReader
 

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from pipeline.clock import now
 from pipeline.errors import RecmillError
 from pipeline.sources.tables.columns import AmbiguousError, Column
 from pipeline.sources.tables.condition_columns import BOOLEAN_WORDS, InvalidCellError, Kind, TypedColumns
@@ -85,7 +86,8 @@ class Condition:
         self._check_tokens()
         self._uses = [self._use_at(position) for position in range(len(self._tokens)) if self._is_column(position)]
         self.names = list(dict.fromkeys(use.name for use in self._uses))
-        self.reads_clock = any(word in _CLOCKS and not self._is_column(at) for at, word in enumerate(self._words))
+        self._clocks = [at for at, word in enumerate(self._words) if word in _CLOCKS and not self._is_column(at)]
+        self.reads_clock = bool(self._clocks)
         self._parse(self._tokens)
 
     def columns_in(self, header: Sequence[str], table: str = "the table") -> list[str]:
@@ -144,8 +146,17 @@ class Condition:
             typed[alias] = cells.fill_null("") if kind == "text" and "" in constants else cells
             for position, constant in zip(use.constants, constants, strict=True):
                 tokens[position] = _as_sql(constant, kind) or tokens[position]
+        self._set_clock(tokens)
         rows = pl.DataFrame(typed or {"row": pl.arange(0, columns.table.height, eager=True)})
         return rows.with_columns(holds=self._parse(tokens))["holds"]
+
+    def _set_clock(self, tokens: list[str]) -> None:
+        """Write the time in UTC, as the columns have it, in place of the functions that would give the local time."""
+        for at in self._clocks:
+            time = now().replace(tzinfo=None)
+            tokens[at] = f"DATE '{time.date()}'" if self._words[at] == "current_date" else f"TIMESTAMP '{time}'"
+            if self._words[at + 1 : at + 3] == ["(", ")"]:
+                tokens[at + 1 : at + 3] = ["", ""]
 
     def _parse(self, tokens: Sequence[str]) -> pl.Expr:
         written = list(tokens)
