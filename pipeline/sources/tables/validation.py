@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from pipeline.config.recipe import Reading
-from pipeline.config.schema import NANOSECOND, TAG, TIMESTAMP, WEIGHT
+from pipeline.config.schema import ITEM_ID, NANOSECOND, TAG, TIMESTAMP, USER_ID, WEIGHT
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sorting import map_codes
@@ -175,7 +175,8 @@ class _BlockParser:
         if may_be_marker and column.name != WEIGHT:
             effect = "leave such rows out" if _is_required(column) else "read such cells as empty"
             setting = missing_setting([*self._reading.missing, text])
-            return problem, f"If the value is missing, {effect} with {setting}. {_SKIP}"
+            cases = ", as for a guest or in a row of totals" if column.name in (USER_ID, ITEM_ID) else ""
+            return problem, f"If the value is missing{cases}, {effect} with {setting}. {_SKIP}"
         return problem, _SKIP
 
 
