@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from flows.runtime.plan import make_plan
 from flows.runtime.request import Request
 from pipeline.config.recipe_file import changed_settings
-from pipeline.sources.snapshots.snapshot import distinct_snapshots
+from pipeline.sources.snapshots.snapshot import SnapshotTable, distinct_snapshots
 from pipeline.store.artifact import Artifact, matches_checksum, read_manifest
 from pipeline.store.latest import LatestName, read_latest
 from pipeline.store.stage import Stage, StageOutput
@@ -93,7 +93,7 @@ def _causes(stage: Stage, inputs: Mapping[str, str | None], before: Mapping[str,
         yield f"{name} is {json.dumps(new, ensure_ascii=False)}, and was {json.dumps(old, ensure_ascii=False)}"
     for name, source in stage.inputs.items():
         if inputs[name] is None and not isinstance(source, StageOutput):
-            yield f"{name} has to be downloaded"
+            yield f"{name} has to be {'read from its source' if isinstance(source, SnapshotTable) else 'downloaded'}"
         elif name not in before["inputs"]:
             yield f"it now reads {name}"
         elif inputs[name] not in (None, before["inputs"][name]):

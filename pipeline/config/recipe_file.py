@@ -192,6 +192,8 @@ def _locate(name_or_file: str, base: Path) -> Path:
     file = base / Path(name_or_file).expanduser()
     if file.is_file():
         return file
+    if "://" in name_or_file:
+        raise RecmillError("An address is not a recipe.\nGive the recipe custom, and the address with --source.")
     nearest = difflib.get_close_matches(name_or_file, names, n=1)
     hint = f"Did you mean {nearest[0]}? " if nearest else ""
     raise RecmillError(

@@ -1,12 +1,14 @@
 """Define a stage: named inputs and settings, and a builder function that writes files from them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import FileHashes
+from pipeline.store.locks import locked
 
 # The entries that a builder adds to its artifact's manifest.
 StageReport = dict[str, Any]
@@ -28,6 +30,23 @@ class RawInput(Protocol):
 
     def fetch(self, hashes: FileHashes) -> Path:
         """Return the content's path, after downloading it if necessary."""
+
+
+@runtime_checkable
+class SharedInput(Protocol):
+    """Marks a raw input that any run may replace, while it holds `lock_file`. `fetch` is called with that lock held."""
+
+    @property
+    def lock_file(self) -> Path: ...
+
+
+@contextmanager
+def locking_inputs(inputs: Iterable[object]) -> Iterator[None]:
+    """Keep other runs from replacing those of the inputs that are shared."""
+    with ExitStack() as stack:
+        for lock_file in sorted({source.lock_file for source in inputs if isinstance(source, SharedInput)}):
+            stack.enter_context(locked(lock_file, "the source"))
+        yield
 
 
 @dataclass(frozen=True)

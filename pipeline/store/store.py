@@ -19,7 +19,7 @@ from pipeline.store.hashing import HASHES, FileHashes, hash_value
 from pipeline.store.integrity import DamagedStageError, find_damaged_file, open_intact
 from pipeline.store.location import CACHE, ArtifactLocation, mark_used
 from pipeline.store.locks import locked
-from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput
+from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, locking_inputs
 
 KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")
@@ -107,6 +107,10 @@ class Store:
         """
         if cached := self.lookup(stage, upstream):
             return cached
+        with locking_inputs(stage.inputs.values()):
+            return self._fetch_and_build(stage, upstream)
+
+    def _fetch_and_build(self, stage: Stage, upstream: Mapping[str, StageOutcome]) -> StageOutcome:
         started = time.monotonic()
         earlier = {name: outcome.artifact for name, outcome in upstream.items()}
         location, context = self._prepare_build(stage, earlier)

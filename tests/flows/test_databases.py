@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -79,6 +80,29 @@ def test_a_table_can_be_a_query_as_people_type_it_or_a_name(database, tmp_path):
     assert tables["raw_items"]["title"].to_list() == ["Hat"]
 
 
+def test_init_writes_a_recipe_that_reads_the_database(database, tmp_path, monkeypatch, cli, ok):
+    monkeypatch.chdir(tmp_path)
+    query = "SELECT * FROM ratings AS r JOIN (SELECT DISTINCT item_id FROM ratings) AS i ON r.item_id = i.item_id"
+    status, out, err = cli("init", database, "--set", f"source.interactions={query}", "--set", "source.items=products")
+    assert status == 0, err
+    assert [word for word in ("snapshots", "item_id:1") if word in err + Path("recipe.toml").read_text()] == []
+    assert recmill.open_dataset(ok("prepare", out.strip())).n_users == 30
+
+
+def test_text_that_is_not_utf8_is_refused(sqlite, tmp_path):
+    with pytest.raises(RecmillError, match=r"'title' of the query source\.items .*UTF-8"):
+        read_source(tmp_path, sqlite, {"source.items": "SELECT 0 AS item_id, CAST(x'e9' AS TEXT) AS title"})
+
+
+def test_runs_at_the_same_time_wait_for_each_other(sqlite, tmp_path):
+    def change_and_read(user):
+        execute(sqlite, f"INSERT INTO ratings VALUES ({user}, 0, 1)")
+        return str(user) in read_source(tmp_path, sqlite)[0]["raw_interactions"]["user_id"]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(change_and_read, range(100, 109)))
+
+
 def test_a_change_of_order_counts_if_the_query_asks_for_one(sqlite, tmp_path):
     settings = {"source.interactions": "SELECT user_id, item_id FROM ratings ORDER BY rating, 1, 2", "task": "ranking"}
     before, _ = read_source(tmp_path, sqlite, settings)
@@ -126,7 +150,7 @@ def test_postgresql_types_keep_their_meaning(postgresql, tmp_path):
         "CREATE TYPE size AS ENUM ('small', 'large')",
         "CREATE SCHEMA shop",
         "CREATE TABLE users (user_id uuid, password_hash text)",
-        "CREATE TABLE shop.reviews (user_id uuid, item_id numeric(30), rating numeric(4, 3), created_at timestamptz)",
+        "CREATE TABLE shop.reviews (user_id uuid, item_id numeric(32, 2), rating numeric(4, 3), time timestamptz)",
         f"INSERT INTO shop.reviews VALUES ('{user}', {item}, 1.125, '2024-01-01 13:00:00.25+01')",
         f"INSERT INTO shop.reviews VALUES ('{user}', 2, 4, 'infinity')",
         f"""CREATE MATERIALIZED VIEW stock AS SELECT {item} AS item_id, 19.99::money AS price, 'ab'::char(5) AS code,

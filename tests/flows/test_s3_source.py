@@ -92,6 +92,9 @@ def test_a_source_or_a_table_may_be_a_file_a_folder_or_a_glob(bucket, tmp_path):
     folder = write_folder(tmp_path / "local", {"items.csv": "item_id,title\n1,Cap\n"})
     assert read(folder, interactions=f"{shop}/events") == (["1", "2", "3"], ["Cap"])
     assert read(None, interactions=f"{shop}/events", items=Path(folder, "items.csv")) == (["1", "2", "3"], ["Cap"])
+    recipe = recmill.init(shop, out=tmp_path / "shop.toml", data_dir=tmp_path / "data").read_text()
+    assert f'path = "{shop}"' in recipe
+    assert f'# items: ["{shop}/products.parquet"]' in recipe
     held_out, _ = read_source(tmp_path, shop, {"source.test": "events/date=2024-01-03"})
     assert held_out["raw_interactions"].group_by("split").len().sort("len").rows() == [("test", 20), ("train", 40)]
 

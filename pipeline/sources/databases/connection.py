@@ -63,7 +63,7 @@ def explaining_database_errors(subject: str, remedy: str) -> Iterator[None]:
         yield
     except Error as error:
         # The driver puts its status and its own name first, and the statement on further lines.
-        reason = re.sub(r"^[A-Z_]+: (\[\w+\] )?(Failed to [\w ]+: )?(ERROR: +)?", "", str(error)).partition("\n")[0]
+        reason = re.sub(r"^[A-Z_]+: (\[\w+\] )?(.*?ERROR:  |Failed to [\w ]+: )?", "", str(error)).partition("\n")[0]
         raise RecmillError(f"{subject}: {reason.rstrip('. ')}.\n{remedy}") from None
 
 

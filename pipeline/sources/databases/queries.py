@@ -43,7 +43,11 @@ def run_query(connection: "Connection", database: Database, query: str) -> pa.Ta
     """Return the rows of one SELECT statement."""
     # As a subquery, it can be nothing but a single query. The line break ends a comment on its last line.
     subquery = "({}\n)".format(re.sub(r";(\s|--[^\n']*)*+\Z", "", query))
-    return (_read_sqlite if isinstance(database, Path) else _read_postgresql)(connection, subquery)
+    table = (_read_sqlite if isinstance(database, Path) else _read_postgresql)(connection, subquery)
+    # SELECT * gives the column of a join's condition twice.
+    originals = {name: match[1] for name in table.column_names if (match := re.fullmatch(r"(.+):\d+", name))}
+    copies = [name for name, first in originals.items() if first in table.column_names and table[name] == table[first]]
+    return table.drop_columns(copies)
 
 
 def _fetch(connection: "Connection", statement: str) -> pa.Table:
@@ -114,8 +118,9 @@ def _postgresql_cast(column: str, kind: str) -> str:
 def _parse_numeric(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return whole numbers exactly, because they may be ids, and other numbers as floats."""
     texts = pc.if_else(pc.equal(texts, "NaN"), None, texts)
-    if not pc.all(pc.match_substring_regex(texts, r"^-?\d+$"), min_count=0).as_py():
+    if not pc.all(pc.match_substring_regex(texts, r"^-?\d+(\.0+)?$"), min_count=0).as_py():
         return texts.cast(pa.float64())
+    texts = pc.replace_substring_regex(texts, r"\.0+$", "")
     try:
         return texts.cast(pa.int64())
     except pa.ArrowInvalid:

@@ -84,7 +84,9 @@ def _from_objects(cells: list[Any]) -> pa.Array | type:
     if len(kinds) == 1 or kinds <= {int, float} or kinds <= {list, tuple}:
         with suppress(*CONVERSION_ERRORS):
             return pa.array(cells, from_pandas=True)
-    return pa.array([None if cell is None else _to_text(cell) for cell in cells], pa.large_string())
+    # Python's text may hold stray bytes, as surrogates, which UTF-8 cannot.
+    texts = [None if cell is None else _to_text(cell).encode(errors="backslashreplace") for cell in cells]
+    return pa.array(texts, pa.large_string())
 
 
 def _without_numpy(cell: Any) -> Any:

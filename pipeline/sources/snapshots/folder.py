@@ -6,13 +6,14 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.sources.tables.archive import Part
 from pipeline.store.artifact import format_record, read_record
 from pipeline.store.atomic import write_atomically
 from pipeline.store.locks import locked, locked_if_free
@@ -44,6 +45,12 @@ class SnapshotFolder:
     def origin(self) -> str:
         """Return the source's name, which holds no secret."""
         return str(self.record.get("origin", "an unfinished snapshot"))
+
+    @property
+    def names(self) -> dict[Path, str]:
+        """Return what messages call the folder, and each table's file or folder in it."""
+        names = {self.path / member: name for member, name in self.record.get("names", {}).items()}
+        return {self.path: self.origin, **names}
 
     @property
     def is_temporary(self) -> bool:
@@ -117,17 +124,21 @@ def snapshot_of(path: Path) -> SnapshotFolder | None:
     return next((SnapshotFolder(folder) for folder in folders if (folder / _RECORD).exists()), None)
 
 
+def part_name(part: Part) -> str:
+    """Return what a file in a snapshot is a copy of, and for any other file its path within the source."""
+    file = part.archive.path / part.member
+    for path in (file, *file.parents):
+        if (folder := snapshot_of(path)) and (name := folder.names.get(path)):
+            return f"{name}{file.as_posix().removeprefix(path.as_posix())}"
+    return part.member
+
+
 @contextmanager
-def reading_snapshots(paths: Iterable[Path]) -> Iterator[None]:
-    """Keep other runs from replacing the snapshots among `paths`, and have messages name their sources."""
+def naming_origins(paths: Iterable[Path]) -> Iterator[None]:
+    """Have messages name the sources of the snapshots among `paths`, and not their files."""
     folders = {folder for path in paths if (folder := snapshot_of(path))}
-    with ExitStack() as stack:
-        for folder in sorted(folders, key=lambda folder: folder.path):
-            # The call that made a temporary folder holds its lock.
-            if not folder.is_temporary:
-                stack.enter_context(folder.lock())
-            names = {folder.path / member: name for member, name in folder.record.get("names", {}).items()}
-            stack.enter_context(renaming({folder.path: folder.origin, **names}))
+    names = {path: name for folder in folders for path, name in folder.names.items()}
+    with renaming(names) if names else nullcontext():
         yield
 
 

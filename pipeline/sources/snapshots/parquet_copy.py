@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pipeline.errors import RecmillError
 from pipeline.progress import log
 
 ROW_GROUP_ROWS = 1 << 19
@@ -19,6 +20,7 @@ def write_parquet(table: pa.Table, path: Path, name: str) -> None:
     for field, column in zip(table.schema, table.columns, strict=True):
         if isinstance(field.type, pa.UuidType):
             column = pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in column.cast(pa.binary(16)).to_pylist()])
+        _check_text(column, field.name, name)
         plain = pa.field(field.name, _plain_type(column.type))
         try:
             pq.write_table(pa.table([column[:1].cast(plain.type)], schema=pa.schema([plain])), io.BytesIO())
@@ -37,6 +39,16 @@ def write_parquet(table: pa.Table, path: Path, name: str) -> None:
 def warn_of_unreadable_column(table: str, column: str, kind: str) -> None:
     """Say that a column is left out, because its values are of this kind."""
     log.warning("The column %r of %s is left out, because values of the type %s cannot be read.", column, table, kind)
+
+
+def _check_text(cells: pa.ChunkedArray, column: str, table: str) -> None:
+    # SQLite stores any bytes as text, and Arrow's readers trust that text is UTF-8.
+    try:
+        cells.validate(full=pa.types.is_string(cells.type))
+    except pa.ArrowInvalid:
+        raise RecmillError(
+            f"The column {column!r} of {table} holds text that is not UTF-8.\nCorrect it, or leave the column out."
+        ) from None
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -143,7 +143,7 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
         return not pattern
     if pattern[0] == "**":
         return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+    return (parts[0] == pattern[0] or fnmatch.fnmatchcase(parts[0], pattern[0])) and _matches(parts[1:], pattern[1:])
 
 
 def _mirror(snapshot: Snapshot, tables: Mapping[str, _Objects], hashes: FileHashes) -> bool:

@@ -81,21 +81,31 @@ class Snapshot:
 
     def refresh(self, hashes: FileHashes) -> bool:
         """Bring the copy up to date, and return whether it changed. A failure is raised, as old rows would mislead."""
-        update = pkgutil.resolve_name(f"pipeline.sources.snapshots.{'s3' if is_s3(self.origin) else 'database'}:update")
         with self.folder.lock():
-            self.folder.path.mkdir(parents=True, exist_ok=True)
-            has_changed: bool = update(self, hashes)
-            mark_used(self.folder.path)
+            has_changed = self.update(hashes)
         remove_unused(self.raw_dir)
+        return has_changed
+
+    def update(self, hashes: FileHashes) -> bool:
+        """Do as `refresh`, for a caller that holds the folder's lock."""
+        update = pkgutil.resolve_name(f"pipeline.sources.snapshots.{'s3' if is_s3(self.origin) else 'database'}:update")
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        has_changed: bool = update(self, hashes)
+        mark_used(self.folder.path)
         return has_changed
 
 
 @dataclass(frozen=True)
 class SnapshotTable:
-    """Implements RawInput for one table of a snapshot."""
+    """Implements RawInput and SharedInput for one table of a snapshot."""
 
     snapshot: Snapshot
     table: str
+
+    @property
+    def lock_file(self) -> Path:
+        """Return the lock that keeps the snapshot as it is while a stage reads it."""
+        return self.snapshot.folder.lock_file
 
     def fingerprint(self, hashes: FileHashes) -> str | None:
         """Hash the table's copy, or return None if no snapshot has been taken."""
@@ -109,13 +119,10 @@ class SnapshotTable:
     def fetch(self, hashes: FileHashes) -> Path:
         """Return the path of the table's copy, which does not exist if the source has no such table."""
         snapshot = self.snapshot
-        # Another run may be replacing the files, and the key must be made from the ones that it leaves.
-        with snapshot.folder.lock():
-            exists = snapshot.exists
-        if not (exists or snapshot.is_due):
+        if not (snapshot.exists or snapshot.is_due):
             raise RecmillError(f"{snapshot.name} has not been read with these settings yet.\nRun without --offline.")
-        if not exists:
-            snapshot.refresh(hashes)
+        if not snapshot.exists:
+            snapshot.update(hashes)
         return snapshot.path_of(self.table)
 
 

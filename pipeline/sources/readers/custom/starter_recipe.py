@@ -11,6 +11,7 @@ from pipeline.sources.catalog import CUSTOM, HELD_OUT_ROWS, INTERACTION_ROWS, IT
 from pipeline.sources.readers.custom.attributes import CATEGORIES, LISTS, NUMBERS, TEXT
 from pipeline.sources.readers.custom.columns import Header
 from pipeline.sources.readers.custom.survey import Survey
+from pipeline.sources.snapshots.folder import part_name, snapshot_of
 
 _KIND_COMMENTS = {
     CATEGORIES: "One attribute for each value.",
@@ -29,14 +30,16 @@ _EVENT_COMMENTS = {
 MIN_TIMES = 5
 
 
-def starter_recipe(found: Survey, source_path: str) -> str:
-    """Return a recipe, as TOML, that states all that was found. `source_path` is its value of source.path."""
+def starter_recipe(found: Survey, source_path: str | None) -> str:
+    """Return a recipe, as TOML, that states all that was found. `source_path` is None for tables in memory."""
     recipe, files, headers, kinds = found.recipe, found.files, found.headers, found.kinds
-    reading = recipe.source.model_dump(exclude={"name", "path"}, exclude_defaults=True)
+    snapshots = {table: snapshot_of(parts[0].archive.path) for table, parts in files.parts.items()}
+    in_memory = [table for table, folder in snapshots.items() if folder and folder.is_temporary]
+    reading = recipe.source.model_dump(exclude={"name", "path", *in_memory}, exclude_defaults=True)
     lines = ["# A recmill recipe. Give its path to recmill prepare or recmill train. Lines after a # have no effect."]
     for table, parts in files.parts.items():
         more = " and more" if len(parts) > 3 else ""
-        lines.append(f"# {table}: {_to_toml([part.member for part in parts[:3]])}{more}")
+        lines.append(f"# {table}: {_to_toml([part_name(part) for part in parts[:3]])}{more}")
     lines += [
         f"extends = {_to_toml(CUSTOM)}",
         "seed = 0",
@@ -44,7 +47,7 @@ def starter_recipe(found: Survey, source_path: str) -> str:
         "# auto is ratings if there are any and labels.enabled is false, and otherwise labels.",
         f"task = {_to_toml(recipe.task)}",
         "\n[source]",
-        f"path = {_to_toml(source_path)}",
+        f"path = {_to_toml(source_path)}" if source_path else "# Give the tables in Python, as source=.",
         *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
         *_columns_section(headers, kinds, recipe),
         *_events_section(found),
