@@ -102,7 +102,7 @@ def _protected(
     folders: Collection[Folder], latest: Mapping[LatestName, ArtifactLocation], selection: Selection
 ) -> dict[ArtifactLocation, str]:
     """Return why each artifact that is pinned or in service is kept, and the dataset of each too."""
-    reasons = {}
+    reasons: dict[ArtifactLocation, str] = {}
     if not selection.include_latest:
         reasons |= {location: f"is in service as {name}" for name, location in latest.items()}
     if not selection.include_pinned:

@@ -59,6 +59,9 @@ def find_parsed_partitions(
 def _has_users(file: Path, users: UserIds) -> bool:
     with pa.OSFile(str(file)) as source:
         table = pa.ipc.open_file(source)
+        # The file's metadata has an example of the rows that were skipped, whose cells may be in the wrong columns.
+        if any(users.are_among_quotes(text.decode()) for text in (table.schema.metadata or {}).values()):
+            return True
         return USER_ID in table.schema.names and any(map(users.are_in, table.read_all()[USER_ID].chunks))
 
 
@@ -95,9 +98,7 @@ def find_vectors(
                 findings.remove_later(file, _UNREADABLE)
                 continue
             if not is_kept.all():
-                why = (
-                    f"has {(~is_kept).sum():,} vectors that may come from their tags. Its other {is_kept.sum():,} stay"
-                )
+                why = f"loses the vectors that may come from their tags, {(~is_kept).sum():,} of {len(is_kept):,}"
                 findings.remove_later(file, why, partial(keep_rows, file, is_kept))
 
 

@@ -43,6 +43,10 @@ class UserIds:
         """Tell whether a message gives any of them as a user."""
         return self.redact(text) != text
 
+    def are_among_quotes(self, text: str) -> bool:
+        """Tell whether a text has any of them in quotes, as whatever it may be."""
+        return bool(self._quoted.search(text))
+
     def redact(self, text: str) -> str:
         """Replace each id that stands in quotes on a line that has spoken of users, unless it is given as an item.
 

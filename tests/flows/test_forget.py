@@ -15,7 +15,7 @@ from flows.runtime.runner import LocalRunner
 from pipeline.stages.embeddings.vector_cache import read_vectors
 from recmill import RecmillError
 from tests.flows.nights import MODEL, Shop
-from tests.made_up import built, flip_a_byte, manifest, table, write_folder
+from tests.made_up import built, flip_a_byte, manifest, prepare_own, table, write_folder
 from tests.released.record import RELEASES
 
 LEAVER = "leaver-4711"
@@ -50,7 +50,8 @@ def files_with(folder, text):
 
     def content(file):
         readers = {".parquet": pl.read_parquet, ".arrow": pl.read_ipc}
-        return repr(readers[file.suffix](file).rows()).encode() if file.suffix in readers else file.read_bytes()
+        rows = readers[file.suffix](file).rows() if file.suffix in readers else []
+        return file.read_bytes() + repr(rows).encode()
 
     files = (file for file in folder.rglob("*") if file.is_file())
     return sorted(file for file in files if text in str(file) or text.encode() in content(file))
@@ -210,6 +211,14 @@ def test_a_source_is_searched_in_the_rows_that_its_recipe_leaves_out(tmp_path, s
     train(tmp_path, "shop", ratings([5, 6, 7]), source__where="user != 7")
     result = store.forget(7)
     assert (result["removed"], list(result["not_reached"])) == ({}, [str(tmp_path / "shop")])
+
+
+def test_a_parsed_partition_that_only_quotes_the_id_of_a_bad_row_is_removed(tmp_path, store):
+    files = {"interactions/1.csv": ratings([5, 6]) + f"5,1,{LEAVER}\n", "interactions/2.csv": ratings([8])}
+    prepare_own(tmp_path, files, {"source.bad_rows": "skip"})
+    assert files_with(tmp_path / "data", LEAVER)
+    store.forget(LEAVER, remove=True)
+    assert files_with(tmp_path / "data", LEAVER) == []
 
 
 def test_a_download_is_removed_and_a_file_placed_by_hand_is_listed(tmp_path, store, host):
