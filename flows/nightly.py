@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.nightly import NightlyJob
 from flows.outputs.tracking import tracked
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.item_filters import Items, ListOptions
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.promotion import require_not_rejected
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Trained
+from flows.runtime.table_argument import Source, accepts_tables
 
 
-@flow(name="recmill-nightly", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-nightly")
 @public
+@accepts_tables
 def nightly(
     recipe: StrPath,
     *,
@@ -32,7 +33,7 @@ def nightly(
     exclude_seen: bool = False,
     max_per: Mapping[str, int] | None = None,
     bestsellers: bool = False,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from prefect import flow
-
 from flows.jobs.recommend import RecommendJob
 from flows.runtime.errors import public
+from flows.runtime.flow_class import recmill_flow
 from flows.runtime.item_filters import Items, ListOptions
 from flows.runtime.prefect_runner import prefect_runner, publish_summary
 from flows.runtime.request import StrPath, make_request
@@ -15,7 +14,7 @@ from flows.runtime.results import Recommended
 from flows.runtime.table_argument import as_file
 
 
-@flow(name="recmill-recommend", validate_parameters=False, persist_result=False)
+@recmill_flow("recmill-recommend")
 @public
 def recommend(
     model: StrPath,

@@ -21,16 +21,17 @@ from flows.runtime.launch import launch
 from flows.runtime.prefect_settings import configure_prefect
 from flows.runtime.request import ModelName, StrPath, make_request
 from flows.runtime.results import Benchmarked, Evaluated, Prepared, Recommended, Trained, Tuned
-from flows.runtime.table_argument import as_file
+from flows.runtime.table_argument import Source, accepts_tables, as_file
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import has_secrets
 
 
 @public
+@accepts_tables
 def prepare(
     recipe: StrPath,
     *,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -42,7 +43,8 @@ def prepare(
 
     Args:
         recipe: A built-in recipe's name or a TOML file.
-        source: The raw data, as a zip, a folder, a file or a URL.
+        source: The raw data: a zip, a folder, a file or a URL; a polars, pandas or Arrow table of interactions; or a
+            dict of such tables by name, such as "interactions" and "items".
         imdb: A folder of IMDb's TSV files, or a cinemagoer database.
         settings: Overrides of the recipe, by dotted key.
         data_dir: Where downloads and the store lie. The default is $RECMILL_DATA_DIR, and then ./data.
@@ -60,10 +62,11 @@ def prepare(
 
 
 @public
+@accepts_tables
 def prepare_all(
     recipes: Sequence[StrPath],
     *,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -82,11 +85,12 @@ def prepare_all(
 
 
 @public
+@accepts_tables
 def train(
     recipe: StrPath,
     *,
     model: ModelName,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -140,6 +144,7 @@ def evaluate(
 
 
 @public
+@accepts_tables
 def tune(
     recipe: StrPath,
     *,
@@ -147,7 +152,7 @@ def tune(
     trials: int | None = None,
     grid: bool = False,
     metric: str | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -172,6 +177,7 @@ def tune(
 
 
 @public
+@accepts_tables
 def benchmark(
     definition: StrPath,
     *,
@@ -182,7 +188,7 @@ def benchmark(
     folds: int | None = None,
     trials: int | None = None,
     metric: str | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -289,11 +295,12 @@ def recommend_all(
 
 
 @public
+@accepts_tables
 def dry_run(
     recipe: StrPath,
     *,
     model: ModelName | None = None,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,
@@ -309,6 +316,7 @@ def dry_run(
 
 
 @public
+@accepts_tables
 def nightly(
     recipe: StrPath,
     *,
@@ -324,7 +332,7 @@ def nightly(
     exclude_seen: bool = False,
     max_per: Mapping[str, int] | None = None,
     bestsellers: bool = False,
-    source: StrPath | None = None,
+    source: Source = None,
     imdb: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     data_dir: StrPath | None = None,

@@ -31,12 +31,9 @@ def as_file(table: Any) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "items.parquet"
-        _write(
-            {"item_id": []} if isinstance(table, list) and not table else table,
-            path,
-            "the table",
-            "The items are not a table",
-        )
+        # An empty list names no columns.
+        table = {"item_id": []} if isinstance(table, list) and not table else table
+        _write(table, path, "the table", "The items are not a table")
         with renaming({path: "the table"}):
             yield path
 
@@ -76,9 +73,8 @@ def source_on_disk(
         names = {}
         for table, value in (in_source | in_settings).items():
             if _is_path(value):
-                settings[f"source.{table}"] = (
-                    value if "://" in str(value) or not value else Path(value).expanduser().absolute()
-                )
+                is_local = value and "://" not in str(value)
+                settings[f"source.{table}"] = Path(value).expanduser().absolute() if is_local else value
                 continue
             path = folder.path / f"{table}.parquet"
             names[path] = f"the DataFrame of {table}"
