@@ -33,6 +33,7 @@ from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom import attributes
 from pipeline.sources.readers.custom.columns import Header, format_names, is_among, match_columns
 from pipeline.sources.readers.custom.reader import add_year_and_title
+from pipeline.sources.readers.custom.side_tables import item_columns_as_read, read_one_row_per_id
 from pipeline.sources.tables.item_vectors import read_item_vectors
 from pipeline.sources.tables.single_table import reading_table
 from pipeline.stages.attributes.builder import year_buckets
@@ -44,7 +45,7 @@ from pipeline.store.artifact import Artifact
 
 # These columns have roles of their own, and are not read as attributes.
 _ROLES = (ITEM_ID, TITLE, YEAR)
-_REMEDY = "Give the new items in the form of the source's items, as a CSV, TSV or Parquet table with their ids."
+_REMEDY = "Give the new items in the form of the source's items, as a table with their ids."
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _attribute_kinds(manifest: Any, known: pl.DataFrame) -> dict[str, str]:
 def _read_table(manifest: Any, path: Path, kinds: dict[str, str], known_ids: pl.Series) -> tuple[pl.DataFrame, _Values]:
     """Return the id, title and year of the items that are new, and the values of their other columns."""
     recipe, composed = manifest["recipe"], manifest.get("item_texts", {"columns": [], "lists": []})
-    columns = Columns(**recipe["columns"])
+    columns = item_columns_as_read(Columns(**recipe["columns"]), manifest["read"])
     reading = Reading(**{name: recipe["source"].get(name) for name in ("encoding", "quoting", "decimal")})
     whole = {name: attributes.TEXT for name in composed["columns"] if name not in (*composed["lists"], *_ROLES)}
     tags = {TAGS: attributes.LISTS} if PROFILE_TAGS.file in manifest["files"] else {}
@@ -142,7 +143,7 @@ def _read_table(manifest: Any, path: Path, kinds: dict[str, str], known_ids: pl.
         ]
         # The reader would otherwise suggest a setting of the recipe, which can no longer be changed.
         wanted = [replace(column, expected=column.expected.partition(" (")[0]) for column in wanted]
-        rows = reader.read_unique_by_id(ITEM_ROWS, [*header.known.values(), *wanted])
+        rows = read_one_row_per_id(reader, ITEM_ROWS, [*header.known.values(), *wanted])
     has_own_vectors = "own" in ITEMS.encoders(manifest["files"])
     has_vectors = has_own_vectors and is_among(VECTOR, header.names)
     absent = [field for field, name in names.items() if not name and field in whole | kinds]

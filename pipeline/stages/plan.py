@@ -57,7 +57,12 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     text_columns = recipe.text.columns if any(ITEM_TEXTS_STAGE in stage.upstream for stage in item_encoders) else ()
 
     stages = [generate_stage()] if raw.is_generated else []
-    stages.append(read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task, text_columns))
+    embeds_tags = recipe.word2vec.enabled or recipe.bert.enabled
+    text_has_tags = raw.has_tags and names_tags(text_columns)
+    uses_tags = bool(embeds_tags or text_has_tags or recipe.filter.min_tagged)
+    stages.append(
+        read_stage(raw.source, recipe.source, recipe.columns, recipe.split, recipe.task, text_columns, uses_tags)
+    )
     if recipe.filter.min_tagged:
         raw.require_tags(remedy="filter.min_tagged=0")
     filtered = filter_stage(recipe.task, recipe.filter, recipe.labels, recipe.events)
@@ -74,10 +79,6 @@ def dataset_stages(recipe: Recipe, raw_dir: Path, device: str = "auto") -> list[
     imdb_stages = _imdb_stages(recipe, raw)
     stages += [*imdb_stages, attributes_stage(recipe.attributes, imdb_stages)]
 
-    embeds_tags, text_has_tags = (
-        recipe.word2vec.enabled or recipe.bert.enabled,
-        raw.has_tags and names_tags(text_columns),
-    )
     if embeds_tags:
         raw.require_tags(remedy="word2vec.enabled=false and bert.enabled=false")
     if embeds_tags or text_has_tags:

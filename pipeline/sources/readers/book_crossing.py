@@ -67,6 +67,7 @@ def _read(
     country = pl.col(LOCATION).str.split(",").list.last().str.strip_chars(' "').str.to_lowercase().replace("n/a", "")
     return RawTables(
         items=books,
+        users=users,
         item_fields=pl.concat(
             [
                 *(fields.categories(books, ITEM_ID, name, _canonical_spelling(name)) for name in (AUTHOR, PUBLISHER)),

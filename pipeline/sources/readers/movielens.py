@@ -121,6 +121,7 @@ def read_100k(reader: TableReader) -> RawTables:
         items=movies.with_columns(pl.col(YEAR).fill_null(released)),
         item_fields=fields.lists(movies, ITEM_ID, GENRE, genres),
         user_fields=_demographics(users),
+        users=users,
         interactions=reader.read(INTERACTION_ROWS, RATINGS, "\t"),
     )
 
@@ -128,10 +129,12 @@ def read_100k(reader: TableReader) -> RawTables:
 def _read(reader: TableReader, separator: str | None) -> RawTables:
     movies = _add_year(reader.read_unique_by_id(ITEM_ROWS, MOVIES, separator))
     genres = fields.lists(movies, ITEM_ID, GENRE, pl.col(GENRE).str.split("|"))
+    users = reader.read_unique_by_id(USER_ROWS, USERS_1M, separator)
     return RawTables(
         items=movies.join(reader.read_unique_by_id(LINK_ROWS, LINKS), on=ITEM_ID, how="full", coalesce=True),
         item_fields=genres.filter(pl.col(VALUE) != NO_GENRES),
-        user_fields=_demographics(reader.read_unique_by_id(USER_ROWS, USERS_1M, separator)),
+        user_fields=_demographics(users),
+        users=users,
         tags=reader.read(TAG_ROWS, TAGS, separator),
         interactions=reader.read(INTERACTION_ROWS, RATINGS, separator),
     )

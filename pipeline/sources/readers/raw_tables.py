@@ -1,5 +1,6 @@
 """Define the tables that every reader returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -20,6 +21,8 @@ class RawTables:
         item_texts: The item id, field and value of the items' free text, besides their titles.
         tags: The item id and the tag, with the user id and timestamp if the source has them.
         notes: Further entries for the manifest's "read" section.
+        users: The user id of each row of the source's table of users.
+        warnings: What the audit is to repeat on every run. Each has a line on the fault, and one on its remedy.
     """
 
     interactions: pl.DataFrame
@@ -29,3 +32,5 @@ class RawTables:
     item_texts: pl.DataFrame = field(default_factory=pl.DataFrame)
     tags: pl.DataFrame = field(default_factory=pl.DataFrame)
     notes: StageReport = field(default_factory=dict)
+    users: pl.DataFrame = field(default_factory=pl.DataFrame)
+    warnings: Sequence[str] = ()

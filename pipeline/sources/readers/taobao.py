@@ -46,6 +46,7 @@ def read(reader: TableReader) -> RawTables:
     users, ads = reader.read_unique_by_id(USER_ROWS, PROFILES), reader.read_unique_by_id(ITEM_ROWS, ADS)
     return RawTables(
         items=ads,
+        users=users,
         item_fields=pl.concat(
             [
                 *(fields.categories(ads, ITEM_ID, name) for name in AD_CODES),

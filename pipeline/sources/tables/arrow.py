@@ -31,17 +31,20 @@ def open_batches(
         row_prefix: What precedes a row's number in a message.
     """
 
+    # A name may be repeated, which is an error only once that column is wanted.
+    types = dict(zip(schema.names, schema.types, strict=True))
+
     def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
         stored_names = {name: schema.names[index] for name, index in positions.items()}
         first_row = 1
         for batch in batches_of(list(dict.fromkeys(stored_names.values()))):
-            block = pl.DataFrame(_to_series(batch[stored]).alias(name) for name, stored in stored_names.items())
+            block = pl.DataFrame(
+                _to_series(batch[batch.schema.names.index(stored)]).alias(name) for name, stored in stored_names.items()
+            )
             yield block.with_row_index(LINE, first_row).with_columns(pl.lit(len(schema)).alias(FIELD_COUNT))
             first_row += len(batch)
 
-    return TableStream(
-        row_prefix, schema.names, blocks, dtype=lambda name: _to_series(pa.nulls(0, schema.field(name).type)).dtype
-    )
+    return TableStream(row_prefix, schema.names, blocks, dtype=lambda name: _to_series(pa.nulls(0, types[name])).dtype)
 
 
 def _to_series(cells: pa.Array) -> pl.Series:

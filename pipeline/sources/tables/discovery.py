@@ -45,6 +45,18 @@ class SourceFiles:
         """Return the path of the table's first part, for messages."""
         return str(self.parts[table][0])
 
+    def name(self, table: str) -> str:
+        """Name a table for a manifest, which holds no paths."""
+        parts = self.parts[table]
+        return self.without_folders(str(parts[0])) if len(parts) == 1 else f"the table of {table}"
+
+    def without_folders(self, message: str) -> str:
+        """Take the folders of these files' archives out of a message."""
+        folders = {part.archive.describe("") for parts in self.parts.values() for part in parts} - {"//"}
+        for folder in sorted(folders, key=len, reverse=True):
+            message = message.replace(folder, "")
+        return message
+
 
 @dataclass(frozen=True)
 class SourceFolder:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pipeline.config.schema import VECTOR
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import ITEM_ROWS
+from pipeline.sources.tables.arrow import explain_read_errors
 from pipeline.sources.tables.columns import Column
-from pipeline.sources.tables.parquet import explain_read_errors
 from pipeline.sources.tables.single_table import ID_COLUMN, reading_table
 
 _VECTOR = Column(VECTOR, (VECTOR,))

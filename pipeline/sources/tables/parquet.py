@@ -9,8 +9,6 @@ import pyarrow.parquet as pq
 from pipeline.sources.tables.arrow import explain_read_errors, open_batches
 from pipeline.sources.tables.columns import TableStream
 
-__all__ = ["explain_read_errors", "open_parquet"]
-
 BLOCK_ROWS = 1 << 19
 
 

@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from pipeline.errors import RecmillError
-from pipeline.sources.catalog import INTERACTION_ROWS
 from pipeline.sources.tables import delimited
 from pipeline.sources.tables.archive import Part
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, Column, TableStream
 from pipeline.sources.tables.sheets import reading_workbook
 from pipeline.sources.tables.table_names import tables_by_name
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelSheet
 
 # What a spreadsheet shows for each error that fastexcel names.
 _ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Ref": "#REF!", "Name": "#NAME?", "Num": "#NUM!", "Null": "#NULL!"}
@@ -29,13 +32,13 @@ def open_sheet(
     """Open a sheet as a table. Its header may lie below a title, and empty rows and columns are passed over.
 
     Args:
-        part: The workbook. If it names no sheet, that is the one named as the table, or the only one with cells.
+        part: The workbook. If it names no sheet, that is the one named as the table, or the only one that fits.
         table: The name of the table, such as INTERACTION_ROWS.
         columns: The columns that are wanted. They help to tell a header from a title.
         column_names: The columns of a sheet that has no header.
         decimal: The decimal mark of the source's text, which does not apply to cells that hold numbers.
     """
-    sheet, rows = _load(part, table)
+    sheet, rows = _choose_sheet(part, table, columns)
     place, cells = f"{part.archive.describe(part.member)}, sheet {sheet!r}", rows.drop(LINE)
     if column_names:
         header = list(column_names)
@@ -46,7 +49,7 @@ def open_sheet(
     elif rows.is_empty():
         header = []
     else:
-        top = [list(row) for row in cells.head(delimited.HEADER_LINES).rows()]
+        top = _top_rows(rows)
         header = max(top, key=lambda row: delimited.header_score(row, columns))
         is_header = pl.all_horizontal(pl.col(name) == text for name, text in zip(cells.columns, header, strict=True))
         rows = rows[top.index(header) + 1 :].filter(~is_header)
@@ -61,25 +64,48 @@ def open_sheet(
     return TableStream(f"{place}, row", header, blocks, dtype=lambda name: column(header.index(name)).dtype)
 
 
+def _choose_sheet(part: Part, table: str, columns: Sequence[Column]) -> tuple[str, pl.DataFrame]:
+    """Return the only sheet that can be the table. Of several, that is the one whose header has the columns."""
+    sheets = _load(part, table)
+    if len(sheets) == 1:
+        return next(iter(sheets.items()))
+    required = [column for column in columns if not column.optional]
+    fitting = [
+        name
+        for name, rows in sheets.items()
+        if any(all(column.position_in(row) is not None for column in required) for row in _top_rows(rows))
+    ]
+    if len(fitting) != 1:
+        raise RecmillError(
+            f"{part} has the sheets {', '.join(map(repr, sheets))}, and their names do not say which holds the "
+            f"{table}.\nRename one to {table}, or choose as in --set "
+            f"'source.{table}={PurePosixPath(part.member).name}#{(fitting or [*sheets])[0]}'. A * selects several."
+        )
+    return fitting[0], sheets[fitting[0]]
+
+
+def _top_rows(rows: pl.DataFrame) -> list[list[str]]:
+    return [list(row) for row in rows.head(delimited.HEADER_LINES).drop(LINE).rows()]
+
+
 @lru_cache(maxsize=4)
-def _load(part: Part, table: str) -> tuple[str, pl.DataFrame]:
-    """Return the sheet's name, and its cells as text with LINE. A file is opened many times, but loaded once."""
+def _load(part: Part, table: str) -> dict[str, pl.DataFrame]:
+    """Load the sheet that is named, or else the visible ones with cells. A file is opened often, but loaded once."""
     with reading_workbook(part) as workbook:
-        name = part.sheet or tables_by_name(workbook.sheet_names, any_name=table == INTERACTION_ROWS).get(table)
+        name = part.sheet or tables_by_name(workbook.sheet_names, any_name=False).get(table)
         sheets = [
             workbook.load_sheet(candidate, header_row=None, skip_rows=0, dtypes="string")
             for candidate in ([name] if name else workbook.sheet_names)
         ]
         filled = [sheet for sheet in sheets if sheet.height and sheet.visible == "visible"] or sheets[:1]
-        if len(filled) != 1:
-            raise RecmillError(
-                f"{part} has the sheets {', '.join(repr(sheet.name) for sheet in filled)}, and their names do not say "
-                f"which holds the {table}.\nRename one to {table}, or choose as in "
-                f"--set 'source.{table}={PurePosixPath(part.member).name}#{filled[0].name}'. A * there selects several."
-            )
-        if not filled[0].height:
-            return filled[0].name, pl.DataFrame(schema={LINE: pl.UInt32})
-        batch, errors = filled[0].to_arrow_with_errors()
+        return {sheet.name: _cells_as_text(sheet) for sheet in filled}
+
+
+def _cells_as_text(sheet: "ExcelSheet") -> pl.DataFrame:
+    """Return the rows and columns that have any cell, with LINE."""
+    if not sheet.height:
+        return pl.DataFrame(schema={LINE: pl.UInt32})
+    batch, errors = sheet.to_arrow_with_errors()
     columns = pl.DataFrame(batch).select(pl.all().str.strip_chars().fill_null("")).get_columns()
     by_column: dict[int, dict[int, str]] = {}
     for error in errors.errors if errors else ():
@@ -89,7 +115,7 @@ def _load(part: Part, table: str) -> tuple[str, pl.DataFrame]:
     for index, texts in by_column.items():
         columns[index] = columns[index].scatter(list(texts), list(texts.values()))
     rows = pl.DataFrame([cells for cells in columns if (cells != "").any()] or columns[:1]).with_row_index(LINE, 1)
-    return filled[0].name, rows.filter(pl.any_horizontal(pl.exclude(LINE) != ""))
+    return rows.filter(pl.any_horizontal(pl.exclude(LINE) != ""))
 
 
 def _restore_types(texts: pl.Series, decimal: str | None) -> pl.Series:

@@ -13,6 +13,7 @@ from pipeline.store.stage import BuildContext, StageReport
 # The dataset's manifest copies these parts of the earlier stages' manifests.
 _SECTIONS = (
     "read",
+    "filter",
     "events",
     "positives",
     "imdb",

@@ -23,6 +23,12 @@ _OUTLIER_GAP = 3
 _SHARE_WITHOUT_TEXT = 0.1
 
 
+def large_losses(data: AuditedDataset) -> Warnings:
+    """Repeat what the read and filter stages found, such as a join that matched few ids."""
+    for stage in ("read", "filter"):
+        yield from data.manifest.get(stage, {}).get("warnings", ())
+
+
 def leaking_negatives(data: AuditedDataset) -> Warnings:
     """Warn if the training negatives were drawn to avoid the held-out rows."""
     if negatives_avoid_held_out(data.manifest):
@@ -150,6 +156,7 @@ def encoder_warnings(data: AuditedDataset) -> Warnings:
 
 
 WARNINGS: tuple[Callable[[AuditedDataset], Warnings], ...] = (
+    large_losses,
     leaking_negatives,
     identical_rows_across_given_splits,
     constant_ratings,

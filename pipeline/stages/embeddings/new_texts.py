@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from pipeline.config.schema import IDF, ITEM_IDX, TERM, TERMS, TEXT, TITLE, VALUE, VECTOR
 from pipeline.errors import RecmillError
-from pipeline.sources.readers.custom.attributes import as_one_text, split_list
+from pipeline.sources.readers.custom.attributes import split_list
+from pipeline.sources.readers.custom.columns import as_one_text
 from pipeline.stages.embeddings.encoder_source import download_encoder, encoder_folder, remembered_folders
 from pipeline.stages.embeddings.tfidf import Tfidf
 from pipeline.stages.embeddings.vectors import Matrix

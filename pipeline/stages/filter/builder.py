@@ -30,7 +30,9 @@ from pipeline.errors import RecmillError
 from pipeline.sorting import is_last_in_run, map_codes, sort_by_id
 from pipeline.stages import tables
 from pipeline.stages.filter.events import weigh_events
+from pipeline.stages.filter.losses import Loss, Losses
 from pipeline.stages.filter.stage import FilterSettings, threshold_below
+from pipeline.stages.id_mismatch import find_mismatch
 from pipeline.store.stage import BuildContext, StageReport
 
 
@@ -72,15 +74,19 @@ def build(
     raw_indexes = {side: tables.read(context, side.raw_index) for side in SIDES}
 
     kept, seen, report = weigh_events(rows, events or EventSettings())
-    dropped, allowed_items = report["dropped"], None
+    dropped, allowed_items, losses = report["dropped"], None, Losses()
     for step in _steps(context, filter, labels, has_ratings, for_lists):
         remaining = step.apply(kept)
         if remaining.is_empty():
-            raise _nothing_left_error(step, rows)
+            raise _nothing_left_error(context, step, rows)
         dropped[step.reason] = kept.height - remaining.height
+        # Most rows of a click log are no clicks, and no setting asks for this step.
+        if step.reason != "label_is_0":
+            losses.add(Loss(step.setting, kept, remaining))
         kept = remaining
         if step.drops_items:
             allowed_items = kept[ITEM_IDX]
+    report["filter"] = {"warnings": losses.warnings(kept.height, raw_indexes)}
     if for_lists:
         kept = kept.drop(RATING, LABEL, strict=False)
         report["positives"] = _describe_positives(rows, labels["threshold"])
@@ -135,7 +141,7 @@ def _describe_positives(rows: pl.DataFrame, threshold: float | None) -> StageRep
     }
 
 
-def _nothing_left_error(step: Step, rows: pl.DataFrame) -> RecmillError:
+def _nothing_left_error(context: BuildContext, step: Step, rows: pl.DataFrame) -> RecmillError:
     remedy = "Relax it with --set."
     if step.setting == "labels.threshold":
         lowest, highest = rows.select(lowest=pl.min(RATING), highest=pl.max(RATING)).row(0)
@@ -145,6 +151,13 @@ def _nothing_left_error(step: Step, rows: pl.DataFrame) -> RecmillError:
         )
     elif step.reason == "label_is_0":
         remedy = "Check the label column, or name it in columns.ignore to make every row a positive."
+    elif step.reason == "item_not_listed":
+        used, listed = (tables.read(context, table, ITEM_ID)[ITEM_ID] for table in (ITEMS.raw_index, RAW_ITEMS))
+        if mismatch := find_mismatch(used, listed):
+            remedy = f"The ids differ in {mismatch.cause}, as {mismatch.example[0]!r} and {mismatch.example[1]!r} do. "
+            remedy += mismatch.remedy
+        elif len(listed):
+            remedy = f"The interactions' items are like {used[0]!r}, and the listed ones like {listed[0]!r}. {remedy}"
     return RecmillError(f"None of the {rows.height:,} rows is left after {step.setting}.\n{remedy}")
 
 

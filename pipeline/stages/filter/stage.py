@@ -1,5 +1,7 @@
 """Declare the settings, inputs and version of the filter stage."""
 
+from typing import Any
+
 from pipeline.config import schema
 from pipeline.config.events import EventSettings
 from pipeline.config.schema import ITEMS, USERS
@@ -42,7 +44,7 @@ def filter_stage(task: Task, filter: FilterSettings, labels: LabelSettings, even
     enabled = binarizes_ratings(task, labels.enabled)
     # An unused threshold stays out of the key, so that changing it rebuilds nothing.
     threshold = labels.threshold if enabled or filter.min_positives else None
-    settings = {"task": task, "filter": filter, "labels": {"enabled": enabled, "threshold": threshold}}
+    settings: dict[str, Any] = {"task": task, "filter": filter, "labels": {"enabled": enabled, "threshold": threshold}}
     if predicts_lists(task):
         settings["events"] = events.model_copy(update={"half_life_days": None, "repeats": None})
-    return Stage("filter", version=2, builder="pipeline.stages.filter.builder:build", inputs=inputs, settings=settings)
+    return Stage("filter", version=3, builder="pipeline.stages.filter.builder:build", inputs=inputs, settings=settings)

@@ -38,12 +38,14 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_index
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, OWN_TABLES, TAG_ROWS
+from pipeline.sources.readers.custom.side_tables import item_columns_as_read
 from pipeline.sources.readers.item_columns import source_item_columns
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.snapshots.local_tables import open_source
 from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
+from pipeline.stages.read.losses import loss_warnings
 from pipeline.stages.read.stage import (
     Columns,
     SourceSettings,
@@ -61,6 +63,7 @@ def build(
     keep_order: bool = False,
     text: Mapping[str, Sequence[str]] | None = None,
     is_split_by_time: bool = False,
+    uses_tags: bool = False,
 ) -> StageReport:
     """Run the source's reader, and write its interactions, items, tags and fields.
 
@@ -74,14 +77,17 @@ def build(
             then recorded, and by default repeated pairs are kept.
         text: Its `columns` are the ignored columns of the items that are to be read as text.
         is_split_by_time: Whether a user's own pairs are split by time. Of bare pairs, the first row is then kept.
+        uses_tags: Whether a later stage reads the tags. If not, a user's own are left unread.
     """
     columns = columns or Columns()
     with open_source(context.inputs, source) as files:
         cache = PartCache(context.cache, parts_key, context.hashes)
         reader = TableReader(files, source.reading, columns.names, cache)
         use_split = split is not None and split["kind"] is not None
-        raw = _run_reader(reader, source.name, columns, use_split, text["columns"] if text else (), keep_order)
-        item_columns = source_item_columns(reader, columns, raw.items)
+        raw = _run_reader(
+            reader, source.name, columns, use_split, text["columns"] if text else (), keep_order, uses_tags
+        )
+        item_columns = source_item_columns(reader, item_columns_as_read(columns, raw.notes), raw.items)
 
     repeats = source.repeats or _default_for_repeats(raw.interactions, keep_order, is_split_by_time)
     kept, repeats_kept = _write_interactions(context, raw.interactions, repeats, keep_order)
@@ -111,6 +117,7 @@ def build(
             TAG_ROWS: tags.height,
             "repeats": repeats,
             "repeats_kept": repeats_kept,
+            "warnings": [*raw.warnings, *loss_warnings(reader, raw, raw.interactions.height - kept, repeats)],
             **raw.notes,
         },
         "dropped": dropped,
@@ -119,18 +126,24 @@ def build(
 
 
 def _run_reader(
-    reader: TableReader, release: str, columns: Columns, use_split: bool, text_columns: Sequence[str], is_log: bool
+    reader: TableReader,
+    release: str,
+    columns: Columns,
+    use_split: bool,
+    text_columns: Sequence[str],
+    is_log: bool,
+    uses_tags: bool,
 ) -> RawTables:
     """Read the tables with the reader of their layout. Without `use_split`, held-out files join the interactions."""
     files = reader.files
     read: Callable[..., RawTables] = pkgutil.resolve_name(files.layout.reader)
     if files.layout.reader == OWN_TABLES.reader:
-        raw = read(reader, columns, use_split, text_columns, is_log)
+        raw = read(reader, columns, use_split, text_columns, is_log, uses_tags)
     elif columns == Columns():
         raw = read(reader)
     else:
         raise fixed_columns_error(release)
-    if unread := sorted(files.parts.keys() - reader.rows_in.keys() - set(HELD_OUT_ROWS)):
+    if unread := sorted(reader.files.parts.keys() - reader.rows_in.keys() - set(HELD_OUT_ROWS)):
         raise RecmillError(
             f"{release} has no table of {unread[0]}, so source.{unread[0]} cannot be read.\n"
             "Leave it out, or use the recipe custom."

@@ -18,7 +18,7 @@ from pipeline.stages.split.stage import GIVEN_KINDS, TIME_KINDS, SplitSettings
 from pipeline.store.hashing import hash_value
 from pipeline.store.stage import Stage
 
-VERSION = 7
+VERSION = 8
 # Each of these settings of [source] says where the table of its name is.
 TABLE_SETTINGS = ("interactions", "items", "users", "tags", *HELD_OUT_ROWS)
 # The read stage's input of this name is the zip, folder or single table. A table outside it is `source.TABLE`.
@@ -137,11 +137,18 @@ def table_input(table: str) -> str:
 
 
 def read_stage(
-    files: Inputs, source: SourceSettings, columns: Columns, split: SplitSettings, task: Task, text_columns: Names
+    files: Inputs,
+    source: SourceSettings,
+    columns: Columns,
+    split: SplitSettings,
+    task: Task,
+    text_columns: Names,
+    uses_tags: bool,
 ) -> Stage:
     """Return the stage that reads the source's raw `files`, which are named SOURCE or by `table_input`.
 
-    Those of `text_columns` that columns.ignore keeps out of the attributes are read as text.
+    Those of `text_columns` that columns.ignore keeps out of the attributes are read as text. A user's own tags are
+    read only with `uses_tags`.
     """
     outside = [table for table in TABLE_SETTINGS if table_input(table) in files]
     settings: dict[str, Any] = {"source": source.without_paths(outside)}
@@ -161,6 +168,8 @@ def read_stage(
         settings["split"] = {"kind": " or ".join(GIVEN_KINDS) if split.kind in GIVEN_KINDS else None}
     # Where the tables lie has no effect on how one of their files is read.
     options = {"parts_key": hash_value([VERSION, settings | {"source": source.without_paths(TABLE_SETTINGS)}])}
+    if takes_own_tables and uses_tags:
+        settings["uses_tags"] = True
     return Stage("read", VERSION, "pipeline.stages.read.builder:build", files, settings, options)
 
 

@@ -83,7 +83,11 @@ def test_a_recipe_maps_other_names_and_takes_precedence(tmp_path):
         ({"interactions.csv": RATINGS}, {"columns.rating": "raiting"}, "names 'raiting', which no table has"),
         ({"interactions.csv": RATINGS}, {"columns.numbers": "price"}, "names 'price', which no table has"),
         ({"interactions.csv": RATINGS}, {"bert.enabled": True}, "has no tags"),
-        ({"interactions.csv": RATINGS, "tags.csv": "author,item,tag\na,x,t\n"}, {}, r"tags\.csv has no column user_id"),
+        (
+            {"interactions.csv": RATINGS, "tags.csv": "author,item,tag\na,x,t\n"},
+            {"filter.min_tagged": 1},
+            r"tags\.csv has no column user_id",
+        ),
         ({"orders.csv": RATINGS, "events.csv": RATINGS}, {}, "no table called interactions.*events.csv, orders.csv"),
         ({"interactions.csv": RATINGS, "interactions.tsv": RATINGS}, {}, "has both"),
         ({"interactions.csv": RATINGS, "users.pdf": "%PDF"}, {}, r"users\.pdf is not CSV, TSV, Parquet"),
@@ -109,11 +113,11 @@ def test_an_ignored_column_is_no_rating(tmp_path):
 
 
 def test_unused_columns_and_ids_without_a_row_give_a_warning(tmp_path, caplog):
-    read_own(
+    _, read_manifest = read_own(
         tmp_path, {"interactions.csv": "user,item,device,session_id\n007,x,tv,1\n", "users.csv": "id,city\n7,Ulm\n"}
     )
     assert "not used: 'device', 'session_id'" in caplog.text
-    assert "no row for 1 of the 1 users in the interactions, such as '007'" in caplog.text
+    assert "no row for 1 of the 1 users in the interactions, such as '007'" in read_manifest["read"]["warnings"][0]
 
 
 def test_a_table_under_another_name_gives_a_warning(tmp_path, caplog):

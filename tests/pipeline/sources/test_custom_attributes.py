@@ -79,7 +79,7 @@ def test_a_word_among_numbers_and_a_vector_are_refused(tmp_path):
     with pytest.raises(RecmillError, match=r"'\$2.50' is not a number"):
         read_attribute(tmp_path / "c", ["$2.50", "$4"])
     with pytest.raises(RecmillError, match=r"columns\.ignore"):
-        read_attribute(tmp_path / "b", [[0.1, 0.2]], name="items.parquet")
+        read_attribute(tmp_path / "b", [[0.1, 0.2]], {"columns.lists": "^size$"}, name="items.parquet")
 
 
 def test_title_year_and_a_second_id(tmp_path):

@@ -6,8 +6,10 @@ import json
 from datetime import date, datetime
 
 import polars as pl
+import pyarrow as pa
 import pytest
 import xlsxwriter
+from pyarrow import feather
 
 from flows.runtime.item_filters import item_ids
 from pipeline.sources.tables import json_records, limits, sheets
@@ -36,6 +38,12 @@ def workbook(**tables):
     return content.getvalue()
 
 
+def with_two_columns_of_one_name():
+    content, notes = io.BytesIO(), pa.array(["x"] * len(ROWS))
+    feather.write_feather(FRAME.to_arrow().append_column("note", notes).append_column("note", notes), content)
+    return content.getvalue()
+
+
 def read_file(tmp_path, name, content, settings=None):
     return read_own(tmp_path, {name: content}, {"source.path": tmp_path / "source" / name, **(settings or {})})
 
@@ -50,6 +58,8 @@ FORMS = {
     "python.json": "".join(f"{record}\n" for record in RECORDS),
     "nested.jsonl": "".join(json.dumps({"style": {"a": [1]}, **r, "helpful": [[0], 1]}) + "\n" for r in RECORDS),
     "nested.parquet": FRAME.select(style=pl.struct(pl.all()), vector=[0.5], wait=pl.duration(days=1)).hstack(FRAME),
+    "notes.xlsx": workbook(First=[["Ratings of May"], ["by user"]], Second=[HEADER, *ROWS]),
+    "twice.arrow": with_two_columns_of_one_name(),
     "log.feather": FRAME.write_ipc(None).getvalue(),
     "log.arrow": FRAME.write_ipc_stream(None).getvalue(),
     "log.dat": FRAME.write_csv(separator="\t"),

@@ -9,9 +9,12 @@ import polars as pl
 
 from pipeline.config.recipe import Columns
 from pipeline.config.schema import ID_FIELD, TITLE
+from pipeline.progress import log
 from pipeline.sources.readers import fields
-from pipeline.sources.readers.custom.columns import Header, is_among
-from pipeline.sources.tables import typed_cells, values
+from pipeline.sources.readers.custom import attribute_hints
+from pipeline.sources.readers.custom.columns import Header, as_one_text, format_names, is_among
+from pipeline.sources.tables import recbole, values
+from pipeline.sources.tables.arrow import is_readable
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.table_reader import TableReader
 
@@ -19,6 +22,7 @@ CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
 # A column is inferred to be text if most of its cells have at least this many words.
 MIN_TEXT_WORDS = 5
 
+_KIND_OF_RECBOLE_TYPE = {recbole.TOKEN: CATEGORIES, recbole.TOKEN_SEQ: LISTS, recbole.FLOAT: NUMBERS}
 _BRACKETED = r"(?s)^\[.*\]$"
 _LIST_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
 
@@ -40,9 +44,27 @@ def attribute_kinds(reader: TableReader, table: str, header: Header, columns: Co
         for kind, stated_names in columns.kinds.items():
             if is_among(name, stated_names):
                 kinds[name] = kind
-    if unstated := [name for name in header.others if name not in kinds]:
-        kinds |= _infer_kinds(reader, table, list(header.known.values()), unstated, columns.list_separator)
+    known, unstated = list(header.known.values()), [name for name in header.others if name not in kinds]
+    readable = readable_names(reader, table, known, unstated)
+    if nested := [name for name in unstated if name not in readable]:
+        log.warning(
+            "read: %s has columns of nested values or vectors, which are passed over: %s. Name them in columns.ignore "
+            "to end this warning.",
+            *(reader.files.describe(table), format_names(nested)),
+        )
+    declared = recbole.declared_types(reader.files.parts[table][0])
+    kinds |= {name: _KIND_OF_RECBOLE_TYPE[declared[name]] for name in readable if name in declared}
+    if to_infer := [name for name in readable if name not in kinds]:
+        kinds |= _infer_kinds(reader, table, known, to_infer, columns.list_separator)
     return dict(sorted(kinds.items()))
+
+
+def readable_names(reader: TableReader, table: str, known: list[Column], names: Sequence[str]) -> list[str]:
+    """Return those of `names` whose columns hold no structs or vectors. `known` are the columns that have roles."""
+    if not names:
+        return []
+    dtypes = reader.stored_dtypes(table, [*known, *(Column(_alias(name), (name,)) for name in names)])
+    return [name for name in names if all(map(is_readable, dtypes[_alias(name)]))]
 
 
 def attribute_column(name: str, kind: str, list_separator: str) -> Column:
@@ -50,26 +72,19 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
     alias, headers = _alias(name), (name,)
     if kind == NUMBERS:
         expected = "a number (columns.categories would take the column as it is)"
-        return Column(alias, headers, values.number, expected, may_be_empty=True, convert=typed_cells.number)
+        return Column(alias, headers, values.number, expected, may_be_empty=True, convert=values.number)
     if kind == LISTS:
 
         def to_lists(cells: pl.Series, _: TextFormat) -> pl.Series:
             if cells.dtype == pl.List:
                 return cells
-            lists = [split_list(text, list_separator) for text in typed_cells.to_text(cells)]
+            lists = [split_list(text, list_separator) for text in values.to_text(cells)]
             return pl.Series(lists, dtype=pl.List(pl.String))
 
         return Column(alias, headers, to_lists, may_be_empty=True, convert=to_lists)
     if kind == CATEGORIES:
         return Column(alias, headers, finish=_normalise_categories)
     return Column(alias, headers, convert=lambda cells, _: as_one_text(cells))
-
-
-def as_one_text(cells: pl.Series) -> pl.Series:
-    """Format typed cells for a text column, where a list's members are paragraphs. Null becomes ""."""
-    if cells.dtype.is_nested():
-        cells = cells.cast(pl.List(pl.String)).list.join(" ")
-    return typed_cells.to_text(cells)
 
 
 def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str) -> pl.DataFrame:
@@ -114,11 +129,28 @@ def _infer_kinds(
             )
         else:
             to_inspect[name] = column
-    if to_inspect:
-        rows = reader.read(table, [*known, *to_inspect.values()])
-        for name, column in to_inspect.items():
-            cells = rows[column.name].filter(~values.is_missing(rows[column.name]))
-            kinds[name] = _kind_of_texts(cells, list_separator) if cells.dtype == pl.String else _kind_of_numbers(cells)
+    rows, file_name = reader.read(table, [*known, *to_inspect.values()]), reader.files.describe(table)
+    ids, categories = rows[known[0].name], {}
+    for name, column in to_inspect.items():
+        cells = rows[column.name].filter(~values.is_missing(rows[column.name]))
+        if cells.dtype != pl.String:
+            kinds[name] = _kind_of_numbers(cells)
+            continue
+        kinds[name] = _kind_of_texts(cells, list_separator)
+        is_joined = kinds[name] in (CATEGORIES, TEXT) and attribute_hints.warn_of_joined_values(name, cells, file_name)
+        if kinds[name] == CATEGORIES and not is_joined:
+            categories[name] = cells
+    if (n_ids := ids.n_unique()) < len(ids):
+        rows = reader.read(table, [*known, *text_columns.values()])
+        texts = {column.headers[0]: values.to_text(rows[column.name]) for column in known[1:]}
+        texts |= {name: rows[column.name] for name, column in text_columns.items()}
+        may_be_lists = [name for name in names if kinds[name] == CATEGORIES]
+        n_parts = len(reader.files.parts[table])
+        long_form = attribute_hints.long_form_columns(rows[known[0].name], texts, may_be_lists, n_parts, file_name)
+        kinds |= dict.fromkeys(long_form, LISTS)
+    attribute_hints.warn_of_distinct_values(
+        {n: c for n, c in categories.items() if kinds[n] != LISTS}, n_ids, file_name
+    )
     return kinds
 
 

@@ -43,6 +43,13 @@ def _id_column(name: str, *headers: str) -> Column:
     return Column(name, headers, values.any_id, expected, finish=values.without_float_suffix)
 
 
+def as_one_text(cells: pl.Series) -> pl.Series:
+    """Format typed cells for a text column, where a list's members are words or paragraphs. Null becomes ""."""
+    if cells.dtype.is_nested():
+        cells = cells.cast(pl.List(pl.String)).list.join(" ")
+    return values.to_text(cells)
+
+
 def _within_rating_limit(parse: Parser) -> Parser:
     """Return a parser that is like `parse`, but refuses the numbers that are too large to train on."""
 
@@ -95,7 +102,7 @@ ROLES = {
     USER_ROWS: (replace(_USER, headers=(*_USER_NAMES, "id", *_OTHER_USER_NAMES)),),
     ITEM_ROWS: (
         replace(_ITEM, headers=(*_ITEM_NAMES, "id", *_ITEM_CODES)),
-        Column(TITLE, ("title",), optional=True),
+        Column(TITLE, ("title",), optional=True, convert=lambda cells, _: as_one_text(cells)),
         Column(
             YEAR,
             ("year",),
@@ -160,11 +167,19 @@ def match_tables(reader: TableReader, columns: Columns, is_log: bool) -> dict[st
     With `is_log`, as under the list tasks, the interactions may also have types and weights.
     """
     roles: dict[str, Sequence[Column]] = ROLES | ({INTERACTION_ROWS: LOG_ROLES} if is_log else {})
+    if not is_log and not columns.user_id and _has_other_user_name(reader):
+        roles[INTERACTION_ROWS] = [role for role in LOG_ROLES if role.name not in (EVENT, WEIGHT)]
     if ITEM_ROWS not in reader.files.parts and (is_log or columns.title):
         roles[INTERACTION_ROWS] = (*roles[INTERACTION_ROWS], _TITLE_IN_LOG)
     return {
         table: match_columns(reader, table, columns, roles[table]) for table in roles if table in reader.files.parts
     }
+
+
+def _has_other_user_name(reader: TableReader) -> bool:
+    """Return whether the users have a name such as Amazon's reviewerID. No dataset then rests on the shorter lists."""
+    names = reader.header(INTERACTION_ROWS, ROLES[INTERACTION_ROWS])
+    return _USER.position_in(names) is not None and not any(is_among(name, names) for name in _USER_NAMES)
 
 
 def match_columns(reader: TableReader, table: str, columns: Columns, possible: Sequence[Column] = ()) -> Header:
@@ -233,9 +248,15 @@ def is_among(name: str, names: Sequence[str]) -> bool:
     return name in names or header_key(name) in map(header_key, names)
 
 
-def check_column_settings(reader: TableReader, headers: dict[str, Header], columns: Columns) -> None:
-    """Raise if the recipe names a column that no table has, since a typo would otherwise be ignored silently."""
-    all_names = list(dict.fromkeys(name for header in headers.values() for name in header.names if name))
+def check_column_settings(
+    reader: TableReader, headers: dict[str, Header], columns: Columns, other_names: Sequence[str] = ()
+) -> None:
+    """Raise if the recipe names a column that no table has, since a typo would otherwise be ignored silently.
+
+    `other_names` are the columns of the tables that are not read.
+    """
+    names_read = [name for header in headers.values() for name in header.names]
+    all_names = list(dict.fromkeys(filter(None, [*names_read, *other_names])))
     for setting, given in columns.model_dump(exclude={"list_separator"}, exclude_none=True).items():
         for name in [given] if isinstance(given, str) else given:
             if not is_among(name, all_names):

@@ -9,16 +9,10 @@ from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TITLE, 
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.readers import fields
-from pipeline.sources.readers.custom.attributes import (
-    TEXT,
-    attribute_column,
-    attribute_fields,
-    attribute_kinds,
-    field_name,
-    whole_texts,
-)
 from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, is_among, match_tables
+from pipeline.sources.readers.custom.earlier_items import earlier_items_column, with_earlier_items
+from pipeline.sources.readers.custom.optional_tables import passing_over_if_guessed, set_aside_tables
+from pipeline.sources.readers.custom.side_tables import ID_OF, absent_side_table, read_side_table
 from pipeline.sources.readers.custom.targets import possible_targets
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.columns import Column
@@ -27,7 +21,7 @@ from pipeline.stages.imdb.titles import extract_year
 
 
 def read(
-    reader: TableReader, columns: Columns, use_split: bool, text_columns: Sequence[str], is_log: bool
+    reader: TableReader, columns: Columns, use_split: bool, text_columns: Sequence[str], is_log: bool, uses_tags: bool
 ) -> RawTables:
     """Read the tables of the `custom` source.
 
@@ -37,47 +31,37 @@ def read(
         use_split: Whether to read a split column. It is false if the recipe makes its own split.
         text_columns: Columns of the items that are ignored as attributes, but wanted as text.
         is_log: Whether the interactions are events, which may have types and weights, as under the list tasks.
+        uses_tags: Whether to read the tags.
     """
     if reader.files.unused:
         log.warning(
             "read: these files are not used, because no table has such a name: %s", format_names(reader.files.unused)
         )
+    names_set_aside, warnings = set_aside_tables(reader, columns, uses_tags)
     headers = match_tables(reader, columns, is_log)
-    check_column_settings(reader, headers, columns)
+    check_column_settings(reader, headers, columns, names_set_aside)
     for table, header in headers.items():
         _check_roles(reader.files.describe(table), table, header)
 
     interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split, columns.ignore)
-    rows, attributes, field_kinds = {}, {}, {}
-    text_names: list[str] = []
-    for table, id_column in ((USER_ROWS, USER_ID), (ITEM_ROWS, ITEM_ID)):
-        if table in headers:
-            kinds = attribute_kinds(reader, table, headers[table], columns)
-            wanted = list(headers[table].known.values())
-        else:
-            kinds, wanted = {}, [Column(id_column, ())]
-        if table == ITEM_ROWS and table in headers:
-            text_names = _text_names(headers[table], kinds, text_columns)
-        to_read = dict.fromkeys(text_names, TEXT) | kinds
-        wanted += [attribute_column(name, kind, columns.list_separator) for name, kind in to_read.items()]
-        rows[table] = reader.read_unique_by_id(table, wanted)
-        _warn_of_unlisted_ids(reader, table, rows[table][id_column], interactions[id_column])
-        attributes[table] = fields.concat(
-            id_column, [attribute_fields(rows[table], id_column, name, kind) for name, kind in kinds.items()]
-        )
-        field_kinds[table] = {field_name(name): kind for name, kind in kinds.items()}
-        if kinds:
-            log.info("read: %s have %s", table, ", ".join(f"{name!r} as {kind}" for name, kind in kinds.items()))
-    if TITLE in interactions.columns:
-        rows[ITEM_ROWS] = _commonest_titles(interactions)
+    sides = {table: absent_side_table(table) for table in ID_OF}
+    for table in (table for table in ID_OF if table in headers):
+        ids = interactions[ID_OF[table]].unique().cast(pl.String)
+        with passing_over_if_guessed(reader, table, warnings):
+            sides[table] = read_side_table(reader, table, headers[table], columns, text_columns, ids)
+    users, items = sides[USER_ROWS], sides[ITEM_ROWS]
+    id_columns = {table: side.id_header for table, side in sides.items() if side.id_header}
     return RawTables(
         interactions=interactions.drop(TITLE, strict=False),
-        items=add_year_and_title(rows[ITEM_ROWS]),
-        user_fields=attributes[USER_ROWS],
-        item_fields=attributes[ITEM_ROWS],
-        item_texts=fields.concat(ITEM_ID, [whole_texts(rows[ITEM_ROWS], ITEM_ID, name) for name in text_names]),
+        items=add_year_and_title(_commonest_titles(interactions) if TITLE in interactions.columns else items.rows),
+        user_fields=users.attributes,
+        item_fields=items.attributes,
+        item_texts=items.texts,
         tags=reader.read(TAG_ROWS, [*headers[TAG_ROWS].known.values()]) if TAG_ROWS in headers else pl.DataFrame(),
-        notes={"attribute_kinds": field_kinds},
+        notes={"attribute_kinds": {table: side.kinds for table, side in sides.items()}}
+        | ({"id_columns": id_columns} if id_columns else {}),
+        users=users.rows,
+        warnings=warnings,
     )
 
 
@@ -86,12 +70,6 @@ def _commonest_titles(interactions: pl.DataFrame) -> pl.DataFrame:
     counts = interactions.group_by(ITEM_ID, TITLE).len().cast({ITEM_ID: pl.String, TITLE: pl.String})
     ordered = counts.sort(pl.col(TITLE) == "", -pl.col("len").cast(pl.Int64), TITLE)
     return ordered.unique(ITEM_ID, keep="first").drop("len")
-
-
-def _text_names(header: Header, kinds: dict[str, str], text_columns: Sequence[str]) -> list[str]:
-    """Return the names of the items' columns whose cells are kept whole, for the items' texts."""
-    others = [name for name in header.names if TITLE not in header.known or name != header.known[TITLE].headers[0]]
-    return [name for name in others if kinds.get(name) == TEXT or is_among(name, text_columns)]
 
 
 def _check_roles(file_name: str, table: str, header: Header) -> None:
@@ -121,9 +99,15 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool, ign
     """Read the interactions. Without ratings or labels, every row is a positive."""
     file_name = reader.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
+    if earlier_items := earlier_items_column(reader, header):
+        wanted.append(earlier_items)
     condition = reader.part_reader(INTERACTION_ROWS, wanted).condition
     tested = condition.names if condition else []
-    others = [name for name in header.others if not is_among(name, tested)]
+    others = [
+        name
+        for name in header.others
+        if not is_among(name, [*tested, *(earlier_items.headers if earlier_items else ())])
+    ]
     unused = [*others, *(column.headers[0] for column in header.known.values() if column not in wanted)]
     is_implicit = RATING not in header.known and LABEL not in header.known
     # A log of types or quantities has other numbers too, such as prices.
@@ -132,6 +116,8 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool, ign
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
     rows = reader.read(INTERACTION_ROWS, wanted)
+    if earlier_items:
+        rows = with_earlier_items(reader, rows, earlier_items)
     expected = [*ignored, *tested, *(name for column in wanted for name in column.headers)]
     if new := {
         name: part for name, part in reader.new_columns[INTERACTION_ROWS].items() if not is_among(name, expected)
@@ -152,20 +138,6 @@ def _reject_unmapped_target(reader: TableReader, known: Sequence[Column], unknow
             f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {found[0]!r} could be "
             "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
             "columns.ignore to make every row a positive."
-        )
-
-
-def _warn_of_unlisted_ids(reader: TableReader, table: str, table_ids: pl.Series, interaction_ids: pl.Series) -> None:
-    ids = interaction_ids.unique().cast(pl.String)
-    unlisted = ids.filter(~ids.is_in(table_ids.implode()))
-    if table in reader.files.parts and len(unlisted):
-        log.warning(
-            "read: %s has no row for %d of the %d %s in the interactions, such as %r",
-            reader.files.describe(table),
-            len(unlisted),
-            len(ids),
-            table,
-            unlisted.min(),
         )
 
 

@@ -1,6 +1,7 @@
 """Work out the settings that a user's own tables need, for `recmill init` to show and to write down."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,9 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import attribute_kinds
-from pipeline.sources.readers.custom.columns import Header, format_names, is_among, match_tables
+from pipeline.sources.readers.custom.columns import Header, format_names, is_among, match_columns, match_tables
+from pipeline.sources.readers.custom.optional_tables import set_aside_tables
+from pipeline.sources.readers.custom.side_tables import ID_OF, with_best_id
 from pipeline.sources.readers.custom.targets import possible_targets
 from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import AmbiguousError, TextFormat
@@ -71,6 +74,7 @@ class Survey:
 
 def survey(files: SourceFiles, recipe: Recipe) -> Survey:
     """Read the tables, and complete the `recipe`. No setting that it states is changed."""
+    files = _usable_files(files, recipe)
     recipe = _with_roles(files, _with_column_names(files, recipe))
     reader = _reader(files, recipe)
     roles = match_tables(reader, recipe.columns, is_log=True)[INTERACTION_ROWS].known
@@ -102,7 +106,21 @@ def survey(files: SourceFiles, recipe: Recipe) -> Survey:
     dropped = {reason.removeprefix(f"{INTERACTION_ROWS}_"): count for reason, count in reader.dropped.items() if count}
     if any(reason.startswith("missing_") for reason in dropped):
         recipe = without_empty
+    for table in kinds:
+        ids = rows[ID_OF[table]].unique().cast(pl.String)
+        if (header := with_best_id(reader, table, headers[table], recipe.columns, ids)) is not headers[table]:
+            headers[table], kinds[table] = header, attribute_kinds(reader, table, header, recipe.columns)
     return Survey(_with_events(rows, recipe), files, headers, kinds, rows, dropped)
+
+
+def _usable_files(files: SourceFiles, recipe: Recipe) -> SourceFiles:
+    """Leave out tags that cannot even be opened, and any table that only seemed by its name to be users or items."""
+    reader, has_tags = _reader(files, recipe), False
+    with suppress(RecmillError):
+        has_tags = TAG_ROWS in files.parts and bool(match_columns(reader, TAG_ROWS, recipe.columns).names)
+    for warning in set_aside_tables(reader, recipe.columns, uses_tags=has_tags)[1]:
+        log.warning("%s", warning)
+    return reader.files
 
 
 def _reader(files: SourceFiles, recipe: Recipe) -> TableReader:
