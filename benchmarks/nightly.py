@@ -14,6 +14,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measure import RECMILL, cost_of
+from pipeline.stages.embeddings.encoder_source import download_encoder
+from pipeline.stages.encoders.text import TextSettings
 
 DAYS, USERS, ITEMS, NEW_ITEMS = 100, 200_000, 20_000, 20
 VARIANTS = ("csv", "parquet", "csv+text", "parquet+text")
@@ -64,7 +66,7 @@ def prepare(label: str, source: Path, data_dir: Path, has_text: bool) -> np.ndar
     """Run the command, print its cost, and return its wall and CPU seconds."""
     settings = [f"--set={name}={value}" for name, value in (SETTINGS | {"text.enabled": has_text}).items()]
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    options = ["--source", source, "--data-dir", data_dir, "--no-prefect", "--json"]
+    options = ["--source", source, "--data-dir", data_dir, "--no-prefect", "--offline", "--json"]
     cost = cost_of(RECMILL, "prepare", "custom", *settings, *options)
     cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     stages = [stage for stage in json.loads(cost.output)["stages"] if stage["seconds"] >= 0.05]
@@ -74,12 +76,15 @@ def prepare(label: str, source: Path, data_dir: Path, has_text: bool) -> np.ndar
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events-a-day", type=int, default=50_000)
+    parser.add_argument("--events-a-day", type=int, default=20_000)
     parser.add_argument("--only", action="append", choices=VARIANTS)
     arguments = parser.parse_args()
     for variant in arguments.only or VARIANTS:
         suffix, _, text = variant.partition("+")
         print(variant)
+        if text:
+            # The first night is not to pay for the download.
+            download_encoder("text", TextSettings().model, "main", offline=False)
         with tempfile.TemporaryDirectory() as scratch:
             source, data_dir = Path(scratch) / "log", Path(scratch) / "data"
             for day in range(DAYS):

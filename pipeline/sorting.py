@@ -10,20 +10,25 @@ ROWS_IN_ONE_SORT, PARTITIONS = 1 << 21, 16
 
 def sort_by_id(rows: pl.DataFrame, *id_columns: str) -> pl.DataFrame:
     """Sort by string ids, shorter ones first, which puts numeric ids in their natural order."""
-    keys = []
-    for name in id_columns:
-        keys += [pl.col(name).str.len_bytes(), pl.col(name)]
-    return rows.sort(keys, maintain_order=True)
+    # Stable sorts by one key each, from the last to the first, take a fraction of the time of one sort by all.
+    for name in reversed(id_columns):
+        rows = rows.sort(name, maintain_order=True).sort(pl.col(name).str.len_bytes(), maintain_order=True)
+    return rows
 
 
 def sort_by_index(rows: pl.DataFrame, index: str, *then_by: str) -> pl.DataFrame:
     """Sort stably by the 0-based integer column `index`, and then by the columns `then_by`."""
     if rows.height <= ROWS_IN_ONE_SORT:
-        return rows.sort(index, *then_by, maintain_order=True)
+        return _sort_in_two_steps(rows, index, *then_by)
     count = rows.select(pl.col(index).max()).item() + 1
     edges = [partition * count // PARTITIONS for partition in range(PARTITIONS + 1)]
     partitions = (rows.filter(pl.col(index).is_between(low, high, closed="left")) for low, high in pairwise(edges))
-    return pl.concat(partition.sort(index, *then_by, maintain_order=True) for partition in partitions)
+    return pl.concat(_sort_in_two_steps(partition, index, *then_by) for partition in partitions)
+
+
+def _sort_in_two_steps(rows: pl.DataFrame, index: str, *then_by: str) -> pl.DataFrame:
+    # A sort by one integer is quick. The slow sort by all columns then compares only rows that lie close in memory.
+    return rows.sort(index, maintain_order=True).sort(index, *then_by, maintain_order=True)
 
 
 def factorize(ids: pl.Series) -> tuple[pl.Series, pl.Series]:

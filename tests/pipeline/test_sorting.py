@@ -13,6 +13,13 @@ def test_a_partitioned_sort_equals_one_stable_sort(monkeypatch, users):
     assert sorting.sort_by_index(rows, "user", "item").rows() == sorted(rows.rows(), key=lambda row: row[1:])
 
 
+def test_a_sort_by_ids_is_stable_and_puts_shorter_ids_first():
+    ids = np.random.default_rng(0).choice(["9", "10", "b", "é", ""], (2, 200))
+    rows = pl.DataFrame({"user": ids[0], "item": ids[1]}).with_row_index()
+    expected = sorted(rows.rows(), key=lambda row: [(len(text.encode()), text) for text in row[1:]])
+    assert sorting.sort_by_id(rows, "user", "item").rows() == expected
+
+
 def test_ids_are_indexed_in_natural_order_whatever_was_a_category_before():
     earlier = pl.Series(["b", "10", "zz"], dtype=pl.Categorical)
     distinct, indexes = sorting.factorize(pl.Series("id", ["10", "9", "b", "9", None]))

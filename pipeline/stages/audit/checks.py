@@ -157,9 +157,12 @@ def histories(data: AuditedDataset) -> Failures:
     is_misplaced = is_before_previous | (pl.col(ROW_ID) <= pl.col(ROW_ID).shift())
     yield from fail_if_any(data, "a row is out of the order of user, time and row_id", rows.filter(is_misplaced))
     yield from fail_if_any(data, "a row is oversampled", rows.filter(pl.col(REPEAT) > 1))
-    seen = data.read(SEEN).select(PAIR_KEY).to_series()
+    seen = data.read(SEEN).select(PAIR_KEY).to_series().sort()
     targets = rows.filter(IS_TARGET) if IS_TARGET in rows.columns else rows
-    yield from fail_if_any(data, f"a pair is not in {SEEN.file}", targets.filter(~PAIR_KEY.is_in(seen.implode())))
+    # The rows are in the order of their users, so a binary search is several times quicker than a hash table.
+    pairs = targets.select(PAIR_KEY).to_series()
+    nearest = seen.extend_constant(None, 1).gather(seen.search_sorted(pairs))
+    yield from fail_if_any(data, f"a pair is not in {SEEN.file}", targets.filter(nearest.ne_missing(pairs)))
 
 
 def profile_tags(data: AuditedDataset) -> Failures:
@@ -200,7 +203,10 @@ def indexes(data: AuditedDataset) -> Failures:
     for side in SIDES:
         index = data.read(side.table).select(side.idx, side.id)
         is_invalid = pl.col(side.idx).ne_missing(pl.int_range(pl.len())) | pl.col(side.id).is_duplicated()
-        yield from fail_if_any(data, f"{side.table.file} skips an index or repeats an id", index.filter(is_invalid))
+        invalid = index.filter(is_invalid)
+        yield from fail_if_any(data, f"{side.table.file} skips an index or repeats an id", invalid)
+        # A valid index has every number below its length, so only the other rows need the join.
+        is_listed = pl.col(side.idx).is_between(0, -1 if invalid.height else index.height - 1).fill_null(False)
         attributes = data.read(side.attributes)
         per_index = [side.vectors(encoder) for encoder in side.encoders(data.files)]
         if side == ITEMS and ITEM_TEXTS in data:
@@ -208,7 +214,7 @@ def indexes(data: AuditedDataset) -> Failures:
         vectors = {table.file: data.read(table) for table in per_index}
         referencing = {INTERACTIONS.file: data.rows, SEEN.file: seen, side.attributes.file: attributes, **vectors}
         for file, rows in referencing.items():
-            unknown = rows.select(side.idx).unique().join(index, on=side.idx, how="anti")
+            unknown = rows.select(side.idx).filter(~is_listed).unique().join(index, on=side.idx, how="anti")
             yield from fail_if_any(data, f"{file} has an index without its row in {side.table.file}", unknown)
         for file, rows in {side.attributes.file: attributes.filter(pl.col(FIELD) == ID_FIELD), **vectors}.items():
             once = rows.filter(pl.col(side.idx).is_unique())

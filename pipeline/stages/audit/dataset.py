@@ -24,6 +24,7 @@ from pipeline.config.schema import (
     USER_IDX,
     VALID,
     VECTOR,
+    Side,
     Table,
 )
 from pipeline.config.task import is_sequential, predicts_lists
@@ -83,6 +84,16 @@ class AuditedDataset:
     def observed(self) -> pl.DataFrame:
         """Return the interactions that came from the source."""
         return self.rows.filter(~pl.col(SAMPLED)) if SAMPLED in self.rows.columns else self.rows
+
+    @cached_property
+    def _is_held_out(self) -> pl.Series:
+        return self.observed.select(IS_HELD_OUT).to_series()
+
+    def held_out_and_cold(self, side: Side) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return the indexes of the users or items that have a held-out row, and of those without a training row."""
+        indexes = self.observed.select(side.idx)
+        held_out = indexes.filter(self._is_held_out).unique()
+        return held_out, held_out.join(indexes.filter(~self._is_held_out).unique(), on=side.idx, how="anti")
 
     @property
     def split_kind(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from pipeline.config.schema import IS_TARGET, ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX
+from pipeline.config.schema import IS_TARGET, ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX, USERS
 from pipeline.sources.readers.custom.columns import format_names
 from pipeline.stages.audit.checks import rows_after_a_later_split
 from pipeline.stages.audit.data_warnings import Warnings
@@ -71,8 +71,8 @@ def doubtful_event_types(data: AuditedDataset) -> Warnings:
 
 def users_without_history(data: AuditedDataset) -> Warnings:
     """Warn if many of the users who are evaluated have no training row."""
-    held_out = data.rows.filter(IS_HELD_OUT).select(USER_IDX).unique()
-    new = held_out.join(data.rows.filter(~IS_HELD_OUT), on=USER_IDX, how="anti").height
+    held_out, cold = data.held_out_and_cold(USERS)
+    new = cold.height
     if new > held_out.height * _MAX_USERS_WITHOUT_HISTORY:
         yield (
             f"{new:,} of the {held_out.height:,} users with a held-out row have no training row, so the metrics "

@@ -29,8 +29,7 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
     }
     cold = {}
     for side in SIDES:
-        held_out = observed.filter(IS_HELD_OUT).select(side.idx).unique()
-        cold[side] = held_out.join(observed.filter(~IS_HELD_OUT), on=side.idx, how="anti")
+        held_out, cold[side] = data.held_out_and_cold(side)
         statistics[f"cold_{side.name}s"] = _share(cold[side].height, held_out.height)
         statistics[f"cold_{side.name}_count"] = cold[side].height
     if data.has_lists:
