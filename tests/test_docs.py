@@ -12,7 +12,8 @@ from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_n
 from pipeline.sources.tables import limits
 from recmodels.registry import MODELS, built_in_settings, find_class, parse_values, settings_for
 from recmodels.settings import declared_settings
-from tests.made_up import shop_csv, write_folder, write_zip
+from tests.flows.nights import Shop
+from tests.made_up import write_folder, write_zip
 from tests.recmodels.planted import first_list_tasks, models_for, networks_for
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -126,10 +127,13 @@ def test_the_examples_of_using_results_run(ok, demo, demo_settings, tmp_path, mo
     assert written <= {path.name for path in tmp_path.iterdir()}
 
 
-def test_the_example_of_a_nightly_recipe_runs(ok, host, tmp_path):
-    host.files["/exports/shop.zip"] = write_zip(tmp_path / "shop.zip", {"ratings.csv": shop_csv()}).read_bytes()
-    (tmp_path / "shop.toml").write_text(example("operations.md", "toml").replace("https://example.org", host.url))
-    assert ok("train", tmp_path / "shop.toml", "--model", "mf", "--json")["dataset"] == ok("path", "shop")
+def test_the_example_of_a_nightly_recipe_runs(ok, host, tmp_path, monkeypatch):
+    monkeypatch.setenv("RECMILL_NOW", "2024-03-06T03:00")
+    log = pl.concat(map(Shop(tmp_path).rows, range(5))).write_csv()
+    host.files["/exports/shop.zip"] = write_zip(tmp_path / "shop.zip", {"interactions.csv": log}).read_bytes()
+    (tmp_path / "shop.toml").write_text(example("nightly.md", "toml").replace("https://example.org", host.url))
+    trained = ok("nightly", tmp_path / "shop.toml", "--model", "item-knn", "--no-prefect", "--json")
+    assert trained["path"] == ok("path", "shop:item-knn")
 
 
 def test_every_link_leads_somewhere():

@@ -17,7 +17,6 @@ from flows.runtime.results import Prepared, Trained
 from flows.runtime.runner import Job, Runner
 from pipeline.config.recipe import Recipe
 from pipeline.config.recipe_file import load_recipe
-from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked
@@ -110,7 +109,7 @@ class NightlyJob(Job[Any]):
 
 def fresh_defaults(recipe: Recipe, has_model: bool) -> dict[str, Any]:
     """Return the settings that measure a model on the latest period and then refit it, where the recipe is silent."""
-    if not predicts_lists(recipe.task):
+    if not recipe.is_fresh:
         return {}
     has_given_split = recipe.source.valid or recipe.source.test or recipe.columns.split
     defaults: dict[str, Any] = {}

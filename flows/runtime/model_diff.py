@@ -1,6 +1,7 @@
 """Comparing two models: their settings, their metrics, their data and their lists."""
 
 import random
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ from recmodels.data.model_folder import METRICS, read_json
 from recmodels.data.serialization import load_recommender
 from recmodels.data.tables import read_table
 from recmodels.nn.device import choose_device
+from recmodels.serving.filters import NO_FILTER
 from recmodels.serving.model import ServingModel
 
 # The lists are compared at this length, for a sample of at most this many users.
@@ -55,7 +57,7 @@ def _compare_lists(old: ModelFolder, new: ModelFolder) -> dict[str, Any]:
     before, after = (set(read_table(model.path / USERS)["user_id"].to_pylist()) for model in (old, new))
     shared = sorted(before & after)
     users = random.Random(0).sample(shared, min(len(shared), MAX_USERS))
-    pairs = list(zip(_lists(old, users), _lists(new, users), strict=True))
+    pairs = list(zip(_lists(old, users), _lists(new, users), strict=True)) if users else []
     overlaps = [len({*one} & {*other}) / len(max(one, other, key=len)) if one or other else 1.0 for one, other in pairs]
     return {
         "top": TOP,
@@ -68,4 +70,7 @@ def _compare_lists(old: ModelFolder, new: ModelFolder) -> dict[str, Any]:
 
 def _lists(model: ModelFolder, users: list[str]) -> list[list[str]]:
     serving = ServingModel(load_recommender(model.path, choose_device("auto"), model.is_trusted), model.path)
-    return [serving.recommend(user, TOP)["item_id"].to_pylist() for user in users]
+    rows, lists = serving.recommend_many(users, TOP, NO_FILTER, bestsellers=False), defaultdict(list)
+    for row in rows.to_pylist():
+        lists[row["user_id"]].append(row["item_id"])
+    return [lists[user] for user in users]

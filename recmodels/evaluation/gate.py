@@ -74,7 +74,7 @@ class Gate:
         own = comparer.measure(self._candidate.model, period)
         found = comparer.compare(name, own, comparer.measure(popularity.model, period))
         result.comparisons.append(found)
-        is_baseline = isinstance(self._candidate.model, Popularity)
+        is_baseline = type(self._candidate.model) in (Popularity, RecentPopularity)
         if found.verdict in ("not worse", "too small to tell") and comparer.ranks_catalogue and not is_baseline:
             self._check_against_chance(period, own)
         if found.verdict == "too small to tell":

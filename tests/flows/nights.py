@@ -1,4 +1,4 @@
-"""A synthetic shop whose log grows by a file a day, and a model for it that can be told to go wrong."""
+"""A synthetic shop whose log grows by a file a day, and models for it that go wrong."""
 
 from datetime import date, timedelta
 from typing import Annotated
@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 import torch
 
+from recmodels.models.baselines.popularity import Popularity
 from recmodels.models.history_based import HistoryRecommender
+from recmodels.recommender import PAIR_TASKS
 from recmodels.settings import Bounds, Settings
 
 # User u buys only the items i with i % N_TASTES == u % N_TASTES, and each of them once.
 N_USERS, N_ITEMS, N_TASTES = 200, 240, 6
 FIRST_DAY = date(2024, 3, 1)
 RECIPE = "extends = 'custom'\ntask = 'ranking'\nsource.path = '.'\nsource.interactions = 'log'\n"
-MODEL = "tests.flows.nights:CoPurchases"
+MODEL, BACKWARDS = "tests.flows.nights:CoPurchases", "tests.flows.nights:Backwards"
 
 
 class Shop:
@@ -37,8 +39,11 @@ class Shop:
         for day in days:
             change(self.rows(day)).write_csv(self.log / f"{FIRST_DAY + timedelta(day)}.csv")
 
-    def bought(self, days):
-        return {(str(user), str(item)) for day in days for user, item, _ in self.rows(day).rows()}
+    def matrix(self, days):
+        """Return the (users, items) purchases of these days."""
+        matrix = np.zeros((N_USERS, N_ITEMS))
+        np.put_along_axis(matrix, self._purchases[:, list(days)], 1, axis=1)
+        return matrix
 
 
 def shuffle_items(rows):
@@ -69,3 +74,13 @@ class CoPurchases(HistoryRecommender):
         scores = histories.to_dense(self.features.n_items).float() @ self.weights["together"]
         is_broken = histories.users % 10 < 10 * self.settings.broken
         return torch.rand(scores.shape, generator=torch.Generator().manual_seed(0)).where(is_broken[:, None], scores)
+
+
+class Backwards(Popularity):
+    """Gives each item the score of the one that is as far from the other end of the catalogue."""
+
+    tasks = PAIR_TASKS
+
+    def fit(self, train, valid, context):
+        super().fit(train, valid, context)
+        self.by_item = self.by_item.flip(0)

@@ -16,7 +16,7 @@ from pipeline.config.recipe_file import load_recipe
 from recmodels.data.dataset import load_dataset
 from recmodels.evaluation.comparison import Comparer
 from recmodels.settings import Settings
-from tests.flows.nights import MODEL, N_ITEMS, N_TASTES, N_USERS, Shop, rename_items
+from tests.flows.nights import BACKWARDS, MODEL, N_ITEMS, N_TASTES, Shop, rename_items
 from tests.made_up import flip_a_byte, manifest
 
 NAME = f"shop:{MODEL}"
@@ -67,6 +67,8 @@ def test_the_model_is_measured_on_the_latest_days_and_then_learns_them(first_nig
         ({"task": "next-item", "split.test": 0, "train.refit": False}, {"split.kind": "latest"}),
         ({"split.valid_days": 3}, {"split.test": 0, "train.refit": True}),
         ({"split.kind": "user-ratio", "split.test": 0.1}, {"train.refit": True}),
+        ({"task": "auto", "latest.fresh": True}, LATEST | {"train.refit": True}),
+        ({"latest.fresh": False}, {}),
         ({"task": "auto"}, {}),
         ({"task": "labels"}, {}),
     ],
@@ -101,22 +103,17 @@ def test_a_worse_model_on_the_same_rows_is_rejected_and_a_rerun_imports_no_torch
 
 
 def test_a_lead_that_comes_only_from_the_refit_holds_no_model_back(shop):
-    """Items come into the shop on day 12, which only a refit learns, and sell again on day 13."""
+    """Each taste gets a new item on day 12, which only a refit learns. The other users buy it on day 13."""
 
-    def with_new_items(rows, first):
-        new = pl.DataFrame({"user_id": np.arange(first, N_USERS, 2), "timestamp": rows["timestamp"][0]})
-        new = pl.concat(new.with_columns(item_id=N_ITEMS + n * N_TASTES + pl.col("user_id") // 2 % 3) for n in (0, 1))
-        return pl.concat([rows, new.with_columns(pl.col("item_id") * 2 + pl.col("user_id") % 2)], how="diagonal")
+    def new_items(day):
+        buyers = shop.rows(day).filter(pl.col("user_id") // N_TASTES % 2 == day % 2)
+        return buyers.with_columns(item_id=N_ITEMS + pl.col("user_id") % N_TASTES)
 
-    shop.write(12, change=lambda rows: with_new_items(rows, 0))
-    promotion_of(shop, {"latest.gate": False, "split.valid_days": 4})
-    late_buyers = pl.col("user_id") + N_USERS * 3
-    earlier = pl.concat(shop.rows(day) for day in range(4)).with_columns(late_buyers)
-    earlier.write_csv(shop.log / "earlier.csv")
-    shop.write(13, change=lambda rows: with_new_items(rows, 0).tail(N_USERS).with_columns(late_buyers))
+    shop.write(12, change=lambda rows: pl.concat([rows, new_items(12)]))
+    promotion_of(shop, {"split.valid_days": 4})
+    shop.write(13, change=lambda rows: pl.concat([rows, new_items(13)]))
     promotion = promotion_of(shop, {"split.valid_days": 4})
-    assert list(verdicts(promotion).values()) == ["better", "worse", "better"]
-    assert promotion.status == "promoted"
+    assert (promotion.status, verdicts(promotion)["the model in service"]) == ("promoted", "worse")
 
 
 def test_a_log_whose_ids_were_all_swapped_is_rejected_though_its_model_predicts_it_well(shop):
@@ -125,6 +122,13 @@ def test_a_log_whose_ids_were_all_swapped_is_rejected_though_its_model_predicts_
     assert (promotion.status, promotion.is_data_suspect) == ("rejected", True)
     assert verdicts(promotion) == {"recent popularity": "better"}
     assert promotion.reasons[0].startswith("The past has changed")
+
+
+def test_a_change_that_lasts_is_taken_to_be_real(shop):
+    shop.write(12, change=rename_items)
+    assert promotion_of(shop).reasons[0].startswith("The newest rows are unlike")
+    shop.write(*range(13, 20), change=rename_items)
+    assert promotion_of(shop).status == "promoted"
 
 
 def test_a_log_that_drops_its_oldest_days_is_no_changed_past(shop):
@@ -167,18 +171,20 @@ def test_without_times_the_models_are_compared_on_the_pairs_that_are_new(shop, c
     assert list(verdicts(promotion).values()) == ["better", "worse", "worse"]
 
 
-@pytest.mark.parametrize(("task", "metric"), [("ratings", "rmse"), ("labels", "ndcg@10")])
-def test_ratings_and_labels_are_gated_where_the_recipe_asks(shop, task, metric):
+@pytest.mark.parametrize(
+    ("settings", "metric"), [({"task": "ratings", "latest.fresh": True}, "rmse"), ({"task": "labels"}, "ndcg@10")]
+)
+def test_ratings_and_labels_are_gated_where_the_recipe_asks(shop, settings, metric):
     def rated(rows):
-        return rows.with_columns(rating=(5 - pl.col("item_id") % 2 * 3 * (task == "ratings")))
+        return rows.with_columns(rating=5 - pl.col("item_id") % 2)
 
+    settings = settings | {"latest.gate": True, "train.catalogue_users": 0}
     shop.write(*range(12), change=rated)
-    settings = {"task": task, "latest.gate": True, "train.epochs": 1, "train.learning_rate": 1e-7}
-    assert promotion_of(shop, {"task": task, "latest.gate": True}, "popularity").status == "promoted"
-    promotion = promotion_of(shop, settings, "mf")
-    assert (promotion.status, promotion.comparisons[0]["metric"]) == ("rejected", metric)
+    assert promotion_of(shop, settings, "popularity").status == "promoted"
     shop.write(12, 13, change=rated)
-    promotion = promotion_of(shop, {"task": task, "latest.gate": True}, "popularity")
+    promotion = promotion_of(shop, settings, BACKWARDS)
+    assert (promotion.status, promotion.comparisons[0]["metric"]) == ("rejected", metric)
+    promotion = promotion_of(shop, settings, "popularity")
     assert (promotion.status, promotion.comparisons[1]["users"] >= 20) == ("promoted", True)
 
 
