@@ -160,7 +160,7 @@ def _read_table(manifest: Any, path: Path, kinds: dict[str, str], known_ids: pl.
                 found = (
                     attributes.whole_texts(rows, ITEM_ID, name)
                     if keeps_texts
-                    else attributes.attribute_fields(rows, ITEM_ID, name, kind)
+                    else attributes.attribute_fields(rows, ITEM_ID, {name: kind})
                 )
                 parts.append(found.with_columns(pl.lit(field).alias(FIELD)))
         return fields.concat(ITEM_ID, parts)

@@ -16,17 +16,18 @@ WORDS_PER_TEXT = 20
 STOP_WORDS = "a an and are as at be by for from in into is it its of on or that the this to was with"
 
 
-def categories(rows: pl.DataFrame, id_column: str, field: str, value: pl.Expr | None = None) -> pl.DataFrame:
+def categories(rows: pl.DataFrame, id_column: str, field: str | pl.Expr, value: pl.Expr | None = None) -> pl.DataFrame:
     """Return one attribute for each row whose value is not empty.
 
     Args:
         rows: The table of users or items.
         id_column: The name of its id column.
-        field: The attribute's field, such as "genre".
+        field: The attribute's field, such as "genre", or an expression that gives each row's.
         value: The attribute's value. By default it is the column called `field`.
     """
-    text = (pl.col(field) if value is None else value).cast(pl.String).str.replace_all("\xa0", " ").str.strip_chars()
-    result = rows.select(id_column, pl.lit(field).alias(FIELD), text.alias(VALUE), pl.lit(1, pl.Float32).alias(WEIGHT))
+    cells = pl.col(str(field)) if value is None else value
+    text = cells.cast(pl.String).str.replace_all("\xa0", " ").str.strip_chars()
+    result = rows.select(id_column, _field(field), text.alias(VALUE), pl.lit(1, pl.Float32).alias(WEIGHT))
     return result.filter(pl.col(VALUE) != "")
 
 
@@ -42,10 +43,14 @@ def words(rows: pl.DataFrame, id_column: str, field: str, text: pl.Expr) -> pl.D
     return lists(rows, id_column, field, content_words.list.unique(maintain_order=True).list.head(WORDS_PER_TEXT))
 
 
-def numbers(rows: pl.DataFrame, id_column: str, field: str, value: pl.Expr) -> pl.DataFrame:
+def numbers(rows: pl.DataFrame, id_column: str, field: str | pl.Expr, value: pl.Expr) -> pl.DataFrame:
     """Return one attribute that all rows share, with each row's number as its weight."""
-    result = rows.select(id_column, pl.lit(field).alias(FIELD), pl.lit("").alias(VALUE), value.alias(WEIGHT))
+    result = rows.select(id_column, _field(field), pl.lit("").alias(VALUE), value.alias(WEIGHT))
     return result.drop_nulls(WEIGHT)
+
+
+def _field(field: str | pl.Expr) -> pl.Expr:
+    return (pl.lit(field) if isinstance(field, str) else field).alias(FIELD)
 
 
 def concat(id_column: str, fields: Iterable[pl.DataFrame]) -> pl.DataFrame:

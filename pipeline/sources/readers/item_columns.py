@@ -17,7 +17,7 @@ from pipeline.sorting import sort_by_id
 from pipeline.sources.catalog import ITEM_ROWS, OWN_TABLES
 from pipeline.sources.readers.custom.columns import format_names, is_among, match_columns
 from pipeline.sources.readers.movielens import GENRE
-from pipeline.sources.tables import typed_cells
+from pipeline.sources.tables import values
 from pipeline.sources.tables.arrow import explain_read_errors, is_readable
 from pipeline.sources.tables.columns import Column, TextFormat
 from pipeline.sources.tables.headers import header_key
@@ -127,7 +127,7 @@ def _join_long_form(rows: pl.DataFrame, lists: Sequence[str], separator: str) ->
     """Keep each item's last row. Those of `lists` that have one member on each row get all of them, as in a|b."""
     kept = rows.unique(ITEM_ID, keep="last", maintain_order=True)
     for name in lists if kept.height < rows.height else ():
-        texts = typed_cells.to_text(rows[name])
+        texts = values.to_text(rows[name])
         if not texts.str.contains_any([separator, "["]).any():
             members = pl.DataFrame([rows[ITEM_ID], texts]).filter(texts != "").unique().sort(name)
             joined = members.group_by(ITEM_ID).agg(pl.col(name).str.join(separator))
@@ -158,7 +158,7 @@ def _stored_dtypes(reader: TableReader, id_column: Column, names: Sequence[str])
 def _as_stored(alias: str, name: str, dtype: pl.DataType) -> Column:
     """Return the Column that takes any cell as it is."""
     if dtype == pl.String:
-        return Column(alias, (name,), may_be_empty=True, convert=lambda cells, _: typed_cells.to_text(cells))
+        return Column(alias, (name,), may_be_empty=True, convert=lambda cells, _: values.to_text(cells))
     # A typed column has text cells only in a part that lacks it.
     return Column(
         alias,

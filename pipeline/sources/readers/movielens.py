@@ -9,7 +9,7 @@ from pipeline.config.schema import IMDB_ID, ITEM_ID, RATING, TIMESTAMP, TITLE, U
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, LINK_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import times, typed_cells, values
+from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import Column, Parser
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.imdb.titles import extract_year
@@ -75,7 +75,7 @@ def _text_column(name: str) -> Column:
 _USER = Column(USER_ID, ("userId",), values.digits, "a whole number")
 _MOVIE = Column(ITEM_ID, ("movieId", "itemId"), values.digits, "a whole number")
 _TIME = Column(TIMESTAMP, ("timestamp",), times.seconds, times.EXPECTED)
-_RATING_TIME = replace(_TIME, fraction=typed_cells.nanoseconds)
+_RATING_TIME = replace(_TIME, fraction=times.nanoseconds)
 _TITLE = Column(TITLE, ("title",), may_contain_separator=True)
 RATINGS = (_USER, _MOVIE, Column(RATING, ("rating",), values.between(0.5, 5), "a number from 0.5 to 5"), _RATING_TIME)
 TAGS = (_USER, _MOVIE, values.tag_column("tag"), _TIME)

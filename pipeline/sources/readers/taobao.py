@@ -6,7 +6,7 @@ from pipeline.config.schema import ITEM_ID, LABEL, TIMESTAMP, USER_ID
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
-from pipeline.sources.tables import times, typed_cells, values
+from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.table_reader import TableReader
 
@@ -35,7 +35,7 @@ LOG = (
     _USER,
     _AD,
     Column(LABEL, ("clk",), values.label, "0 or 1"),
-    Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED, fraction=typed_cells.nanoseconds),
+    Column(TIMESTAMP, ("time_stamp",), times.seconds, times.EXPECTED, fraction=times.nanoseconds),
 )
 PROFILES = (_USER, *_code_columns(USER_CODES))
 ADS = (_AD, *_code_columns(AD_CODES), Column(PRICE, (PRICE,), values.number, "a number", may_be_empty=True))

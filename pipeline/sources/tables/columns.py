@@ -50,7 +50,7 @@ class Column:
         optional: Whether the file may lack the column.
         may_contain_separator: Whether a cell may contain the separator, in a file that has no quoting.
         finish: Post-processes a whole file's values. It may be given only the distinct ones.
-        convert: Validates cells that Parquet stores typed, and returns the same dtype as `parse`. Columns whose
+        convert: Parses typed cells, into the same dtype as `parse`. It may be `parse` itself. Columns whose
             values are strings, such as ids, need none: each distinct cell is formatted and given to `parse`.
         fraction: For a column of times, parses what `parse` rounds off. If any of it is not 0, the table gets the
             column NANOSECOND.

@@ -36,7 +36,8 @@ _DIALECTS: dict[Quoting, dict[str, Any]] = {
 def header_score(names: Sequence[str], columns: Sequence[Column]) -> tuple[int, int]:
     """Rate a row as a header: by how many of `columns` it names, and then by how many of its cells have letters."""
     keys = set(map(header_key, names))
-    named = sum(not keys.isdisjoint(map(header_key, column.headers)) for column in columns)
+    # A wide table's first columns are evidence enough.
+    named = sum(not keys.isdisjoint(map(header_key, column.headers)) for column in columns[:50])
     return named, sum(map(bool, map(_LETTER.search, names)))
 
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from pipeline.sources.tables import parquet, typed_cells, validation
+from pipeline.sources.tables import parquet, validation, values
 from recmill import RecmillError
 from tests.made_up import read_own
 
@@ -82,8 +82,8 @@ def test_the_date_format_says_what_an_integer_means(tmp_path, date_format, expec
 
 
 def test_only_the_distinct_ids_are_formatted_as_text(tmp_path, monkeypatch):
-    formatted, to_text = [], typed_cells.to_text
-    for module in (validation, typed_cells):
+    formatted, to_text = [], values.to_text
+    for module in (validation, values):
         monkeypatch.setattr(module, "to_text", lambda cells: formatted.extend(cells) or to_text(cells))
     user = 2**63 + 1
     rows = pl.DataFrame({"user": pl.Series([user] * 3, dtype=pl.UInt64), "item": [7, 8, 7], "rating": 4.5})

@@ -9,6 +9,7 @@ from pipeline.progress import log
 from pipeline.sources.readers.custom.columns import format_names
 from pipeline.sources.tables.headers import header_key
 
+JOINING_MARKS = ",;/"
 # If fewer of the ids have rows that differ, those are corrections.
 _MIN_SHARE_WITH_SEVERAL = 0.2
 # Numbers, prices, dates and flags change from one version of a row to the next, and are not several values at once.
@@ -62,7 +63,7 @@ def long_form_columns(
 def warn_of_joined_values(name: str, texts: pl.Series, file_name: str) -> bool:
     """Warn if a column's values are combinations of fewer members, such as "Calm, Loud". Return whether they are."""
     distinct = texts.unique().sort()
-    for separator in ",;/":
+    for separator in JOINING_MARKS:
         joined = distinct.filter(distinct.str.contains(separator, literal=True) & ~distinct.str.contains("://"))
         members = distinct.str.split(separator).explode().str.strip_chars().n_unique() if len(joined) else 0
         if 0 < members < len(distinct) and joined.str.contains(r"\p{L}").any():
@@ -75,9 +76,9 @@ def warn_of_joined_values(name: str, texts: pl.Series, file_name: str) -> bool:
     return False
 
 
-def warn_of_distinct_values(cells: dict[str, pl.Series], n_ids: int, file_name: str) -> None:
+def warn_of_distinct_values(n_values: dict[str, int], n_ids: int, file_name: str) -> None:
     """Warn of the columns of categories in which nearly every id has a value of its own, such as a URL."""
-    names = [name for name, texts in cells.items() if texts.n_unique() >= max(_MIN_ROWS, _MIN_DISTINCT_SHARE * n_ids)]
+    names = [name for name, count in n_values.items() if count >= max(_MIN_ROWS, _MIN_DISTINCT_SHARE * n_ids)]
     if names:
         log.warning(
             "read: nearly every row of %s has its own value of %s, so as a category that only repeats the id. Name "

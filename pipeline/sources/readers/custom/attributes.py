@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import polars as pl
@@ -12,10 +12,11 @@ from pipeline.config.schema import ID_FIELD, TITLE
 from pipeline.progress import log
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.custom import attribute_hints
-from pipeline.sources.readers.custom.columns import Header, as_one_text, format_names, is_among
+from pipeline.sources.readers.custom.columns import Header, as_one_text, format_names
 from pipeline.sources.tables import recbole, values
 from pipeline.sources.tables.arrow import is_readable
 from pipeline.sources.tables.columns import Column, TextFormat
+from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.table_reader import TableReader
 
 CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
@@ -23,6 +24,7 @@ CATEGORIES, LISTS, NUMBERS, TEXT = "categories", "lists", "numbers", "text"
 MIN_TEXT_WORDS = 5
 
 _KIND_OF_RECBOLE_TYPE = {recbole.TOKEN: CATEGORIES, recbole.TOKEN_SEQ: LISTS, recbole.FLOAT: NUMBERS}
+_BOOLEANS = ("true", "false", "")
 _BRACKETED = r"(?s)^\[.*\]$"
 _LIST_MEMBER = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,][^,]*)""")
 
@@ -39,11 +41,8 @@ def attribute_kinds(reader: TableReader, table: str, header: Header, columns: Co
     names = list(header.others)
     if TITLE in header.known:
         names.append(header.known[TITLE].headers[0])
-    kinds = {}
-    for name in names:
-        for kind, stated_names in columns.kinds.items():
-            if is_among(name, stated_names):
-                kinds[name] = kind
+    stated = {header_key(name): kind for kind, stated_names in columns.kinds.items() for name in stated_names}
+    kinds = {name: stated[header_key(name)] for name in names if header_key(name) in stated}
     known, unstated = list(header.known.values()), [name for name in header.others if name not in kinds]
     readable = readable_names(reader, table, known, unstated)
     if nested := [name for name in unstated if name not in readable]:
@@ -87,10 +86,19 @@ def attribute_column(name: str, kind: str, list_separator: str) -> Column:
     return Column(alias, headers, convert=lambda cells, _: as_one_text(cells))
 
 
-def attribute_fields(rows: pl.DataFrame, id_column: str, name: str, kind: str) -> pl.DataFrame:
-    """Return the (id, field, value, weight) rows of a column that was read with `attribute_column`."""
-    build = {CATEGORIES: fields.categories, LISTS: fields.lists, NUMBERS: fields.numbers, TEXT: fields.words}[kind]
-    return build(rows, id_column, field_name(name), pl.col(_alias(name)))
+def attribute_fields(rows: pl.DataFrame, id_column: str, kinds: Mapping[str, str]) -> pl.DataFrame:
+    """Return the (id, field, value, weight) rows of the columns that were read with `attribute_column`."""
+    found = [
+        (fields.lists if kind == LISTS else fields.words)(rows, id_column, field_name(name), pl.col(_alias(name)))
+        for name, kind in kinds.items()
+        if kind in (LISTS, TEXT)
+    ]
+    # A wide table has thousands of categories or numbers, so each kind's columns are stacked and treated as one.
+    for wanted, build in ((CATEGORIES, fields.categories), (NUMBERS, fields.numbers)):
+        if field_names := {_alias(name): field_name(name) for name, kind in kinds.items() if kind == wanted}:
+            stacked = rows.unpivot(list(field_names), index=id_column)
+            found.append(build(stacked, id_column, pl.col("variable").replace_strict(field_names), pl.col("value")))
+    return fields.concat(id_column, found)
 
 
 def whole_texts(rows: pl.DataFrame, id_column: str, name: str) -> pl.DataFrame:
@@ -130,16 +138,18 @@ def _infer_kinds(
         else:
             to_inspect[name] = column
     rows, file_name = reader.read(table, [*known, *to_inspect.values()]), reader.files.describe(table)
-    ids, categories = rows[known[0].name], {}
-    for name, column in to_inspect.items():
-        cells = rows[column.name].filter(~values.is_missing(rows[column.name]))
-        if cells.dtype != pl.String:
-            kinds[name] = _kind_of_numbers(cells)
-            continue
-        kinds[name] = _kind_of_texts(cells, list_separator)
-        is_joined = kinds[name] in (CATEGORIES, TEXT) and attribute_hints.warn_of_joined_values(name, cells, file_name)
-        if kinds[name] == CATEGORIES and not is_joined:
-            categories[name] = cells
+    ids, names_by_alias = rows[known[0].name], {column.name: name for name, column in to_inspect.items()}
+    inspected = pl.DataFrame([rows[alias] for alias in names_by_alias])
+    kinds |= dict.fromkeys(to_inspect, CATEGORIES)
+    kinds |= {names_by_alias[alias]: NUMBERS for alias in _amounts(inspected.select(pl.col(pl.Float32)))}
+    n_categories = {}
+    for alias, kind, n_values, may_be_joined in _summarise_texts(inspected.select(pl.col(pl.String)), list_separator):
+        kinds[name := names_by_alias[alias]] = kind
+        if may_be_joined and kind in (CATEGORIES, TEXT):
+            cells = rows[alias].filter(~values.is_missing(rows[alias]))
+            if attribute_hints.warn_of_joined_values(name, cells, file_name):
+                continue
+        n_categories[name] = n_values
     if (n_ids := ids.n_unique()) < len(ids):
         rows = reader.read(table, [*known, *text_columns.values()])
         texts = {column.headers[0]: values.to_text(rows[column.name]) for column in known[1:]}
@@ -148,40 +158,61 @@ def _infer_kinds(
         n_parts = len(reader.files.parts[table])
         long_form = attribute_hints.long_form_columns(rows[known[0].name], texts, may_be_lists, n_parts, file_name)
         kinds |= dict.fromkeys(long_form, LISTS)
-    attribute_hints.warn_of_distinct_values(
-        {n: c for n, c in categories.items() if kinds[n] != LISTS}, n_ids, file_name
-    )
+    n_categories = {name: count for name, count in n_categories.items() if kinds[name] == CATEGORIES}
+    attribute_hints.warn_of_distinct_values(n_categories, n_ids, file_name)
     return kinds
 
 
-def _kind_of_numbers(numbers: pl.Series) -> str:
+def _amounts(numbers: pl.DataFrame) -> list[str]:
+    """Return the names of the columns of typed numbers that hold amounts."""
+    if numbers.is_empty():
+        return []
     # Whole numbers are as often codes as amounts, and a code taken for an amount would mislead a model.
-    is_finite = numbers.is_finite()
-    return NUMBERS if _mostly(is_finite) and (numbers.filter(is_finite) % 1 != 0).any() else CATEGORIES
+    is_finite = pl.col("value").is_finite()
+    is_amount = (is_finite.mean() > 0.5) & (is_finite & (pl.col("value") % 1 != 0)).any()
+    return numbers.lazy().unpivot().group_by("variable").agg(is_amount).filter("value").collect()["variable"].to_list()
 
 
-def _kind_of_texts(texts: pl.Series, list_separator: str) -> str:
-    if _mostly(texts.str.contains(_BRACKETED)):
-        return LISTS
+def _summarise_texts(texts: pl.DataFrame, list_separator: str) -> list[tuple[str, str, int, bool]]:
+    """Return each column's name, kind and number of values, and whether a value may be several that are joined.
+
+    All columns are stacked, since a call for each would take seconds on a wide table. One without values is left out.
+    """
+    if texts.is_empty():
+        return []
+    counts = texts.lazy().unpivot().group_by("variable", "value", maintain_order=True).len().collect()
+    counts = counts.filter(~values.is_missing(counts["value"]))
     # Prices count as numbers, so that their currency signs raise an error instead of making categories of them.
-    parsed = pl.DataFrame(values.parse_with_each_mark(texts.str.strip_chars("$€£¥% \xa0")))
-    has_fractions = parsed.select(pl.any_horizontal(pl.all() % 1 != 0).any()).item()
-    if has_fractions and _mostly(parsed.max_horizontal().is_not_null()) and not texts.str.contains("^0[0-9]").any():
-        return NUMBERS
-    has_separator = texts.str.contains(list_separator, literal=True)
-    if _mostly(~has_separator & (texts.str.count_matches(r"\S+") >= MIN_TEXT_WORDS)):
-        return TEXT
-    return LISTS if has_separator.any() else CATEGORIES
+    point, comma = map(pl.col, parsed := values.parse_with_each_mark(counts["value"].str.strip_chars("$€£¥% \xa0")))
+    text = pl.col("value").str
+    has_separator = text.contains(list_separator, literal=True)
 
+    def mostly(condition: pl.Expr) -> pl.Expr:
+        return 2 * (condition * pl.col("len")).sum() > pl.col("len").sum()
 
-def _mostly(condition: pl.Series) -> bool:
-    return 2 * condition.sum() > len(condition)
+    has_fractions = ((point % 1 != 0) | (comma % 1 != 0)).any()
+    kind = (
+        pl.when(mostly(text.contains(_BRACKETED)))
+        .then(pl.lit(LISTS))
+        .when(has_fractions, mostly(point.is_not_null() | comma.is_not_null()), ~text.contains("^0[0-9]").any())
+        .then(pl.lit(NUMBERS))
+        .when(mostly(~has_separator & (text.count_matches(r"\S+") >= MIN_TEXT_WORDS)))
+        .then(pl.lit(TEXT))
+        .when(has_separator.any())
+        .then(pl.lit(LISTS))
+        .otherwise(pl.lit(CATEGORIES))
+    )
+    may_be_joined = text.contains_any(list(attribute_hints.JOINING_MARKS)).any()
+    by_column = counts.with_columns(**parsed).group_by("variable", maintain_order=True)
+    return by_column.agg(kind=kind, n_values=pl.len(), may_be_joined=may_be_joined).rows()
 
 
 def _normalise_categories(texts: pl.Series) -> pl.Series:
     """Spell booleans and whole numbers one way, since pandas, spreadsheets and Parquet each have their own."""
-    lower = texts.str.to_lowercase()
-    return lower if lower.is_in(["true", "false", ""]).all() else values.without_float_suffix(texts)
+    # The first cell alone rules out booleans in nearly every column.
+    if len(texts) and texts[0].lower() in _BOOLEANS and (lower := texts.str.to_lowercase()).is_in(_BOOLEANS).all():
+        return lower
+    return values.without_float_suffix(texts)
 
 
 def split_list(text: str, list_separator: str) -> list[str]:

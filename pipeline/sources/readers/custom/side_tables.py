@@ -88,7 +88,7 @@ def read_side_table(
     rows = read_one_row_per_id(reader, table, [*header.known.values(), *wanted])
     return SideTable(
         rows,
-        fields.concat(id_column, [attribute_fields(rows, id_column, name, kind) for name, kind in kinds.items()]),
+        attribute_fields(rows, id_column, kinds),
         fields.concat(id_column, [whole_texts(rows, id_column, name) for name in text_names]),
         {field_name(name): kind for name, kind in kinds.items()},
         None if header is by_name else header.known[id_column].headers[0],
