@@ -110,10 +110,9 @@ def _read_columns(reader: TableReader, columns: Columns) -> ItemColumns:
         found = f"its columns are {format_names(header.names)}" if any(header.names) else "it is empty"
         raise RecmillError(f"{reader.files.describe(ITEM_ROWS)} has no column {ITEM_ID}: {found}.")
     id_column = header.known[ITEM_ID]
-    names = [*header.names, *reader.later_columns(ITEM_ROWS, [id_column])]
-    counts = Counter(map(header_key, names))
+    counts = Counter(map(header_key, header.names))
     # A condition could not tell two columns of one name apart.
-    names = [name for name in names if counts[header_key(name)] == 1 and header_key(name) not in ("", "itemid")]
+    names = [name for name in header.names if counts[header_key(name)] == 1 and header_key(name) not in ("", "itemid")]
     dtypes, semicolons = _stored_dtypes(reader, id_column, [name for name in names if name != id_column.headers[0]])
     wanted = [_as_stored(f"column {number}", name, dtypes[name]) for number, name in enumerate(dtypes)]
     lists = [column.name for column in wanted if is_among(column.headers[0], columns.lists)]
