@@ -98,3 +98,17 @@ def test_the_examples_of_the_docs_run(ok, shop, tmp_path, monkeypatch):
     names = {}
     exec(example("serving.md", "python"), names)
     assert names["top"] == model.recommend("17")["item_id"].to_list()
+
+
+@pytest.mark.parametrize("name", ["ials", "mf"])
+def test_the_vectors_follow_the_histories_of_a_later_dataset(datasets, tmp_path, name):
+    rows = [("new", "i1"), ("new", "i2"), ("new", "i3"), *((f"{u:03}", f"i{i}") for u in (31, 7) for i in range(u, 39))]
+    source = write_folder(tmp_path / "later", {"interactions.csv": csv_text("user_id,item_id", rows)})
+    later = recmill.prepare("custom", source=source, settings={"task": "ranking"}, data_dir=tmp_path / "data")
+    model = recmill.load_model(trained(datasets["ranking"], name), dataset=later)
+    folder = model.export_vectors(tmp_path / "vectors")
+    users, items = (pl.read_parquet(folder / f"{table}.parquet") for table in ("users", "items"))
+    assert set(users["user_id"]) == {"007", "031"} | ({"new"} if name == "ials" else set())
+    for user, vector in users.rows():
+        expected = model.score([user] * items.height, items["item_id"])
+        assert items["vector"].to_numpy() @ vector == pytest.approx(expected, abs=1e-4)
