@@ -1,6 +1,6 @@
 """The time and peak memory of writing synthetic lists to each kind of output, at two sizes.
 
-python benchmarks/list_outputs.py [postgresql://USER@HOST/DATABASE]
+python -m benchmarks.list_outputs [postgresql://USER@HOST/DATABASE]
 
 In that database, it replaces the rows of the table benchmark_lists.
 """
@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import cost_of
+
+from benchmarks.measure import cost_of
 
 TOP, ITEMS, ROWS_PER_GROUP = 10, 50_000, 1 << 16
 WRITE = """
