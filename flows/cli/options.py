@@ -14,7 +14,12 @@ Model = Annotated[
     str, typer.Option("--model", metavar="NAME", help=f"package.module:Class, or one of {', '.join(MODELS)}.")
 ]
 Source = Annotated[
-    str | None, typer.Option("--source", metavar="PATH", help="A release or your own tables: a zip, folder or URL.")
+    str | None,
+    typer.Option(
+        "--source",
+        metavar="PATH",
+        help="A release or your own tables: a zip, folder, file, URL, database or s3:// address.",
+    ),
 ]
 Imdb = Annotated[
     str | None, typer.Option("--imdb", metavar="PATH", help="A folder of IMDb's TSV files, or a cinemagoer database.")

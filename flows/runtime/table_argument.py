@@ -59,7 +59,7 @@ def source_on_disk(
 ) -> Iterator[tuple[Any, Mapping[str, Any] | None]]:
     """Yield a source and settings in which each table in memory is a file, which is removed afterwards."""
     in_source = {} if source is None or _is_path(source) else _tables_of(source)
-    in_settings = {
+    in_settings: dict[str, Any] = {
         table: value for table in TABLE_SETTINGS if is_table(value := (settings or {}).get(f"source.{table}"))
     }
     if not (in_source or in_settings):

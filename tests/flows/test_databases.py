@@ -85,6 +85,7 @@ def test_init_writes_a_recipe_that_reads_the_database(database, tmp_path, monkey
     query = "SELECT * FROM ratings AS r JOIN (SELECT DISTINCT item_id FROM ratings) AS i ON r.item_id = i.item_id"
     status, out, err = cli("init", database, "--set", f"source.interactions={query}", "--set", "source.items=products")
     assert status == 0, err
+    assert f"items: the table products of {database}" in err
     assert [word for word in ("snapshots", "item_id:1") if word in err + Path("recipe.toml").read_text()] == []
     assert recmill.open_dataset(ok("prepare", out.strip())).n_users == 30
 

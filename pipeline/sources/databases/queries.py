@@ -31,7 +31,7 @@ _POSTGRESQL_TABLES = """
 
 def list_tables(connection: "Connection", database: Database) -> dict[str, str]:
     """Return each table and view as SQL spells it, by SCHEMA.NAME and, if that is enough to find it, by its name."""
-    tables = {}
+    tables: dict[str, str] = {}
     with connection.execute(_SQLITE_TABLES if isinstance(database, Path) else _POSTGRESQL_TABLES) as cursor:
         for schema, name, is_visible in sorted(cursor.fetchall()):
             quoted = f"{quote_name(schema)}.{quote_name(name)}"

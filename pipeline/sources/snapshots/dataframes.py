@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -79,7 +80,8 @@ def _from_objects(cells: list[Any]) -> pa.Array | type:
     kinds = {type(cell) for cell in cells if cell is not None}
     # Such an object is spelled as its address in memory, which says nothing and differs in each run.
     for kind in kinds:
-        if "__call__" in vars(kind) or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
+        defined = {name for base in kind.__mro__[:-1] for name in vars(base)}
+        if "__call__" in defined or not defined & {"__repr__", "__str__"}:
             return kind
     if len(kinds) == 1 or kinds <= {int, float} or kinds <= {list, tuple}:
         with suppress(*CONVERSION_ERRORS):
@@ -92,7 +94,7 @@ def _from_objects(cells: list[Any]) -> pa.Array | type:
 def _without_numpy(cell: Any) -> Any:
     """Turn an array, a tensor or a numpy number into Python's own, and NaN into None."""
     # numpy would turn a datetime64 into a count of nanoseconds.
-    if hasattr(cell, "tolist") and (getattr(cell, "ndim", 0) or type(cell).__name__ != "datetime64"):
+    if hasattr(cell, "tolist") and not isinstance(cell, np.datetime64):
         cell = cell.tolist()
     if isinstance(cell, set | frozenset):
         return sorted(cell, key=str)

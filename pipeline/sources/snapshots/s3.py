@@ -19,7 +19,7 @@ from pipeline.sources.addresses import S3, is_s3
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS
 from pipeline.sources.snapshots.snapshot import Snapshot, list_names
 from pipeline.sources.tables.archive import is_hidden
-from pipeline.sources.tables.suffixes import unpacked_name
+from pipeline.sources.tables.suffixes import stem_of
 from pipeline.sources.tables.table_names import tables_by_name
 from pipeline.store.atomic import atomic_replace
 from pipeline.store.hashing import FileHashes, hash_file
@@ -90,7 +90,7 @@ def _find_by_name(files: fs.FileSystem, folder: str, snapshot: Snapshot) -> dict
     """Find the tables of a folder, which may also hold nothing but the parts of the interactions."""
     entries = sorted(entry.base_name for entry in files.get_file_info(fs.FileSelector(folder)))
     entries = [name for name in entries if not _is_ignored(name) and name not in snapshot.tables.values()]
-    stems = [_stem(name) for name in entries]
+    stems = [stem_of(name) for name in entries]
     found = {} if any("=" in name for name in entries) else tables_by_name(stems)
     # Parts are numbered or dated, as part-0.parquet and date=2024-01-01 are.
     if found.keys() <= {INTERACTION_ROWS} and all(re.search(r"[=\d]", stem) for stem in stems):
@@ -104,10 +104,6 @@ def _find_by_name(files: fs.FileSystem, folder: str, snapshot: Snapshot) -> dict
     if INTERACTION_ROWS in snapshot.unnamed and (unused := [name for name in entries if name not in chosen.values()]):
         log.warning("%s%s: these are not used, because no table has such a name: %s", S3, folder, list_names(unused))
     return {table: f"{folder}/{name}" for table, name in chosen.items()}
-
-
-def _stem(name: str) -> str:
-    return PurePosixPath(unpacked_name(name)).stem
 
 
 def _is_ignored(path: str) -> bool:
@@ -129,12 +125,12 @@ def _list(files: fs.FileSystem, pattern: str) -> _Objects:
     # The names of partitions are columns, so they stay in the local paths.
     root = PurePosixPath(*takewhile(lambda part: "=" not in part, folder.parts))
     if is_file:
-        return _Objects(files, _stem(path.name), root, [str(path)])
+        return _Objects(files, stem_of(path.name), root, [str(path)])
     entries = files.get_file_info(fs.FileSelector(str(folder), recursive=True, allow_not_found=True))
     below = {entry.path: PurePosixPath(entry.path).relative_to(folder) for entry in entries if entry.is_file}
     wanted = path.relative_to(folder).parts
     paths = [name for name, rest in below.items() if _matches(rest.parts, wanted) and not _is_ignored(str(rest))]
-    return _Objects(files, _stem(path.name), root, sorted(paths))
+    return _Objects(files, stem_of(path.name), root, sorted(paths))
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

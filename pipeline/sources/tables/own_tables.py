@@ -14,6 +14,7 @@ from pipeline.sources.tables.suffixes import (
     RECBOLE,
     TABLE_SUFFIXES,
     TEXT,
+    stem_of,
     suffix_of,
     unpacked_name,
 )
@@ -117,7 +118,7 @@ def _folder_with_standard_name(archive: Archive) -> str | None:
         for path in map(PurePosixPath, archive.files(depth)):
             # The innermost match wins, since a folder called ratings may hold all the tables, not the parts of one.
             names = STANDARD_NAMES[INTERACTION_ROWS]
-            matches = [entry for entry in (path, *path.parents) if _stem(entry.name) in names]
+            matches = [entry for entry in (path, *path.parents) if stem_of(entry.name) in names]
             if matches and suffix_of(path.name) not in RECBOLE:
                 roots.add(matches[0].parent)
         if roots:
@@ -154,10 +155,10 @@ def _readable_names(archive: Archive, folder: str) -> list[str]:
         is_table = suffix_of(entry) in TABLE_SUFFIXES
         if archive.is_folder(entry):
             # Only a folder with a telling name is searched, since another may be huge, or be recmill's own data.
-            is_telling = tables_by_name([_stem(entry)], any_name=False)
+            is_telling = tables_by_name([stem_of(entry)], any_name=False)
             is_table = bool(is_table or is_telling) and _are_all(archive.files_of(entry), _READABLE)
         if is_table:
-            names.append(_stem(entry))
+            names.append(stem_of(entry))
     return list(dict.fromkeys(names))
 
 
@@ -165,7 +166,7 @@ def _tables_in(archive: Archive, folder: str, named: Collection[str]) -> FoundTa
     entries = _entries(archive, folder)
 
     def candidates(name: str) -> dict[str, list[str]]:
-        found = {entry: archive.files_of(entry) for entry in entries if _stem(entry) == name}
+        found = {entry: archive.files_of(entry) for entry in entries if stem_of(entry) == name}
         return {entry: files for entry, files in found.items() if files}
 
     standard = {table: next(filter(candidates, names), None) for table, names in STANDARD_NAMES.items()}
@@ -236,7 +237,3 @@ def _are_all(files: list[str], suffixes: Collection[str]) -> bool:
 
 def _is_inter(entry: str) -> bool:
     return suffix_of(entry) == ".inter"
-
-
-def _stem(entry: str) -> str:
-    return PurePosixPath(unpacked_name(entry)).stem

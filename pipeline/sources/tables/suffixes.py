@@ -25,6 +25,11 @@ def unpacked_name(member: str) -> str:
     return PurePosixPath(member).name.lower().removesuffix(".tar.gz").removesuffix(".gz")
 
 
+def stem_of(member: str) -> str:
+    """Return a member's file name in lower case, without the suffixes of its format and compression."""
+    return PurePosixPath(unpacked_name(member)).stem
+
+
 def suffix_of(member: str) -> str:
     """Return the suffix that gives a file's format, in lower case.
 

@@ -18,6 +18,7 @@ from pipeline.sources.readers.custom.columns import Header, format_names, is_amo
 from pipeline.sources.readers.custom.optional_tables import set_aside_tables
 from pipeline.sources.readers.custom.side_tables import ID_OF, with_best_id
 from pipeline.sources.readers.custom.targets import possible_targets
+from pipeline.sources.snapshots.folder import part_name
 from pipeline.sources.tables import times, values
 from pipeline.sources.tables.columns import AmbiguousError, TextFormat
 from pipeline.sources.tables.discovery import SourceFiles
@@ -212,7 +213,7 @@ def describe(found: Survey) -> str:
     lines = [f"task: {found.recipe.task}"]
     for table, parts in found.files.parts.items():
         more = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
-        lines.append(f"{table}: {parts[0].member}{more}")
+        lines.append(f"{table}: {part_name(parts[0])}{more}")
         if header := found.headers.get(table):
             meanings = {column.headers[0]: role for role, column in header.known.items()}
             meanings = {name: f"attribute ({kind})" for name, kind in found.kinds.get(table, {}).items()} | meanings
