@@ -1,4 +1,4 @@
-"""Warn when the filter leaves less than half of the rows. The audit repeats the warning from the manifest."""
+"""Warn when the filter leaves few of the rows. The audit repeats the warning from the manifest."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.config.schema import ITEM_IDX, RATING, SIDES, USER_IDX, Side
+
+# The least share of the rows that may be left without a warning. On five stars, a usual threshold leaves about half.
+MIN_KEPT, MIN_POSITIVES = 1 / 2, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,23 @@ class Losses:
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
         self._largest: Loss | None = None
+        self._share_kept = self._share_positive = 1.0
 
     def add(self, loss: Loss) -> None:
         """Record a step."""
+        if loss.setting == "labels.threshold":
+            self._share_positive = loss.after.height / loss.before.height
+        else:
+            self._share_kept *= loss.after.height / loss.before.height
         if loss.count:
             self._counts[loss.setting] = loss.count
         if loss.count > (self._largest.count if self._largest else 0):
             self._largest = loss
 
     def warnings(self, n_kept: int, raw_indexes: Mapping[Side, pl.DataFrame]) -> list[str]:
-        """Return the warning if more rows were dropped than kept, with a row that was dropped and one that was not."""
+        """Return the warning if the loss is large, with a row that was dropped and one that was not."""
         n_dropped, loss = sum(self._counts.values()), self._largest
-        if loss is None or n_dropped <= n_kept:
+        if loss is None or (self._share_kept >= MIN_KEPT and self._share_positive >= MIN_POSITIVES):
             return []
         keys = [name for name in (USER_IDX, ITEM_IDX, RATING) if name in loss.before.columns]
         dropped = loss.before.join(loss.after, on=keys, how="anti", maintain_order="left")

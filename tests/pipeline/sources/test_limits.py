@@ -27,8 +27,8 @@ def test_a_quote_that_never_closes_does_not_swallow_the_file(tmp_path):
 def test_a_tag_over_the_limit_is_a_bad_row(tmp_path):
     files = {"interactions.csv": ROWS, "tags.csv": f"item,tag\nx,{'é' * 10_000}\nx,{'é' * 10_001}\n"}
     with pytest.raises(RecmillError, match=r"tags\.csv, line 3: tag 'é+' is not within the limit of 10,000"):
-        read_own(tmp_path, files)
-    tables, manifest = read_own(tmp_path, files, {"source.bad_rows": "skip"})
+        read_own(tmp_path, files, {"filter.min_tagged": 1})
+    tables, manifest = read_own(tmp_path, files, {"filter.min_tagged": 1, "source.bad_rows": "skip"})
     assert (tables["raw_tags"].height, manifest["dropped"]["tags_bad_row"]) == (1, 1)
 
 

@@ -79,16 +79,17 @@ def test_a_large_loss_in_reading_has_counts_and_examples(tmp_path, files, settin
     assert str(tmp_path) not in warning
 
 
-def test_a_filter_warns_only_if_it_leaves_less_than_half(tmp_path):
+def test_a_filter_warns_only_if_it_leaves_few_rows(tmp_path):
     def warnings(settings):
         result = prepare_own(tmp_path, {"interactions.csv": RATINGS + "c,12,5\n"}, {"labels.enabled": True} | settings)
         return [warning for warning in manifest(result)["audit"]["warnings"] if "filter" in warning]
 
-    assert warnings({"labels.threshold": 1, "filter.min_rated": 2}) == []
-    assert warnings({"labels.threshold": 2, "filter.min_rated": 2}) == [
-        "The filter left out 5 of 7 rows: 1 by filter.min_rated, 4 by labels.threshold. For example, labels.threshold "
-        "left out the rating 1 of user 'a' (3 rows) for item '007' (2 rows), and kept the rating 3 of user 'a' "
-        "(3 rows) for item '12' (2 rows).\nIf that is more than was meant, relax labels.threshold."
+    assert warnings({"labels.threshold": 2, "filter.min_rated": 2}) == []
+    assert "6 of 7 rows: 6 by labels.threshold" in warnings({"labels.threshold": 3})[0]
+    assert warnings({"labels.threshold": 0, "filter.min_item_rows": 3, "filter.min_rated": 1}) == [
+        "The filter left out 4 of 7 rows: 4 by filter.min_item_rows. For example, filter.min_item_rows left out the "
+        "rating 1 of user 'a' (3 rows) for item '007' (2 rows), and kept the rating 3 of user 'a' (3 rows) for item "
+        "'12' (3 rows).\nIf that is more than was meant, relax filter.min_item_rows."
     ]
 
 

@@ -81,7 +81,7 @@ def warn_of_distinct_values(n_values: dict[str, int], n_ids: int, file_name: str
     names = [name for name, count in n_values.items() if count >= max(_MIN_ROWS, _MIN_DISTINCT_SHARE * n_ids)]
     if names:
         log.warning(
-            "read: nearly every row of %s has its own value of %s, so as a category that only repeats the id. Name "
-            "such a column in columns.ignore, or if it is one in columns.title, columns.text or columns.numbers.",
+            "read: nearly every row of %s has its own value of %s, so as a category it only repeats the id. Name "
+            "such a column in columns.ignore, or in columns.title, columns.text or columns.numbers.",
             *(file_name, format_names(names)),
         )
