@@ -166,7 +166,6 @@ def _select_columns(rows: pl.DataFrame, header: list[str], positions: Mapping[st
     # Joining is slow, and the first field alone rules out blank lines and headers in nearly every block.
     if rows.select(pl.lit(names).str.starts_with(fields.first().fill_null("").str.strip_chars(blanks)).any()).item():
         rows = rows.remove(fields.join("").str.strip_chars(blanks).is_in(["", names]))
-    cells = {
-        name: fields.get(index, null_on_oob=True).str.strip_chars().fill_null("") for name, index in positions.items()
-    }
-    return rows.select(LINE, fields.len().alias(FIELD_COUNT), **cells)
+    cells = {name: fields.get(index, null_on_oob=True) for name, index in positions.items()}
+    selected = rows.select(LINE, fields.len().alias(FIELD_COUNT), **cells)
+    return selected.with_columns(pl.col(pl.String).str.strip_chars().fill_null(""))
