@@ -12,7 +12,7 @@ BLOCK_CHARACTERS = 8 << 20
 # No table has this character, so it can stand for the bytes that do not decode, and show which line they are in.
 UNDECODED = "\0"
 ENCODING_REMEDY = "Name its encoding, as in --set source.encoding=cp1252 or utf-16"
-codecs.register_error("recmill-undecoded", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("recmill-undecoded", lambda error: (UNDECODED, error.end))
 
 
 def line_blocks(

@@ -48,8 +48,9 @@ def test_another_encoding_is_an_error_until_it_is_named(tmp_path):
     assert table(result, "items")["title"][0] == "Café, The (1999)"
 
 
-def test_a_latin_1_release_saved_as_utf_8_is_read_with_that_encoding(tmp_path):
-    result = prepare(tmp_path, DAT, {"source.encoding": "utf-8"}, recipe="ml-1m-gmcf", encoding="utf-8-sig")
+@pytest.mark.parametrize(("encoding", "settings"), [("utf-8", {"source.encoding": "utf-8"}), ("utf-8-sig", {})])
+def test_a_latin_1_release_saved_as_utf_8_is_read_by_the_setting_or_its_bom(tmp_path, encoding, settings):
+    result = prepare(tmp_path, DAT, settings, recipe="ml-1m-gmcf", encoding=encoding)
     assert table(result, "items")["title"][0] == "Café: Two (1999)"
 
 
