@@ -52,7 +52,7 @@ def open_json(part: Part, stream: io.BufferedIOBase, skips_bad_rows: bool) -> Ta
     header, row_prefix = list(survey.dtypes), f"{file_name}, {'line' if survey.has_lines else 'entry'}"
 
     def blocks(positions: Mapping[str, int]) -> Iterator[pl.DataFrame]:
-        for block in _in_blocks(_records(stream, file_name, survey.has_lines)):
+        for block in _record_blocks(stream, file_name, survey.has_lines):
             if not skips_bad_rows and (bad := [number for number, record in block if record is None]):
                 raise RecmillError(
                     f"{row_prefix} {bad[0]}: it is not a whole JSON object in UTF-8.\n"
@@ -78,7 +78,7 @@ def _survey(part: Part) -> _Survey:
     member_types: dict[str, set[type]] = {}
     with part.open() as stream:
         has_lines = _has_lines(stream)
-        for block in _in_blocks(_records(stream, str(part), has_lines)):
+        for block in _record_blocks(stream, str(part), has_lines):
             records = [record for _, record in block if record]
             pairs = chain.from_iterable(zip(record, map(type, record.values()), strict=True) for record in records)
             for key, value_type in dict.fromkeys(pairs):
@@ -119,11 +119,6 @@ def _to_text(value: Any) -> str | None:
     return None if value is None or value != value else str(value).lower()
 
 
-def _in_blocks(records: Iterator[Numbered]) -> Iterator[list[Numbered]]:
-    while block := list(islice(records, BLOCK_RECORDS)):
-        yield block
-
-
 def _has_lines(stream: io.BufferedIOBase) -> bool:
     """Return whether the file has several lines, of which the first or the second is a record."""
     first = list(islice((line for line in stream if line.strip()), 2))
@@ -133,11 +128,25 @@ def _has_lines(stream: io.BufferedIOBase) -> bool:
     return not is_array and any(_parse_line(line) is not None for line in first)
 
 
-def _records(stream: io.BufferedIOBase, file_name: str, has_lines: bool) -> Iterator[Numbered]:
+def _record_blocks(stream: io.BufferedIOBase, file_name: str, has_lines: bool) -> Iterator[list[Numbered]]:
     stream.seek(0)
     if has_lines:
-        return ((number, _parse_line(line)) for number, line in enumerate(stream, 1) if not line.isspace())
-    return enumerate(_parse_document(stream.read(), file_name), 1)
+        lines = ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
+        while numbered := dict(islice(lines, BLOCK_RECORDS)):
+            yield list(zip(numbered, _parse_lines(list(numbered.values())), strict=True))
+    else:
+        entries = enumerate(_parse_document(stream.read(), file_name), 1)
+        while block := list(islice(entries, BLOCK_RECORDS)):
+            yield block
+
+
+def _parse_lines(lines: list[bytes]) -> list[dict[str, Any] | None]:
+    """Parse sound lines as one array, which is faster than parsing each."""
+    with suppress(*_PARSE_ERRORS):
+        records: list[dict[str, Any] | None] = json.loads(b"[" + b",".join(lines) + b"]")
+        if len(records) == len(lines) and set(map(type, records)) == {dict}:
+            return records
+    return [_parse_line(line) for line in lines]
 
 
 def _is_python_dict(line: bytes) -> bool:
