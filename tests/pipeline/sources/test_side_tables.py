@@ -6,8 +6,10 @@ import polars as pl
 import pytest
 
 import recmill
+from pipeline.inspection.new_items import read_new_items
+from pipeline.store.artifact import Artifact
 from recmill import RecmillError
-from tests.made_up import csv_text, prepare_own, read_own, shop_csv, table
+from tests.made_up import csv_text, manifest, prepare_own, read_own, shop_csv, table
 
 RATINGS = {"ratings.csv": csv_text("user_id,book_id,rating", [("u", item, 3) for item in (1, 2, 3)])}
 TAGS_ON = {"word2vec.enabled": True, "word2vec.vectors": "train"}
@@ -89,6 +91,15 @@ def test_a_row_for_each_item_and_genre_gives_all_genres(tmp_path, settings, name
 )
 def test_a_later_version_of_a_row_replaces_it(tmp_path, items, settings, values):
     assert "".join(value for _, _, value in read_items(tmp_path, items, settings)[0]) == values
+
+
+def test_new_items_are_read_with_the_id_and_the_long_form_of_the_source(tmp_path):
+    items = csv_text("id,book_id,genre", [(item, 900 + item, genre) for item in (1, 2, 3) for genre in "xy"])
+    result = prepare_own(tmp_path, RATINGS | {"items.csv": items})
+    pl.DataFrame({"id": 4, "book_id": 1, "genre": ["x", "y"]}).write_ndjson(tmp_path / "new.jsonl")
+    new = read_new_items(Artifact(result.path, manifest(result)), tmp_path / "new.jsonl", pl.Series(["1", "2", "3"]))
+    assert new.items["item_id"].to_list() == ["4"]
+    assert new.rows["item_attributes.parquet"]["value"].to_list() == ["x", "y"]
 
 
 def test_joined_names_and_urls_get_hints_that_work(tmp_path, caplog):
