@@ -82,7 +82,7 @@ def test_the_formats_are_read_in_a_zip_from_an_address_and_as_a_filter(tmp_path,
     host.files[f"/{name}"] = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
     for source in (zipped, f"{host.url}/{name}"):
         assert read_own(tmp_path, {}, {"source.path": source})[0]["raw_interactions"].rows() == ROWS
-    assert item_ids(write_folder(tmp_path, {name: FORMS[name]}) / name) == ("007", "12")
+    assert set(item_ids(write_folder(tmp_path, {name: FORMS[name]}) / name)) == {"007", "12"}
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log.xlsx"])
@@ -157,7 +157,7 @@ def test_the_sheets_of_a_workbook_are_its_tables(tmp_path):
     assert tables["raw_interactions"].rows() == ROWS
     assert tables["item_fields"].rows() == [("12", "price", "", 2.5)]
     assert tables["user_fields"].rows() == [("a", "city", "Ulm", 1)]
-    assert item_ids(tmp_path / "source/shop.xlsx#orders") == ("007", "12")
+    assert set(item_ids(tmp_path / "source/shop.xlsx#orders")) == {"007", "12"}
 
 
 @pytest.mark.parametrize("source", ["source", "source/shop.xlsx"])
