@@ -96,7 +96,8 @@ class OutsideTable:
 
 
 def _hash_parts(tables: Mapping[str, list[Part]], hashes: FileHashes) -> str:
-    members, parts = {}, []
+    members: dict[str, str] = {}
+    parts: list[Part] = []
     for table, of_table in tables.items():
         # The cache of parts hashes in full each partition that has to be read, and the others are not opened.
         known = hashes.trusting() if table == INTERACTION_ROWS and len(of_table) > 1 else hashes
