@@ -70,8 +70,8 @@ def _is_instance(value: object, annotation: Any) -> bool:
         if not isinstance(value, Sequence) or isinstance(value, str):
             return False
         # A filter may list a whole catalogue in each request, so one member of each type is checked.
-        examples = dict(zip(map(type, value), value, strict=True))
-        return all(_is_instance(member, arguments[0]) for member in examples.values())
+        examples = (next(member for member in value if type(member) is kind) for kind in set(map(type, value)))
+        return all(_is_instance(example, arguments[0]) for example in examples)
     if origin is Iterable:
         return isinstance(value, Iterable) and not isinstance(value, str)
     return isinstance(value, origin or annotation)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
@@ -57,16 +58,15 @@ class ItemTable:
         return holds
 
     def _caps(self, max_per: tuple[tuple[str, int], ...]) -> GroupCaps:
-        items, groups, limits = [], [], []
+        members, limits = [], []
         for column, limit in max_per:
             values = pl.concat([self._values(section, column) for section in self._sections]).alias("value")
             pairs = values.to_frame().with_row_index("item").explode("value")
-            pairs = pairs.with_columns(pl.col("value").str.strip_chars()).filter(pl.col("value") != "").unique()
-            items += pairs["item"].to_list()
-            groups += (pairs["value"].rank("dense") - 1 + len(limits)).to_list()
-            # A limit beyond the number of items never binds, and must fit in a tensor.
-            limits += [min(int(limit), len(values))] * pairs["value"].n_unique()
-        return GroupCaps(*(torch.tensor(numbers, dtype=torch.int64) for numbers in (items, groups, limits)))
+            groups = pairs.group_by(pl.col("value").str.strip_chars()).agg(pl.col("item").unique())
+            for items in groups.filter(pl.col("value") != "")["item"].to_list():
+                members.append(np.array(items))
+                limits.append(int(limit))
+        return GroupCaps(members, limits)
 
     def _values(self, section: TypedColumns, column: str) -> pl.Series:
         """Return each item's list of values in a column, whose cells may be lists, or text such as a|b."""

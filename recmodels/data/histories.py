@@ -48,12 +48,12 @@ class Histories:
         is_target: Tensor | None = None,
     ) -> Self:
         """Group (pairs,) tensors by user, keeping their order. User n is then in position n."""
-        offsets = pad(torch.bincount(user, minlength=n_users).cumsum(0), (1, 0))
+        offsets = _offsets(torch.bincount(user, minlength=n_users))
         order = slice(None) if (user[1:] >= user[:-1]).all() else user.argsort(stable=True)
         return cls(torch.arange(n_users), offsets, item[order], *_take(order, weights, timestamps, is_target))
 
     def __len__(self) -> int:
-        return len(self.users)
+        return self.users.shape[0]
 
     def __getitem__(self, position: int) -> Tensor:
         return self.items[self.offsets[position] : self.offsets[position + 1]]
@@ -75,14 +75,18 @@ class Histories:
 
     def select(self, positions: Tensor) -> Self:
         """Return the histories in these positions."""
+        if len(positions) == 1:
+            # A request selects its one history several times, and needs few of the operations below.
+            start, end = self.offsets.narrow(0, int(positions), 2).tolist()
+            return self._with_events(self.users[positions], torch.tensor([0, end - start]), torch.arange(start, end))
         starts = self.offsets[positions]
         lengths = self.offsets[positions + 1] - starts
         entries, _ = concat_ranges(starts, lengths)
-        return self._with_events(self.users[positions], lengths, entries)
+        return self._with_events(self.users[positions], _offsets(lengths), entries)
 
     def filter(self, is_kept: Tensor) -> Self:
         """Return the same users with only the events that a (pairs,) mask picks."""
-        return self._with_events(self.users, torch.bincount(self.rows[is_kept], minlength=len(self)), is_kept)
+        return self._with_events(self.users, _offsets(is_kept)[self.offsets], is_kept)
 
     def targets(self) -> Self:
         """Return the same users with only the events that evaluation counts."""
@@ -94,10 +98,13 @@ class Histories:
         dense[self.rows, self.items] = True
         return dense
 
-    def _with_events(self, users: Tensor, lengths: Tensor, index: Tensor) -> Self:
-        offsets = pad(lengths.cumsum(0), (1, 0))
+    def _with_events(self, users: Tensor, offsets: Tensor, index: Tensor) -> Self:
         optional = _take(index, self.weights, self.timestamps, self.is_target)
         return type(self)(users, offsets, self.items[index].long(), *optional)
+
+
+def _offsets(lengths: Tensor) -> Tensor:
+    return pad(lengths.cumsum(0), (1, 0))
 
 
 def _take(index: Tensor | slice, *columns: Tensor | None) -> list[Tensor | None]:

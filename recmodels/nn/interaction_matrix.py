@@ -22,7 +22,8 @@ def interaction_matrix(histories: Histories, n_items: int, device: torch.device)
     An entry is log2(1 + the summed weights of its events). That is 1 for a single plain event, and keeps a hundred
     plays of one song from outweighing the rest of a history.
     """
-    pairs, pair_of_event = (histories.rows * n_items + histories.items).unique(return_inverse=True)
+    events = histories.items.long() if len(histories) == 1 else histories.rows * n_items + histories.items
+    pairs, pair_of_event = events.unique(return_inverse=True)
     values = (1 + torch.bincount(pair_of_event, histories.weights, len(pairs)).float()).log2()
     row, column = pairs // n_items, pairs % n_items
     return SparseMatrix(row.to(device), column.to(device), values.to(device), (len(histories), n_items))

@@ -1,5 +1,6 @@
 """Sparse matrices, their truncated SVD, and batched ridge regression."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from recmodels.nn.ragged import offsets_of
 # Regressions are solved in batches whose design matrices have about this many elements.
 BATCH_ELEMENTS = 1 << 22
 POWER_ITERATIONS = 2
+_WARNING_FILTERS = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class SparseMatrix:
 @contextmanager
 def ignoring_sparse_warnings() -> Iterator[None]:
     """Keep torch from telling users that its compressed sparse tensors are in beta."""
-    with warnings.catch_warnings():
+    # The filters belong to the process, so two threads that overlapped here would restore each other's.
+    with _WARNING_FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         yield
 

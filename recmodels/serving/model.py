@@ -120,7 +120,7 @@ class ServingModel:
     ) -> pa.Table:
         """Return the best items for a user, and if `explain` their `reasons`."""
         user, allowed = self._users.index.find([user_id]), self._resolve(allowed)
-        if user >= 0:
+        if int(user) >= 0:
             [(_, ranking)] = self._rank(user, top, allowed)
             return self._to_list(ranking, self.histories.select(user) if explain else None, bestsellers)
         if not bestsellers:

@@ -1,6 +1,7 @@
 """The one path from scores to ranked lists. Evaluation, `recommend` and the Python API all go through it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,6 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
-from recmodels.nn.ragged import concat_ranges
 from recmodels.progress import track
 from recmodels.recommender import Recommender
 
@@ -41,33 +41,35 @@ class GroupCaps:
     An item may be in several groups, and then counts towards each. One that is in none is not limited.
 
     Example:
-        >>> caps = GroupCaps(item=torch.tensor([0, 1, 2]), group=torch.tensor([0, 0, 1]), limit=torch.tensor([1, 1]))
+        >>> caps = GroupCaps(members=[np.array([0, 1]), np.array([2])], limit=[1, 1])
         >>> top_k(torch.tensor([[0.8, 0.9, 0.1]]), 2, caps=caps).item
         tensor([1, 2])
     """
 
-    # These two are (memberships,), and no pair is repeated.
-    item: Tensor
-    group: Tensor
-    # (groups,) Each is at least 1.
-    limit: Tensor
+    # The distinct items of each group, and how many of them a list may have, which is at least 1.
+    members: Sequence[NDArray[np.integer]]
+    limit: Sequence[int]
+
+    def best(self, masked: NDArray[np.floating], k: int) -> NDArray[np.int64]:
+        """Take the best item k times from (items,) scores, which are overwritten, and mask each group that is full."""
+        listed, counts = [], Counter[int]()
+        # argmax takes the first of a tie.
+        while len(listed) < k and masked[item := int(masked.argmax())] > -np.inf:
+            listed.append(item)
+            masked[item] = -np.inf
+            for group in self._groups_of.get(item, ()):
+                counts[group] += 1
+                if counts[group] == self.limit[group]:
+                    masked[self.members[group]] = -np.inf
+        return np.array(listed, np.int64)
 
     @cached_property
-    def items_by_group(self) -> Histories:
-        """The items of each group."""
-        return Histories.from_pairs(self.group, self.item, len(self.limit))
-
-    def groups_of(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (memberships,) groups of some items, and for each the position of its item among those."""
-        ordered_items, groups = self._by_item
-        starts, ends = (torch.searchsorted(ordered_items, items, right=right) for right in (False, True))
-        entries, positions = concat_ranges(starts, ends - starts)
-        return groups[entries], positions
-
-    @cached_property
-    def _by_item(self) -> tuple[Tensor, Tensor]:
-        items, order = self.item.sort(stable=True)
-        return items, self.group[order]
+    def _groups_of(self) -> dict[int, list[int]]:
+        groups: dict[int, list[int]] = {}
+        for group, items in enumerate(self.members):
+            for item in items.tolist():
+                groups.setdefault(item, []).append(group)
+        return groups
 
 
 def predict_pairs(recommender: Recommender, users: Tensor, items: Tensor) -> NDArray[np.float64]:
@@ -127,10 +129,13 @@ def top_k(
     """
     if k < 1:
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
+    if len(scores) == 1 and not (with_ties or last_among_ties or isinstance(excluded, Tensor)):
+        return _top_k_of_one(scores[0].numpy(), k, excluded, candidates, caps)
     rows, items = [], []
     for users, masked in _masked_slices(scores, excluded, candidates):
         if caps:
-            row, item = _best_within_caps(masked, k, caps)
+            lists = [torch.from_numpy(caps.best(of_user, k)) for of_user in masked.numpy()]
+            row, item = torch.repeat_interleave(torch.tensor([len(one) for one in lists])), torch.cat(lists)
         else:
             row, item = _contenders(masked, k, with_ties, last_among_ties and last_among_ties.select(users))
         rows.append(users[row])
@@ -143,6 +148,26 @@ def top_k(
     rank = torch.arange(len(row)) - torch.searchsorted(row, row)
     kept = torch.ones_like(row, dtype=torch.bool) if with_ties else rank < k
     return Ranking(row[kept], rank[kept], item[order[kept]], score[order[kept]])
+
+
+def _top_k_of_one(
+    scores: NDArray[np.floating], k: int, seen: Histories | None, candidates: Tensor | None, caps: GroupCaps | None
+) -> Ranking:
+    """Do what `top_k` does for the (items,) scores of one request, where torch's overhead would take most time."""
+    masked = np.maximum(scores, np.finfo(scores.dtype).min)
+    if candidates is not None:
+        masked = np.where(candidates.numpy(), masked, -np.inf)
+    if seen is not None:
+        masked[seen.items.numpy()] = -np.inf
+    if caps:
+        best = caps.best(masked, k)
+    else:
+        best = np.flatnonzero(masked > -np.inf)
+        if k < len(best):
+            values = masked[best]
+            best = best[values >= np.partition(values, -k)[-k]]
+        best = best[np.argsort(-masked[best], kind="stable")[:k]]
+    return Ranking(*map(torch.from_numpy, (np.zeros_like(best), np.arange(len(best)), best, scores[best])))
 
 
 def _masked_slices(
@@ -188,30 +213,6 @@ def _contenders(masked: Tensor, k: int, with_ties: bool, last: Histories | None)
         row, position = (values > -torch.inf).nonzero(as_tuple=True)
         item = best[row, position]
     return torch.cat([row, late_row]), torch.cat([item, late_item])
-
-
-def _best_within_caps(masked: Tensor, k: int, caps: GroupCaps) -> tuple[Tensor, Tensor]:
-    """Take each row's best item k times, and mask a group when it is full. Return the (entries,) rows and items."""
-    counts = torch.zeros(len(masked), len(caps.limit), dtype=torch.int32)
-    by_block = masked.view(len(masked), -1, GROUP_SIZE)
-    rows, items = [], []
-    for _ in range(k):
-        # The maxima are vectorised and argmax is not, so it is given few values. It takes the first of a tie.
-        highest, block = by_block.amax(dim=2).max(dim=1)
-        row = (highest > -torch.inf).nonzero().flatten()
-        item = block[row] * GROUP_SIZE + by_block[row, block[row]].argmax(dim=1)
-        rows.append(row)
-        items.append(item)
-        if not len(row):
-            break
-        masked[row, item] = -torch.inf
-        group, position = caps.groups_of(item)
-        row = row[position]
-        counts[row, group] += 1
-        if (is_full := counts[row, group] == caps.limit[group]).any():
-            full = caps.items_by_group.select(group[is_full])
-            masked[row[is_full][full.rows], full.items] = -torch.inf
-    return torch.cat(rows), torch.cat(items)
 
 
 def _best_columns_by_groups(values: Tensor, k: int) -> Tensor:

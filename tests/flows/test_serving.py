@@ -12,8 +12,9 @@ import polars as pl
 import pytest
 
 import recmill
+from pipeline.sources.readers.item_columns import ItemColumns
 from recmill import RecmillError
-from tests.made_up import built, csv_text, flip_a_byte, write_folder
+from tests.made_up import built, csv_text, flip_a_byte, prepare_own, write_folder
 
 START, DAY = datetime(2024, 1, 1, tzinfo=UTC), 86_400
 N_ITEMS = 20
@@ -303,3 +304,24 @@ def test_a_nightly_run_writes_filtered_lists(cli, ok, root, tmp_path):
     ok(*night, "--where", "in_stock and price < 4", "--include-seen")
     lists = pl.read_parquet(tmp_path / "top.parquet")
     assert (lists.height, set(numbers(lists))) == (30 * 3, {1, 2, 3})
+
+
+def test_the_dataset_keeps_every_column_that_a_condition_can_name(tmp_path):
+    items = pl.DataFrame({"id": [2, 1], "size": [{"w": 1}, {"w": 2}], "colours": [["red"], None], "stock": [0, 7]})
+    files = {"interactions.csv": csv_text("user_id,item_id", [(user, 1 + user % 2) for user in range(9)])}
+    files |= {"items/a.parquet": items, "items/b.csv": "id,stock,launch\n3,12,2024-01-31\n"}
+    settings = {"task": "ranking", "split.kind": "global-ratio", "columns.ignore": "size,stock,launch"}
+    path = prepare_own(tmp_path, files, settings).path / "item_columns.parquet"
+    stored = ItemColumns.read(path)
+    assert stored.table.to_dict(as_series=False) == {
+        "item_id": ["1", "2", "3"],
+        "id": ["1", "2", "3"],
+        "colours": [None, ["red"], None],
+        "stock": ["7", "0", "12"],
+        "launch": ["", "", "2024-01-31"],
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pipeline.sources.readers.item_columns.FORMAT_VERSION", 2)
+        stored.write(tmp_path / "newer.parquet")
+    with pytest.raises(RecmillError, match="format version 2"):
+        ItemColumns.read(tmp_path / "newer.parquet")

@@ -1,6 +1,7 @@
 """The models for lists that need no gradients, each against its literal formula in dense float64."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,6 +136,14 @@ def test_ials_ends_where_neither_side_can_improve_and_folds_in_new_users():
     sessions = histories_of(SESSIONS[:3])
     expected = literal_ials_step(dense(SESSIONS[:3]), items, *weights) @ items.T
     np.testing.assert_allclose(model.score_items(sessions)[:, :ACTIVE], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ials", "item-knn", "chebycf"])
+def test_one_history_scores_as_it_does_in_a_block(name):
+    model, sessions = learned(name), histories_of(SESSIONS)
+    sessions = replace(sessions, weights=1 + sessions.items.float())
+    alone = torch.cat([model.score_items(sessions.select(row)) for row in torch.arange(len(sessions))[:, None]])
+    torch.testing.assert_close(alone, model.score_items(sessions), atol=1e-5, rtol=0)
 
 
 def decayed(items, decay, window):

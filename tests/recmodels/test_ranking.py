@@ -62,7 +62,7 @@ def test_capped_lists_equal_going_down_each_sorted_list(monkeypatch, distinct_sc
     rng = np.random.default_rng(0)
     scores, excluded = rng.integers(distinct_scores, size=(7, 150)).astype(np.float32), rng.random((7, 150)) < 0.3
     excluded[2], is_member, limit = True, rng.random((150, n_groups)) < share, rng.integers(1, 4, n_groups)
-    caps = GroupCaps(*torch.from_numpy(is_member).nonzero().T, torch.from_numpy(limit))
+    caps = GroupCaps([np.flatnonzero(group) for group in is_member.T], limit)
     ranking = top_k(torch.from_numpy(scores), 10, torch.from_numpy(excluded), caps=caps)
     for row in range(7):
         expected = []
@@ -71,3 +71,19 @@ def test_capped_lists_equal_going_down_each_sorted_list(monkeypatch, distinct_sc
                 expected.append(item)
         assert ranking.item[ranking.row == row].tolist() == expected
         assert ranking.rank[ranking.row == row].tolist() == list(range(len(expected)))
+
+
+@pytest.mark.parametrize("caps", [None, GroupCaps([np.arange(0, 90, 2), np.arange(30)], [2, 3])])
+@pytest.mark.parametrize("k", [1, 7, 200])
+def test_one_request_gets_the_list_that_it_gets_in_a_block(caps, k):
+    rng = np.random.default_rng(0)
+    scores = torch.from_numpy(rng.choice([-np.inf, -1.0, 0.0, 0.5, 2.0, np.inf], size=(4, 90)).astype(np.float32))
+    is_seen, candidates = torch.from_numpy(rng.random((4, 90)) < 0.3), torch.from_numpy(rng.random(90) < 0.7)
+    is_seen[1], is_seen[2], before = True, False, scores.clone()
+    seen = Histories.from_pairs(*is_seen.nonzero().T, 4)
+    block = top_k(scores, k, seen, candidates=candidates, caps=caps)
+    for row in torch.arange(4)[:, None]:
+        alone = top_k(scores[row], k, seen.select(row), candidates=candidates, caps=caps)
+        for name in ("rank", "item", "score"):
+            assert getattr(alone, name).equal(getattr(block, name)[block.row == row])
+    assert scores.equal(before)

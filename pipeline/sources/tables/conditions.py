@@ -118,7 +118,9 @@ class Condition:
                 f"{error.cell[:60]!r} there.\nCorrect or empty that cell, or compare the column with text in quotes."
             ) from None
         except AmbiguousError as error:
-            raise RecmillError(f"{self._origin}: {error.text!r} in {table} {error.reason}.\n{error.remedy}") from None
+            # recommend takes no settings, and reads a table of items with those that the model was trained with.
+            remedy = error.remedy + (" Give that to recmill train." if self._origin.startswith("--") else "")
+            raise RecmillError(f"{self._origin}: {error.text!r} in {table} {error.reason}.\n{remedy}") from None
         except pl.exceptions.PolarsError as error:
             raise self._error(f"cannot be evaluated ({str(error).splitlines()[0]})") from None
         if result.dtype not in (pl.Boolean, pl.Null):

@@ -1,8 +1,11 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky, 2008), in the form of Rendle and others (2022)."""
 
+from functools import cached_property
 from typing import Annotated
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from recmodels.data.histories import Histories
@@ -60,10 +63,11 @@ class Ials(LinearRecommender):
 
     def encode(self, histories: Histories) -> Tensor:
         """Solve for the (users, dimension) vectors of these histories."""
-        items = self.weights["items"]
-        observed = _Observed(self.history_matrix(histories))
+        items, matrix = self.weights["items"], self.history_matrix(histories)
+        if len(histories) == 1 and items.is_cpu:
+            return torch.from_numpy(self._encode_one(matrix))[None]
         start = items.new_zeros(len(histories), items.shape[1])
-        return self._conjugate_gradients(observed, items, self.weights["n_items"], start, SCORING_STEPS)
+        return self._conjugate_gradients(_Observed(matrix), items, self.weights["n_items"], start, SCORING_STEPS)
 
     def score_items(self, histories: Histories) -> Tensor:
         return self.encode(histories) @ self.weights["items"].T
@@ -73,12 +77,36 @@ class Ials(LinearRecommender):
         items, matrix = self.weights["items"], self.history_matrix(history)
         weighted = items[matrix.column] * matrix.value[:, None]
         gram = weighted.T @ items[matrix.column]
-        gram.diagonal().add_(self._diagonal(_Observed(matrix), items.square(), self.weights["n_items"])[0])
+        gram.diagonal().add_(self._diagonal(matrix.row_sums(matrix.value), items.square(), self.weights["n_items"])[0])
         terms: Tensor = weighted @ torch.linalg.solve(gram, items[listed].T)
         return terms
 
     def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
         return self.encode(histories), self.weights["items"]
+
+    def _encode_one(self, matrix: SparseMatrix) -> NDArray[np.float32]:
+        """Take the steps of `_conjugate_gradients` for one request, where torch's overhead would take most time."""
+        fixed, weights = self.weights["items"].numpy()[matrix.column.numpy()], matrix.value.numpy()
+        diagonal = self._diagonal_without_events + float(self.weights["regularization"]) * weights.sum()
+        preconditioner = weights @ np.square(fixed) + diagonal
+        solution, residual = np.zeros_like(diagonal), weights @ fixed
+        direction = residual / preconditioner
+        size = residual @ direction
+        for _ in range(SCORING_STEPS):
+            if size <= CONVERGED:
+                break
+            product = (weights * (fixed @ direction)) @ fixed + diagonal * direction
+            step = size / (direction @ product)
+            solution += step * direction
+            residual -= step * product
+            preconditioned = residual / preconditioner
+            previous, size = size, residual @ preconditioned
+            direction = preconditioned + size / previous * direction
+        return solution
+
+    @cached_property
+    def _diagonal_without_events(self) -> NDArray[np.float32]:
+        return self._diagonal(torch.zeros(1), self.weights["items"].square(), self.weights["n_items"])[0].numpy()
 
     def _solve(self, observed: "_Observed", fixed: Tensor, n_fixed: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
         """Improve one side's vectors, and return both sides, rotated so that the fixed side's Gram is diagonal."""
@@ -99,7 +127,7 @@ class Ials(LinearRecommender):
             steps: The number of steps.
         """
         squares = fixed.square()
-        diagonal = self._diagonal(observed, squares, n_fixed)
+        diagonal = self._diagonal(observed.totals, squares, n_fixed)
         preconditioner = (observed.matrix @ squares).add_(diagonal)
         residual = observed.matrix @ fixed - observed.gram_times(fixed, solution).addcmul_(diagonal, solution)
         direction = residual / preconditioner
@@ -115,10 +143,13 @@ class Ials(LinearRecommender):
             direction = preconditioned.addcmul_((size / previous).where(is_active, 0), direction)
         return solution
 
-    def _diagonal(self, observed: "_Observed", squares: Tensor, n_fixed: Tensor) -> Tensor:
-        """Return the (rows, dimension) diagonal that the pull to zero and the penalty add to the normal equations."""
+    def _diagonal(self, totals: Tensor, squares: Tensor, n_fixed: Tensor) -> Tensor:
+        """Return the (rows, dimension) diagonal that the pull to zero and the penalty add to the normal equations.
+
+        `totals` is the (rows,) weight of each row's observed pairs.
+        """
         unobserved = self.weights["unobserved_weight"]
-        penalty = self.weights["regularization"] * (observed.totals + unobserved * n_fixed)
+        penalty = self.weights["regularization"] * (totals + unobserved * n_fixed)
         return unobserved * squares.sum(dim=0) + penalty[:, None]
 
 
