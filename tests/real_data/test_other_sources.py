@@ -99,3 +99,19 @@ def test_a_cinemagoer_database_finds_more_titles_as_precisely(data, tmp_path):
     assert manifest(result)["imdb"]["by_match"]["search"] > 0
     assert findable.mean() >= 0.97
     assert matched.mean() >= 0.99
+
+
+def test_online_retail_goes_from_init_to_lists_with_every_row_counted(data, tmp_path):
+    recipe = recmill.init(data / "online-retail.parquet", out=tmp_path / "shop.toml")
+    trained = recmill.train(recipe, model="item-knn", data_dir=tmp_path)
+    found = recmill.open_dataset(trained.dataset).manifest
+    assert found["dropped"]["read"]["interactions_missing_user_id"] == 135_080
+    assert found["dropped"]["filter"]["return"] == 8_905
+    assert sum(found["splits"].values()) + sum(found["dropped"]["filter"].values()) == 541_909 - 135_080
+    assert recmill.load_model(trained).recommend(12347)["title"].null_count() == 0
+
+
+def test_online_retail_has_its_protocol(data, tmp_path):
+    options = {"source": data / "online-retail.parquet", "data_dir": tmp_path, "settings": {"train.window_days": 30}}
+    known = recmill.train("online-retail", model="popularity", **options).breakdown["warm_users"]
+    assert (known["users"], known["ndcg@10"]) == (1220, pytest.approx(0.081, abs=0.001))

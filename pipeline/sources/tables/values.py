@@ -32,6 +32,10 @@ def to_text(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.List:
         texts = [json.dumps(members, ensure_ascii=False) if members else "" for members in cells.to_list()]
         return pl.Series(cells.name, texts, pl.String)
+    if cells.dtype in (pl.Date, pl.Datetime):
+        # polars panics on formatting a year beyond 262143, which is how PostgreSQL's `infinity` arrives.
+        printable = null_unless(cells, cells.dt.epoch("d").abs() < 365 * 200_000).cast(pl.String)
+        return printable.fill_null(cells.to_physical().cast(pl.String)).fill_null("")
     return cells.cast(pl.String).fill_null("")
 
 

@@ -114,3 +114,9 @@ def test_the_parts_of_a_table_may_store_a_column_in_different_types(tmp_path):
         ("2", "colours", "blue", 1),
         ("2", "price", "", 4.5),
     ]
+
+
+def test_a_time_beyond_all_calendars_is_a_bad_row(tmp_path):
+    rows = pl.DataFrame({"user": ["a"], "item": ["x"], "time": pl.Series([2**63 - 1]).cast(pl.Datetime("us"))})
+    with pytest.raises(RecmillError, match="row 1: time '9223372036854775807' is not"):
+        read_own(tmp_path, {"interactions.parquet": rows})
