@@ -34,7 +34,8 @@ def warn_of_differences(reader: PartReader, parts: Mapping[Part, ReadPart]) -> N
 def new_columns(parts: Mapping[Part, ReadPart]) -> dict[str, Part]:
     """Return each column that the first part with rows lacks, and the first part that has it."""
     headers = {part: read.header for part, read in parts.items() if read.parsed.rows_in}
-    known, found = {"", *map(header_key, next(iter(headers.values()), []))}, {}
+    known = {"", *map(header_key, next(iter(headers.values()), []))}
+    found: dict[str, Part] = {}
     for part, header in headers.items():
         found |= {name: part for name in header if header_key(name) not in known}
         known.update(map(header_key, header))

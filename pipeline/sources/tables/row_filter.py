@@ -35,7 +35,7 @@ class RowFilter:
         file: The file. A column of the condition that it lacks is null in all its rows.
         file_name: Its name, for messages.
         condition: The condition, which uses the file's names for the columns.
-        reading: The recipe's settings for numbers, dates, missing values and bad rows.
+        reading: The recipe's settings for numbers, dates and bad rows.
 
     Attributes:
         dropped: The number of rows that were left out so far, by reason.
