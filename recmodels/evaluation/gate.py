@@ -1,6 +1,7 @@
 """The gate: whether a new model may take the place of the one in service. docs/nightly.md explains its rules."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recmodels.data.dataset import Dataset, Interactions, load_dataset
+from recmodels.data.dataset import Dataset, Features, Interactions, load_dataset
 from recmodels.data.dataset_folder import read_manifest, split_kind
 from recmodels.data.histories import Histories
 from recmodels.data.model_folder import METRICS, measured_folders, read_description, read_json
@@ -202,12 +203,13 @@ class Gate:
     @cached_property
     def _popularity(self) -> tuple[str, Contender]:
         """The baseline and its name. It is fitted on the same rows as the model."""
-        comparer, name, build = self._comparer, "popularity", partial(Popularity, settings=Settings())
+        comparer, name = self._comparer, "popularity"
+        build: Callable[[Features], Recommender] = partial(Popularity, settings=Settings())
         if self._goes_by_time and self._dataset.features.task.has_only_positives:
             days = (_newest(comparer.held_out) - _newest(comparer.train)) / SECONDS_PER_DAY
             settings = RecentPopularitySettings(window_days=max(2 * days, 1))
             name, build = "recent popularity", partial(RecentPopularity, settings=settings)
-        model: Recommender = fit_recommender(build, self._dataset, FitContext(0, torch.device("cpu")))[0]
+        model = fit_recommender(build, self._dataset, FitContext(0, torch.device("cpu")))[0]
         return name, comparer.contender(model, comparer.train)
 
     def _is_recent(self, learned: Interactions) -> bool:
