@@ -164,6 +164,14 @@ def test_what_came_after_the_filter_had_dropped_the_user_stays(tmp_path, store):
     assert stages_of(result["removed"]) == {"read"}
 
 
+def test_a_manifest_that_gives_a_dropped_user_as_its_example_is_removed(tmp_path, store):
+    rare = "".join(f"{LEAVER}{'x' * number},1,5\n" for number in range(200))
+    trained = train(tmp_path, "shop", ratings([1, 2, 3]) + rare, filter__min_rated=2)
+    assert trained.dataset / "manifest.json" in files_with(tmp_path / "data", f"{LEAVER}'")
+    store.forget(LEAVER, **EVERYTHING)
+    assert (files_with(tmp_path / "data", f"{LEAVER}'"), trained.path.exists()) == ([], True)
+
+
 def test_a_recipe_limits_it_to_the_recipes_that_share_its_source(tmp_path, store, caplog):
     train(tmp_path, "other", ratings([5, 6, 7], shift=1))
     of_other = artifacts(tmp_path / "data")
