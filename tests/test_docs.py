@@ -118,7 +118,7 @@ def test_the_examples_of_using_results_run(ok, demo, demo_settings, tmp_path, mo
     shutil.copytree(demo.path.parents[1], tmp_path / "data/processed")
     (tmp_path / "tags.csv").write_text(example("using-results.md", "csv"))
     small = [f"--set={key}={value}" for key, value in demo_settings.items()]
-    brief = ["--set=train.epochs=1", "--set=train.catalogue_users=0"]
+    brief = ["--set=train.epochs=1", "--set=train.catalogue_users=0", "--set=train.dimension=8", "--set=train.hidden=8"]
     added = {"train": small + brief, "embed": [*small, "--no-prefect"], "export": small, "recommend": ["--no-prefect"]}
     for command in example("using-results.md", "sh").splitlines():
         arguments = shlex.split(command)[1:]

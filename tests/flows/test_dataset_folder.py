@@ -71,7 +71,10 @@ def test_indexes_count_from_zero_and_an_attribute_has_one_number(demo):
     assert {field for _, field, _, _ in attributes} == {"id", "genre", "year", "director", "cast"}
 
 
-@pytest.mark.parametrize(("model", "settings"), [("gmcf", {}), ("tag-mlp", {"train.embedding": "word2vec"})])
+SMALL_GMCF = {"train.dimension": 32, "train.hidden": 32}
+
+
+@pytest.mark.parametrize(("model", "settings"), [("gmcf", SMALL_GMCF), ("tag-mlp", {"train.embedding": "word2vec"})])
 def test_models_learn_the_demos_planted_tastes(demo, demo_settings, model, settings):
     # Word2vec needs its default number of epochs to tell the themes apart.
     settings = demo_settings | settings | {"word2vec.epochs": 20, "train.catalogue_users": 0}

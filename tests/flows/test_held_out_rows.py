@@ -46,7 +46,11 @@ def learned(dataset, task, name):
 
 
 @pytest.mark.parametrize("task", LIST_TASKS)
-def test_changing_the_test_rows_changes_no_weight(tmp_path, task):
+def test_changing_the_test_rows_changes_no_weight(tmp_path, monkeypatch, task):
+    # Weights are compared byte for byte, so a leak shows after the first steps.
+    monkeypatch.setattr("recmodels.models.content.content_map.MIN_STEPS", 3)
+    monkeypatch.setattr("recmodels.models.content.content_map.N_NEGATIVES", 64)
+    monkeypatch.setattr("recmodels.models.hybrid.lists.ranker.MIN_STEPS_PER_EPOCH", 3)
     one, other = (prepare(tmp_path / str(seed), task, seed) for seed in (1, 3))
     assert read_manifest(one)["splits"]["test"] != read_manifest(other)["splits"]["test"]
     assert [name for name in models_for(task) if learned(one, task, name) != learned(other, task, name)] == []

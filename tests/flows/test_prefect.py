@@ -22,6 +22,7 @@ from tests.made_up import flip_a_byte
 from tests.servers import eventually, running
 
 
+@pytest.mark.servers
 def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_path, host):
     # The proxy must not be asked for anything on loopback.
     data_dir, home = tmp_path / "data", {"HOME": str(tmp_path), "http_proxy": host.url, "no_proxy": "example.org"}
