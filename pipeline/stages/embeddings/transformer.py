@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTo
 
 from pipeline.errors import RecmillError
 from pipeline.progress import Progress, log
+from pipeline.stages.embeddings.device import choose_device
 from pipeline.stages.embeddings.packed_bert import PackedBert, can_pack
 
 Tokens = tuple[int, ...]
@@ -47,7 +48,7 @@ class TransformerEncoder:
     def __init__(
         self, folder: Path, device: str, precision: str, batch_tokens: int | None, max_tokens: int | None = None
     ) -> None:
-        self._folder, self.device = folder, _device(device)
+        self._folder, self.device = folder, choose_device(device)
         self.precision = _native_precision(self.device) if precision == "auto" else precision
         self._tokenizer, model = self._load()
         self._model = model.to(self.device)
@@ -165,12 +166,6 @@ def batches_by_length(lengths: Sequence[int], budget: int, padded: bool) -> Iter
         tokens += width
     if batch:
         yield batch
-
-
-def _device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise RecmillError("torch finds no CUDA device.\nUse --device cpu, or install a CUDA build of torch.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def _native_precision(device: torch.device) -> str:

@@ -11,6 +11,8 @@ from recmodels.nn.bag_sum import sum_bags
 
 # On a CPU, graphs are processed in chunks of about this many elements, so that the work stays in its cache.
 CPU_CHUNK_ELEMENTS = 1 << 19
+# On a GPU, chunks only bound the memory.
+GPU_CHUNK_ELEMENTS = 1 << 26
 
 
 def neighbour_sum(receiver: Tensor, sender: Tensor, graph_sizes: Tensor) -> Tensor:
@@ -76,12 +78,11 @@ class _NeighbourSum(torch.autograd.Function):
 def _chunks(graph_sizes: Tensor, like: Tensor) -> Iterator[_Chunk]:
     """Split the graphs into chunks of equal graph size. A graph of one node has no edges, and is skipped."""
     sizes, counts = torch.stack(graph_sizes.unique_consecutive(return_counts=True)).tolist()
-    start = 0
+    start, elements = 0, CPU_CHUNK_ELEMENTS if like.is_cpu else GPU_CHUNK_ELEMENTS
     for size, count in zip(sizes, counts, strict=True):
         end = start + size * count
         if size > 1:
-            graphs_in_cache = max(1, CPU_CHUNK_ELEMENTS // (size * size * like.shape[1]))
-            step = size * (min(count, graphs_in_cache) if like.is_cpu else count)
+            step = size * min(count, max(1, elements // (size * size * like.shape[1])))
             node = torch.arange(step, device=like.device)[:, None]
             i = node % size
             j = (i + torch.arange(1, size, device=like.device)) % size

@@ -1,5 +1,6 @@
 """TRSDL: Liang, Zheng, Chen, Sangaiah and Zhao, Applied Sciences 8(5), 2018. docs/models.md says what is inferred."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import torch
@@ -56,8 +57,11 @@ class Trsdl(PairRecommender):
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         unique, inverse = user.unique(return_inverse=True)
+        # Scores are computed without cuDNN, which would round to TF32. It would also warn and copy the weights at each
+        # call of the trainer's averaged copy, in which they do not lie in one block.
+        backend = nullcontext() if self.training or self.vectors.is_cpu else torch.backends.cudnn.flags(enabled=False)
         # oneDNN has no bfloat16 LSTM for older processors.
-        with torch.autocast(self.vectors.device.type, enabled=False):
+        with backend, torch.autocast(self.vectors.device.type, enabled=False):
             _, (last, _) = self.lstm(self.vectors[to_device(self.vectors, self.sequences[unique])])
         both = torch.cat([gather(last[0], inverse), to_float32(self.item(item))], dim=1)
         return self.to_scores(self.regressor(both))
