@@ -17,6 +17,7 @@ from recmodels.nn.ragged import to_float32
 from recmodels.progress import log
 from recmodels.recommender import FitContext, Recommender
 from recmodels.settings import Settings
+from recmodels.training.fixed_shapes import FixedShapeLoss
 from recmodels.training.trainer import Trainer, TrainerSettings
 
 SCORING_BATCH_SIZE = 4096
@@ -54,6 +55,10 @@ class NeuralRecommender(Recommender, nn.Module):
     def training_loss(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
         """Return the mean loss of a batch, and a penalty to add to it."""
         return self.task.training_loss(self, rows, batch)
+
+    def fixed_shape_loss(self, rows: Interactions) -> FixedShapeLoss:
+        """Return `training_loss` in a form with fixed shapes. A model whose settings are StepSettings implements it."""
+        raise NotImplementedError
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
         """Return the scores of the training rows in the (batch,) positions, and a penalty to add to their loss."""

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Loss:
-    """A mean loss of (rows,) outputs against (rows,) targets."""
+    """A mean loss of (rows,) outputs against (rows,) targets. With reduction="none", it is each row's."""
 
-    function: Callable[[Tensor, Tensor], Tensor]
+    function: Callable[..., Tensor]
     # The second derivative at an output of zero. It converts train.shrinkage from a number of rows to a weight decay.
     curvature: float
 

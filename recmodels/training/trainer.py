@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -19,6 +19,7 @@ from recmodels.errors import DivergenceError
 from recmodels.progress import log, track
 from recmodels.settings import Bounds, Choice, LogUniform, Settings
 from recmodels.training.checkpoint import load_checkpoint, save_checkpoint
+from recmodels.training.fixed_shapes import FixedShapeSteps, NoFixedShapesError
 
 if TYPE_CHECKING:
     from recmodels.models.neural import NeuralRecommender
@@ -55,6 +56,13 @@ class TrainerSettings(Settings):
         return grid
 
 
+class StepSettings(TrainerSettings):
+    """The setting of the models whose training step also has a form with fixed shapes, which is meant for a GPU."""
+
+    # `captured` replays the `fixed` step from a CUDA graph, and `compiled` passes it through torch.compile first.
+    step: Literal["ragged", "fixed", "captured", "compiled"] = "ragged"
+
+
 @dataclass(frozen=True)
 class Epoch:
     """The log of one epoch. `valid` is empty if there are no validation rows."""
@@ -89,6 +97,8 @@ class Trainer:
         self._uses_bfloat16 = precision == "bfloat16"
         self._steps_per_epoch = math.ceil(n_samples / settings.batch_size)
         self._steps, self._is_warm_start = 0, is_warm_start
+        self._step_kind = settings.step if isinstance(settings, StepSettings) else "ragged"
+        self._fixed_steps: FixedShapeSteps | None = None
 
     def train(
         self, train: Interactions, valid: Interactions | None, epochs: int, checkpoint: Path | None
@@ -117,6 +127,8 @@ class Trainer:
                 state = {"trainer": self._state_dict(), "history": [*map(asdict, history)], "best": best_weights}
                 save_checkpoint(checkpoint, state, device)
         _copy_into(_learned_tensors(self.model), best_weights)
+        # Gradients that a CUDA graph has written would keep its memory.
+        self._optimizer.zero_grad()
         self.model.eval()
         return history
 
@@ -128,27 +140,53 @@ class Trainer:
 
     def step(self, rows: Interactions, batch: Tensor) -> Tensor:
         """Take one gradient step on the rows in the (batch,) positions, and return their standardised loss."""
-        with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._uses_bfloat16):
-            loss, penalty = self.model.training_loss(rows, batch)
-        self._optimizer.zero_grad()
-        (loss + penalty).backward()
+        (loss,) = self._ragged_backward(rows, [batch])
+        self._update()
+        return loss
+
+    def train_epoch(self, train: Interactions, label: str = "epoch") -> Tensor:
+        """Take an epoch's steps, and return their mean standardised loss. Every call must pass the same rows."""
+        self.model.train()
+        self._prepare_fixed_steps(train)
+        batches = self.model.training_batches(train)
+        losses = self._fixed_steps.backward(batches) if self._fixed_steps else self._ragged_backward(train, batches)
+        total_loss = self._weights[0].new_zeros(())
+        for batch, loss in zip(track(batches, label), losses, strict=True):
+            self._update()
+            total_loss += loss * len(batch)
+        return total_loss.double() / sum(map(len, batches))
+
+    def _prepare_fixed_steps(self, train: Interactions) -> None:
+        if self._step_kind == "ragged" or self._fixed_steps:
+            return
+        try:
+            self._fixed_steps = FixedShapeSteps(self.model, train, self._step_kind, self._uses_bfloat16)
+        except NoFixedShapesError as reason:
+            log.warning("train.step=%s cannot be used, because %s. The steps are ragged.", self._step_kind, reason)
+            self._step_kind = "ragged"
+
+    def _ragged_backward(self, rows: Interactions, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Set the weights' gradients for each batch in turn, and yield its loss."""
+        for batch in batches:
+            with torch.autocast(self._weights[0].device.type, torch.bfloat16, enabled=self._uses_bfloat16):
+                loss, penalty = self.model.training_loss(rows, batch)
+            self._optimizer.zero_grad()
+            (loss + penalty).backward()
+            yield loss.detach()
+
+    def _update(self) -> None:
+        """Move the weights along their gradients, and the averages towards the weights."""
         self._optimizer.step()
         self._steps += 1
         # Early on, only the latest tenth of the steps counts, so that the random initialisation is soon forgotten.
         longest = 1 + self._steps / (2 if self._is_warm_start else 10)
         horizon = min(max(1.0, self._settings.averaging * self._steps_per_epoch), longest)
         get_ema_multi_avg_fn(decay=1 - 1 / horizon)(self._averages, self._weights, None)
-        return loss.detach()
 
     def _run_epoch(self, number: int, train: Interactions, valid: Interactions | None) -> Epoch:
         started, task = time.monotonic(), self.model.task
-        self.model.train()
-        batches = self.model.training_batches(train)
-        total_loss = self._weights[0].new_zeros(())
-        for batch in track(batches, f"epoch {number}"):
-            total_loss += self.step(train, batch) * len(batch)
         # The log shows a squared error in the ratings' own unit. Any other loss has a scale of 1.
-        train_loss = total_loss.item() / sum(map(len, batches)) * self.model.scale**2
+        train_loss = self.train_epoch(train, f"epoch {number}").item() * self.model.scale**2
         if not (math.isfinite(train_loss) and all(weight.isfinite().all() for weight in self._averages)):
             raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 

@@ -76,7 +76,7 @@ def fail_on_a_gpu():
     ],
 )
 def test_running_out_of_memory_is_a_clear_error(cli, ok, shop, tmp_path, monkeypatch, capsys, allocate, message):
-    monkeypatch.setattr("recmodels.training.trainer.Trainer.step", lambda *_: allocate())
+    monkeypatch.setattr("recmodels.training.trainer.Trainer.train_epoch", lambda *_: allocate())
     status, _, err = cli("train", shop, "--model", "mf", "--no-prefect")
     assert (status, f"Error: {message}" in err) == (2, True), err
     assert main([ok("path", "shop"), "--model", "mf", "--out", str(tmp_path / "out")]) == 2

@@ -116,9 +116,9 @@ def test_a_batchs_loss_and_gradients_are_those_of_its_events_one_by_one(monkeypa
     lists, drawn = [*LISTS, [3, 3, 6, 3]] if repeats else LISTS, [3, 1, 9, 3, 6, 10]
     model, rows = random_model(lists, loss=loss)
     negatives = Negatives(torch.tensor(drawn) - 1, torch.full((6,), math.log(0.1)))
-    monkeypatch.setattr(model._sampler, "sample", lambda _: negatives)
+    monkeypatch.setattr(model.sampler, "sample", lambda _: negatives)
     (batch,) = model.training_batches(rows)
-    items, n_earlier, losses, weights = model._stream.items.tolist(), model._stream.n_earlier.tolist(), [], []
+    items, n_earlier, losses, weights = model.stream.items.tolist(), model.stream.n_earlier.tolist(), [], []
     for window in batch.tolist():
         for slot, position in enumerate(window):
             history, target = items[position - n_earlier[position] : position + 1], items[position + 1]

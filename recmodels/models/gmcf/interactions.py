@@ -56,7 +56,7 @@ class NeuralInteraction(nn.Module):
         """Sum each node's interactions within its graph, and return (nodes, dimension)."""
         if self.uses_neighbour_sum:
             # The last layer is linear, so it can be applied after the sum.
-            as_receiver, as_sender = map(batch.pairs_to_nodes, self._first_layer(pairs))
+            as_receiver, as_sender = map(batch.pairs_to_nodes, self.first_layer(pairs))
             hidden = neighbour_sum(as_receiver, as_sender, batch.graph_sizes)
             last = self.mlp[-1]
             assert isinstance(last, nn.Linear)
@@ -81,13 +81,13 @@ class NeuralInteraction(nn.Module):
         if self.follows_authors_code:
             unique_messages = self.mlp(edges.products(pairs))
         else:
-            as_receiver, as_sender = self._first_layer(pairs)
+            as_receiver, as_sender = self.first_layer(pairs)
             unique_messages = self.mlp[1:](gather(as_receiver, edges.source) + gather(as_sender, edges.target))
         messages = gather(unique_messages, edges.inverse)
         messages = dropout(messages, AUTHORS_DROPOUT, self.training and self.follows_authors_code)
         return segment_sum(messages, receiver, len(pair_of_receiver))
 
-    def _first_layer(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    def first_layer(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """Return A u + b and B u for each pair. The first layer on [u_i, u_j] is their sum, A u_i + b + B u_j."""
         first = self.mlp[0]
         assert isinstance(first, nn.Linear)

@@ -7,7 +7,8 @@ depends on: once for an attribute-value pair, once for a graph's node, or once f
 import torch
 from torch import Tensor, nn
 
-from recmodels.data.dataset import SIDES, Features
+from recmodels.data.dataset import SIDES, Features, Interactions
+from recmodels.models.gmcf.fixed_shapes import FixedShapeGmcf
 from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
 from recmodels.models.gmcf.settings import GmcfSettings
 from recmodels.models.pairs import PairRecommender
@@ -76,6 +77,9 @@ class Gmcf(PairRecommender):
             occurrences = gather(scalars, batch.pair_of_node[batch.node_of_occurrence])
             output = output + batch.sum_by_slot(occurrences[:, None]).view(2, -1).sum(dim=0)
         return self.to_scores(output)
+
+    def fixed_shape_loss(self, rows: Interactions) -> FixedShapeGmcf:
+        return FixedShapeGmcf(self, rows)
 
     def _embed(self, attribute: Tensor) -> Tensor:
         """Embed sorted (pairs,) attributes, of which the last may be tag profiles, and return (pairs, dimension)."""

@@ -7,9 +7,10 @@ from recmodels.errors import ModelError
 from recmodels.nn.attribute_nodes import AttributeSettings
 from recmodels.nn.tag_profiles import EncoderName, vector_files
 from recmodels.settings import HiddenSize, LayerCount
+from recmodels.training.trainer import StepSettings
 
 
-class GmcfSettings(AttributeSettings):
+class GmcfSettings(AttributeSettings, StepSettings):
     """The settings of `gmcf`. `inner`, `cross` and `fusing` select the variants in the paper's ablation studies."""
 
     hidden: HiddenSize = 256

@@ -15,6 +15,7 @@ from recmodels.errors import ModelError
 from recmodels.models.cold_start import cold_item_weight
 from recmodels.models.history_based import load_histories, save_histories, score_pairs_from_histories
 from recmodels.models.neural import NeuralRecommender
+from recmodels.models.sequential.fixed_shapes import FixedShapeSasRec
 from recmodels.models.sequential.item_embedding import ItemEmbedding
 from recmodels.models.sequential.sasrec_settings import SasRecSettings
 from recmodels.models.sequential.transformer import MASKED, CausalTransformer
@@ -99,53 +100,60 @@ class SasRec(NeuralRecommender):
         self.items.counts.copy_(torch.bincount(train.item, minlength=n_items))
         self._item_vectors = None
         # An item without rows is never a negative, since nothing is known against it.
-        self._warm_items, warm_index = train.item.unique(return_inverse=True)
-        self._sampler = NegativeSampler(warm_index, len(self._warm_items), self.settings.popularity_power)
-        self._loss = self.settings.choose_loss(len(self._warm_items), MAX_ITEMS_FOR_SOFTMAX)
+        self.warm_items, warm_index = train.item.unique(return_inverse=True)
+        self.sampler = NegativeSampler(warm_index, len(self.warm_items), self.settings.popularity_power)
+        self.loss_name = self.settings.choose_loss(len(self.warm_items), MAX_ITEMS_FOR_SOFTMAX)
         n_pairs = len((train.user * n_items + train.item).unique())
         # Lists leave out what a user has had, so the model need not spend its capacity on doing the same.
-        self._masks_seen_items = 1 - n_pairs / len(train) <= MAX_SHARE_OF_REPEATS
+        self.masks_seen_items = 1 - n_pairs / len(train) <= MAX_SHARE_OF_REPEATS
         self._refuse_too_many_logits(len(train))
 
     def _refuse_too_many_logits(self, n_rows: int) -> None:
-        n_candidates = len(self._warm_items) if self._loss == "softmax" else self.settings.negatives
+        n_candidates = len(self.warm_items) if self.loss_name == "softmax" else self.settings.negatives
         n_events = min(max(self.settings.batch_size, self.settings.history), n_rows)
         remedy = "Set train.loss=sampled-softmax, lower train.negatives or train.batch_size"
         self.settings.check_memory("sasrec", BYTES_PER_LOGIT * n_events * n_candidates, remedy)
 
     def training_batches(self, train: Interactions) -> Sequence[Tensor]:
         """Draw a new stream of events, and return batches of (windows, length) positions in it."""
-        self._stream = EventStream.draw(self.training_histories, self.settings.shuffle)
-        windows = self._stream.windows(self.settings.history)
+        self.stream = EventStream.draw(self.training_histories, self.settings.shuffle)
+        windows = self.stream.windows(self.settings.history)
         length = windows.shape[1]
         windows = windows[: math.ceil(self.settings.max_tokens / length)]
         return torch.split(windows, max(1, self.settings.batch_size // length))
 
     def training_loss(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
-        stream, positions = self._stream, batch.flatten()
+        stream, positions = self.stream, batch.flatten()
         targets = stream.items[positions + 1]
         weights = None if stream.weights is None else stream.weights[positions + 1]
-        if self._loss == "softmax":
-            states, vectors = self._forward(batch, self._warm_items)
-            columns = torch.searchsorted(self._warm_items, targets)
+        if self.loss_name == "softmax":
+            states, vectors = self._forward(batch, self.warm_items)
+            columns = torch.searchsorted(self.warm_items, targets)
             return softmax_loss(
-                self._logits(states, vectors, positions, self._warm_items, columns), columns, weights
+                self._logits(states, vectors, positions, self.warm_items, columns), columns, weights
             ), 0.0
 
-        drawn = self._sampler.sample(self.settings.negatives)
-        negatives = Negatives(self._warm_items[drawn.items], drawn.log_q)
+        drawn = self.sampler.sample(self.settings.negatives)
+        negatives = Negatives(self.warm_items[drawn.items], drawn.log_q)
         states, vectors = self._forward(batch, torch.cat([targets, negatives.items]))
         target_vectors, negative_vectors = vectors.split([len(targets), len(negatives.items)])
-        target_logits = (states * target_vectors).sum(dim=1) + self._log_popularity(targets)
+        target_logits = (states * target_vectors).sum(dim=1) + self.log_popularity(targets)
         negative_logits = self._logits(states, negative_vectors, positions, negatives.items)
-        return SAMPLED_LOSSES[self._loss](target_logits, negative_logits, targets, negatives, weights), 0.0
+        return SAMPLED_LOSSES[self.loss_name](target_logits, negative_logits, targets, negatives, weights), 0.0
+
+    def fixed_shape_loss(self, rows: Interactions) -> FixedShapeSasRec:
+        return FixedShapeSasRec(self, rows)
 
     def _forward(self, batch: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (events, dimension) states of a batch, and the (candidates, dimension) unit vectors of items."""
         # One lookup serves both, since the gradient of each lookup is as large as the whole table.
-        embeddings = self.items(torch.cat([self._stream.items[batch.flatten()], candidates]))
-        inputs, outputs = embeddings.split([batch.numel(), len(candidates)])
-        return self._states(inputs, self._stream.n_earlier[batch]), _unit_length(outputs)
+        embeddings = self.items(torch.cat([self.stream.items[batch.flatten()], candidates]))
+        return self.states_and_unit_vectors(embeddings, self.stream.n_earlier[batch])
+
+    def states_and_unit_vectors(self, embeddings: Tensor, n_earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """Encode the first embeddings, which are those of (windows, length) events, and normalise the others."""
+        inputs, outputs = embeddings.split([n_earlier.numel(), len(embeddings) - n_earlier.numel()])
+        return self._states(inputs, n_earlier), _unit_length(outputs)
 
     def _states(self, inputs: Tensor, n_earlier: Tensor, wanted: Tensor | None = None) -> Tensor:
         root = math.sqrt(self.settings.dimension)
@@ -156,15 +164,16 @@ class SasRec(NeuralRecommender):
         self, states: Tensor, vectors: Tensor, positions: Tensor, candidates: Tensor, targets: Tensor | None = None
     ) -> Tensor:
         """Return the (events, candidates) logits. The (events,) columns in `targets` are never masked."""
-        offsets = self._log_popularity(candidates)
-        if self._masks_seen_items:
-            is_seen = self._stream.is_seen(positions, candidates, self.features.n_items, like=states)
+        offsets = self.log_popularity(candidates)
+        if self.masks_seen_items:
+            is_seen = self.stream.is_seen(positions, candidates, self.features.n_items, like=states)
             if targets is not None:
                 is_seen.scatter_(1, to_device(states, targets)[:, None], 0.0)
             offsets = torch.add(offsets, is_seen, alpha=MASKED)
         return torch.addmm(offsets, states, vectors.T)
 
-    def _log_popularity(self, items: Tensor) -> Tensor:
+    def log_popularity(self, items: Tensor) -> Tensor:
+        """Return the term that is added to the scores of (n,) items."""
         counts = gather(self.items.counts, items)
         return counts.where(counts > 0, self.cold_count).log1p()
 
@@ -196,7 +205,7 @@ class SasRec(NeuralRecommender):
             self.eval()
         if self._item_vectors is None:
             items = torch.arange(self.features.n_items)
-            parts = [_unit_length(self.items(items)), self._log_popularity(items)[:, None]]
+            parts = [_unit_length(self.items(items)), self.log_popularity(items)[:, None]]
             self._item_vectors = torch.cat(parts, dim=1)
         return self._item_vectors
 

@@ -10,7 +10,7 @@ from recmodels.models.history_based import MemorySettings
 from recmodels.nn.attribute_nodes import Attributes
 from recmodels.settings import Bounds, Choice, ItemVectorSettings, LogUniform, SearchRange, Value
 from recmodels.tasks.list_losses import ListLossSettings
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.trainer import StepSettings
 
 # A setting with this value, or another that it could not work with, is chosen from the size of the data.
 AUTO = -1
@@ -18,7 +18,7 @@ AUTO = -1
 LARGE = 500_000
 
 
-class SasRecSettings(ItemVectorSettings, ListLossSettings, MemorySettings, TrainerSettings):
+class SasRecSettings(ItemVectorSettings, ListLossSettings, MemorySettings, StepSettings):
     """The settings of SASRec. Those whose default is -1 then follow the size of the data."""
 
     dimension: Annotated[int, Bounds(AUTO, 8192), Choice([32, 64, 128])] = AUTO

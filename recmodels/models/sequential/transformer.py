@@ -28,6 +28,9 @@ class ByteDropout(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not self.threshold:
             return values
+        # On a GPU torch's is one kernel, and its compiler cannot trace `random_`.
+        if not values.is_cpu or torch.compiler.is_compiling():
+            return functional.dropout(values, self.threshold / 256)
         words = values.new_empty(values.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
         noise = words.view(torch.uint8)[: values.numel()].view(values.shape).to(values.dtype)
         return values * noise.ge_(self.threshold).mul_(256 / (256 - self.threshold))
@@ -95,7 +98,7 @@ class CausalTransformer(nn.Module):
                 are in the same window lie directly before it.
             wanted: The (wanted,) slots to return, on the CPU.
         """
-        slots = torch.arange(n_earlier.shape[1])
+        slots = torch.arange(n_earlier.shape[1], device=n_earlier.device)
         distances = slots[:, None] - slots
         # A later event counts as further away than any history is long.
         reach = to_device(inputs, distances.float().masked_fill(distances < 0, torch.inf))
