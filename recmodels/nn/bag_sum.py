@@ -57,10 +57,18 @@ class BagSum:
 
     @cached_property
     def _transposed(self) -> tuple[Tensor, Tensor | None]:
-        # This is a stable argsort. numpy's sort of packed keys is many times faster than either library's argsort.
-        order = torch.from_numpy(np.sort((self._index.numpy() << 32) | np.arange(len(self._index))) & 0xFFFFFFFF)
+        order = _stable_argsort(self._index)
         output = torch.repeat_interleave(self._sizes).index_select(0, order)
         return output, None if self._weights is None else gather(self._weights, order)
+
+
+def _stable_argsort(index: Tensor) -> Tensor:
+    """Order (entries,) indexes below 2**32 by 16 bits at a time, for which numpy has a radix sort."""
+    keys = index.numpy()
+    order = keys.astype(np.uint16).argsort(kind="stable")
+    if keys.max(initial=0) >> 16:
+        order = order[(keys[order] >> 16).astype(np.uint16).argsort(kind="stable")]
+    return torch.from_numpy(order)
 
 
 def _sums(table: Tensor, index: Tensor, sizes: Tensor, weights: Tensor | None) -> Tensor:

@@ -9,6 +9,8 @@ from recmodels.models.ctr.wide_deep import WideDeep
 class DeepFm(WideDeep):
     """Wide & Deep plus a factorization machine on the same field embeddings that the MLP reads."""
 
-    def _interactions(self, values: BatchValues) -> Tensor:
-        squares = values.sum_by_row(values.vectors.square().sum(dim=1, keepdim=True)).flatten()
-        return (values.sum_by_row(values.vectors).square().sum(dim=1) - squares) / 2 + super()._interactions(values)
+    def _shallow_terms(self, values: BatchValues) -> tuple[Tensor, Tensor]:
+        # The dot products of all pairs of fields add up to half of the squared sum, less half of each square.
+        sums = values.sum_by_row(values.vectors)
+        by_value = values.linear - values.vectors.square().sum(dim=1) / 2
+        return values.sum_by_row(by_value[:, None]).flatten() + sums.square().sum(dim=1) / 2, sums

@@ -48,19 +48,29 @@ class FieldEmbeddings(nn.Module):
 
     def linear(self, user: Tensor, item: Tensor) -> Tensor:
         """Return the (rows,) first-order term: the global bias plus each attribute's weight times its value."""
-        node, row = self._nodes(user, item)
-        weights = gather(self.weights, self.attribute.index_select(0, node))
-        return self.bias + segment_sum(weights * gather(self.value, node), row, len(user))
+        return self.bias + self.linear_sums(*self._nodes(self.owners(user, item)), len(user))
 
-    def bi_interaction(self, user: Tensor, item: Tensor) -> Tensor:
-        """Return the (rows, dimension) sum of the element-wise products of all pairs of a row's attributes."""
-        node, row = self._nodes(user, item)
+    def linear_sums(self, node: Tensor, group: Tensor, n_groups: int) -> Tensor:
+        """Sum the weight times the value of (nodes,) by their (nodes,) groups, and return (n_groups,)."""
+        weights = gather(self.weights, self.attribute.index_select(0, node))
+        return segment_sum(weights * gather(self.value, node), group, n_groups)
+
+    def factorization_terms(self, owners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Pool the attributes of each row of (rows, sides) owners, as a factorization machine does.
+
+        Returns:
+            The (rows,) first-order term without the global bias, the (rows, dimension) sum of the embeddings, and the
+            (rows, dimension) bi-interaction, which is the sum of the element-wise products of all pairs of them.
+        """
+        node, row = self._nodes(owners)
         vectors = self.vectors(self.attribute.index_select(0, node)) * gather(self.value, node)[:, None]
-        return (segment_sum(vectors, row, len(user)).square() - segment_sum(vectors.square(), row, len(user))) / 2
+        sums = segment_sum(vectors, row, len(owners))
+        bi_interaction = (sums.square() - segment_sum(vectors.square(), row, len(owners))) / 2
+        return self.linear_sums(node, row, len(owners)), sums, bi_interaction
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         """Return the (rows, fields, dimension) mean embedding of each field, which is zero for an empty field."""
-        node, row = self._nodes(user, item)
+        node, row = self._nodes(self.owners(user, item))
         sizes = torch.bincount(row * self.count + self.field.index_select(0, node), minlength=len(user) * self.count)
         return self.means(node, sizes).view(len(user), self.count, -1)
 
@@ -73,11 +83,11 @@ class FieldEmbeddings(nn.Module):
         return sums(self.vectors.weight)
 
     def owners(self, user: Tensor, item: Tensor) -> Tensor:
-        """Interleave the users and items into a (2 * rows,) tensor, with the items numbered after the users."""
-        return torch.stack([user, item + self.n_users], dim=1).flatten()
+        """Return the (rows, 2) user and item of each row, with the items numbered after the users."""
+        return torch.stack([user, item + self.n_users], dim=1)
 
-    def _nodes(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the attribute nodes of the rows, sorted by row and field, and the row of each."""
-        owners = self.owners(user, item)
-        node, slot = concat_ranges(self.starts.index_select(0, owners), self.sizes.index_select(0, owners))
-        return node, slot >> 1
+    def _nodes(self, owners: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the attribute nodes of (rows, sides) owners, sorted by row and field, and the row of each."""
+        slots = owners.flatten()
+        node, slot = concat_ranges(self.starts.index_select(0, slots), self.sizes.index_select(0, slots))
+        return node, slot // owners.shape[1]

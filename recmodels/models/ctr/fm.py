@@ -4,11 +4,11 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features
 from recmodels.models.ctr.fields import FieldEmbeddings
-from recmodels.models.pairs import PairRecommender
+from recmodels.models.ctr.sides import SidesRecommender, Terms
 from recmodels.nn.attribute_nodes import AttributeSettings
 
 
-class Fm(PairRecommender):
+class Fm(SidesRecommender):
     """Scores a row by a linear term plus the dot products of all pairs of its attributes' embeddings."""
 
     settings_class = AttributeSettings
@@ -18,4 +18,12 @@ class Fm(PairRecommender):
         self.fields = FieldEmbeddings(features, settings)
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        return self.to_scores(self.fields.linear(user, item) + self.fields.bi_interaction(user, item).sum(dim=1))
+        linear, _, bi_interaction = self.fields.factorization_terms(self.fields.owners(user, item))
+        return self.to_scores(self.fields.bias + linear + bi_interaction.sum(dim=1))
+
+    def terms(self, owners: Tensor) -> Terms:
+        linear, sums, bi_interaction = self.fields.factorization_terms(owners)
+        return Terms(linear + bi_interaction.sum(dim=1), sums, sums[:, :0])
+
+    def cross_terms(self, users: Terms, items: Terms) -> Tensor:
+        return users.vector @ items.vector.T
