@@ -48,8 +48,10 @@ def rollback(
     found = Store(data_dir).rollback(options.with_model(name, model), to=to, lift=lift, reason=reason)
     if as_json:
         print_json(found)
-    else:
-        _print_state(found)
+        return
+    _print_state(found)
+    if ":" in found["name"] and (to or not lift):
+        print("Lists that were written before stay as they are. Run the night again, or recmill recommend --all.")
 
 
 def _print_state(found: dict[str, Any]) -> None:

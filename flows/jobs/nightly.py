@@ -8,6 +8,7 @@ from typing import Any
 from flows.jobs.prepare import PrepareJob
 from flows.jobs.recommend import RecommendJob
 from flows.jobs.train import TrainJob, train_and_evaluate
+from flows.outputs.list_sizes import LIST_SIZES, refusing_far_fewer_rows
 from flows.outputs.lists import list_output
 from flows.runtime.item_filters import ListOptions
 from flows.runtime.promotion import require_not_rejected
@@ -19,6 +20,7 @@ from pipeline.config.recipe import Recipe
 from pipeline.config.recipe_file import load_recipe
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.store.hashing import hash_value
 from pipeline.store.locks import locked
 
 
@@ -44,6 +46,7 @@ class NightlyJob(Job[Any]):
         self.request = request = replace(request, overrides=overrides, is_scheduled=True)
         self._job = TrainJob(request) if request.model else PrepareJob([request.recipe], request)
         self.plans, self.recipe_name = self._job.plans, str(recipe.latest.name)
+        self._min_list_ratio = recipe.latest.min_list_ratio
         output = list_output(recommend, table)
         self.out, self._table, self._top = output.address if output else None, table, check_at_least("top", top, 1)
         if self.out and not request.model:
@@ -100,7 +103,11 @@ class NightlyJob(Job[Any]):
         job = RecommendJob(
             request, self._top, self.out, trust_code=True, dataset=dataset, table=self._table, **self.list_options
         )
-        return replace(trained, stages=[*trained.stages, *job.run(runner).stages])
+        lists = job.rank_for_all_users(runner)
+        options = hash_value([self.recipe_name, self.out, self._table, self._top, self.list_options])
+        with refusing_far_fewer_rows(lists.path, self.request.store_root / LIST_SIZES / options, self._min_list_ratio):
+            job.copy_to_out(lists)
+        return replace(trained, stages=[*trained.stages, *lists.stages])
 
     def _locked(self) -> AbstractContextManager[None]:
         # Unlike a limit of Prefect's, this lock holds across deployments and servers, and ends with a killed run.

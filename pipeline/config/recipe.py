@@ -67,10 +67,12 @@ class LatestSettings(Section):
     gate: bool | None = None
     # If it is None, it depends on the metric that the gate compares.
     tolerance: Bound | None = None
+    # A nightly run keeps the old lists if the new ones have fewer than this share of their rows.
+    min_list_ratio: Bound = 0.5
 
     def floors(self) -> dict[str, Any]:
         """Return the bounds that are set."""
-        return self.model_dump(exclude={"name", "fresh", "gate", "tolerance"}, exclude_defaults=True)
+        return self.model_dump(exclude={"name", "fresh", "gate", "tolerance", "min_list_ratio"}, exclude_defaults=True)
 
 
 class _Recipe(Section):

@@ -113,3 +113,35 @@ def test_unknown_numbers_and_unreadable_rows_are_pointed_out(cli, tmp_path):
     assert status == 0
     assert "there are numbers in 'Bewertung'" in err
     assert "The recipe will not run yet" in err
+
+
+def test_the_items_get_their_shared_id_and_title_and_what_would_stop_them_is_set_aside(cli, tmp_path):
+    files = {
+        "reviews.csv": "user,asin,parent_asin,price\na,v1,007,1.5\nb,v2,008,2.5\n",
+        "products.csv": "parent_asin,prod_name,price\n7,Hat,$1.50\n008,Cap,$2.50\n",
+    }
+    _, _, err = cli("init", folder := write_folder(tmp_path / "shop", files))
+    assert "leading zeros" in err
+    assert "'$1.50' is not a number" in err
+    items = table(recmill.prepare(folder / "recipe.toml"), "items")
+    assert items.select("item_id", "title").rows() == [("7", "Hat"), ("007", None), ("008", "Cap")]
+
+
+def test_the_id_of_an_order_is_not_taken_for_its_item(cli, tmp_path):
+    files = {"orders.csv": "id,customer_id\n1,a\n", "products.csv": "id,name\n1,Hat\n"}
+    cli("init", folder := write_folder(tmp_path / "shop", files))
+    with pytest.raises(recmill.RecmillError, match=r"(?s)no column item_id.*join the two"):
+        recmill.prepare(folder / "recipe.toml")
+
+
+def test_a_folder_for_each_day_is_not_read_as_its_first_day(cli, tmp_path):
+    for day in ("2024-03-01", "2024-03-02"):
+        write_folder(tmp_path / "log" / day, {"events.csv": f"user,item\na,{day}\n"})
+    status, _, err = cli("init", tmp_path / "log")
+    assert (status, "source.interactions=*/events.csv" in err) == (2, True)
+
+
+def test_a_list_task_only_warns_of_unknown_numbers(tmp_path, caplog):
+    folder = write_folder(tmp_path / "shop", {"orders.csv": "user,item,price\na,x,9.5\n"})
+    result = recmill.prepare("custom", source=folder, settings={"task": "ranking"})
+    assert (table(result, "interactions")["weight"].to_list(), "'price' could be one" in caplog.text) == ([1], True)

@@ -100,3 +100,19 @@ def test_the_served_lists_are_right_after_each_night(cli, ok, tmp_path, monkeypa
         ("03-18", "hold lifted"),
         ("03-18", "promoted"),
     ]
+
+
+def test_a_stock_file_that_was_cut_short_leaves_the_lists_as_they_were(cli, tmp_path):
+    shop, stock, file = Shop(tmp_path), tmp_path / "stock.csv", tmp_path / "top.parquet"
+    shop.write(*range(5))
+
+    def night(n_items, *settings):
+        pl.DataFrame({"item_id": range(n_items), "in_stock": True}).write_csv(stock)
+        lists = ("--recommend", file, "--items", stock, "--where", "in_stock")
+        status, _, err = cli("nightly", shop.recipe, "--model", "popularity", "--no-prefect", *lists, *settings)
+        return status, pl.read_parquet(file)["item_id"].n_unique(), err
+
+    assert night(100)[0] == 0
+    status, n_listed, err = night(3)
+    assert (status, n_listed > 3, "those that they would replace have 2,000" in err) == (2, True, True)
+    assert night(3, "--set", "latest.min_list_ratio=0")[:2] == (0, 3)

@@ -98,6 +98,7 @@ class Condition:
                 raise RecmillError(
                     f"{self._origin} names the column {name!r}, which {table} does not have.\n"
                     f"Its columns are {', '.join(header[:50])}. Text goes in single quotes, as in brand = 'Acme'."
+                    + (" Further columns can come from a file in --items." if self._origin == "--where" else "")
                 )
             found.append(header[position])
         return found

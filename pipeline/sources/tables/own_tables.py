@@ -62,9 +62,9 @@ def find_own_tables(archive: Archive, named: Collection[str]) -> FoundTables | N
             return _tables_in(archive, str(single_folder(archive, folders)), named)
     if parts := _parts_at_top(archive):
         return FoundTables(innermost, {INTERACTION_ROWS: parts})
-    for folder in _folders_by_depth(archive):
-        if INTERACTION_ROWS in tables_by_name(_readable_names(archive, folder), any_name=False):
-            return _tables_in(archive, folder, named)
+    for folders in _folders_by_depth(archive):
+        if with_interactions := [PurePosixPath(folder) for folder in folders if _names_interactions(archive, folder)]:
+            return _tables_in(archive, str(single_folder(archive, with_interactions)), named)
     found = _tables_in(archive, innermost, named)
     return found if INTERACTION_ROWS in found.parts else None
 
@@ -99,15 +99,17 @@ def no_interactions_error(archive: Archive) -> RecmillError:
     return RecmillError(
         f"{archive.path} {problem}.\n"
         "Name the file interactions.csv, .tsv or .parquet, put its parts into a folder called interactions, or "
-        "say which it is with --set source.interactions=FILE."
+        "say which it is with --set source.interactions=FILE_OR_GLOB."
     )
 
 
 def single_folder(archive: Archive, folders: list[PurePosixPath]) -> PurePosixPath:
     """Return the only one of the folders that each hold a dataset, or raise."""
     if len(folders) > 1:
+        listed = ", ".join(map(str, folders[:12])) + (", …" if len(folders) > 12 else "")
         raise RecmillError(
-            f"{archive.path} holds more than one release: {', '.join(map(str, folders))}.\nGive --source just one."
+            f"{archive.path} holds more than one release: {listed}.\nGive --source just one. If they are the parts of "
+            "one log, name its files with a glob, as in --set 'source.interactions=*/events.csv'."
         )
     return folders[0]
 
@@ -126,10 +128,14 @@ def _folder_with_standard_name(archive: Archive) -> str | None:
     return None
 
 
-def _folders_by_depth(archive: Archive) -> Iterator[str]:
-    """Yield the folders that may hold the tables. In data/events/, the tables are tried before one table's parts."""
-    yield from reversed(wrappers := archive.wrapper_folders())
-    yield from filter(archive.is_folder, _entries(archive, wrappers[-1]))
+def _folders_by_depth(archive: Archive) -> Iterator[list[str]]:
+    """Yield the folders that may hold the tables, one depth at a time. The innermost wrapper folder comes first."""
+    yield from ([folder] for folder in reversed(archive.wrapper_folders()))
+    yield list(filter(archive.is_folder, _entries(archive, archive.wrapper_folders()[-1])))
+
+
+def _names_interactions(archive: Archive, folder: str) -> bool:
+    return INTERACTION_ROWS in tables_by_name(_readable_names(archive, folder), any_name=False)
 
 
 def _parts_at_top(archive: Archive) -> list[Part]:

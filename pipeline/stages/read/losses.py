@@ -31,7 +31,7 @@ def loss_warnings(reader: TableReader, raw: RawTables, n_repeats: int, repeats: 
     warnings = [*_rows_left_out(reader, raw), *_repeated_pairs(raw.interactions, n_repeats, repeats)]
     for table, id_column, listed in ((USER_ROWS, USER_ID, raw.users), (ITEM_ROWS, ITEM_ID, raw.items)):
         if table in reader.files.parts and id_column in listed.columns:
-            warnings += _unlisted_ids(reader.files.name(table), table, raw.interactions[id_column], listed[id_column])
+            warnings += unlisted_ids(reader.files.name(table), table, raw.interactions[id_column], listed[id_column])
         if raw.tags.height and id_column in raw.tags.columns:
             used = pl.concat([_distinct(rows[id_column]) for rows in (raw.interactions, listed) if id_column in rows])
             warnings += _unmatched_tags(reader.files.name(TAG_ROWS), table, raw.tags[id_column].drop_nulls(), used)
@@ -83,7 +83,7 @@ def _repeated_pairs(rows: pl.DataFrame, n_repeats: int, repeats: str) -> Iterato
         )
 
 
-def _unlisted_ids(file_name: str, table: str, ids: pl.Series, listed: pl.Series) -> Iterator[str]:
+def unlisted_ids(file_name: str, table: str, ids: pl.Series, listed: pl.Series) -> Iterator[str]:
     """Warn if the table of users or items lacks many of the interactions' ids, or spells some of them differently."""
     counts, listed = ids.alias("id").value_counts().cast({"id": pl.String}), _distinct(listed)
     unlisted = counts.filter(~pl.col("id").is_in(listed.implode()))

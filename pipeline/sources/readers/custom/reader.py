@@ -43,7 +43,7 @@ def read(
     for table, header in headers.items():
         _check_roles(reader.files.describe(table), table, header)
 
-    interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split, columns.ignore)
+    interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split, columns.ignore, is_log)
     sides = {table: absent_side_table(table) for table in ID_OF}
     for table in (table for table in ID_OF if table in headers):
         ids = interactions[ID_OF[table]].unique().cast(pl.String)
@@ -84,6 +84,11 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
                 ". If it has no header, name its columns in columns.names, or for lines of a user and that user's "
                 "items use --set source.layout=sequences"
             )
+        elif table == INTERACTION_ROWS:
+            ignore = (
+                ". If another table has it, as with orders and their lines, join the two first. In a database, "
+                "source.interactions can be that query"
+            )
         raise RecmillError(
             f"{file_name} has no column {missing[0]}: {found}.\n"
             f"Begin it with a header that has one, or say which it is with --set columns.{missing[0]}=NAME{ignore}."
@@ -95,7 +100,9 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
         )
 
 
-def _read_interactions(reader: TableReader, header: Header, use_split: bool, ignored: Sequence[str]) -> pl.DataFrame:
+def _read_interactions(
+    reader: TableReader, header: Header, use_split: bool, ignored: Sequence[str], is_log: bool
+) -> pl.DataFrame:
     """Read the interactions. Without ratings or labels, every row is a positive."""
     file_name = reader.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
@@ -112,7 +119,7 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool, ign
     is_implicit = RATING not in header.known and LABEL not in header.known
     # A log of types or quantities has other numbers too, such as prices.
     if is_implicit and not header.known.keys() & {EVENT, WEIGHT}:
-        _reject_unmapped_target(reader, list(header.known.values()), others)
+        _check_for_unmapped_target(reader, list(header.known.values()), others, is_log)
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
     rows = reader.read(INTERACTION_ROWS, wanted)
@@ -131,14 +138,19 @@ def _read_interactions(reader: TableReader, header: Header, use_split: bool, ign
     return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
 
 
-def _reject_unmapped_target(reader: TableReader, known: Sequence[Column], unknown: Sequence[str]) -> None:
-    """Raise if an unknown column could hold ratings or labels, since its rows would all become positives."""
+def _check_for_unmapped_target(
+    reader: TableReader, known: Sequence[Column], unknown: Sequence[str], is_log: bool
+) -> None:
+    """Raise if an unknown column could hold ratings or labels. A list task needs neither, and so only warns."""
     if found := possible_targets(reader, known, unknown):
-        raise RecmillError(
+        message = (
             f"{reader.files.describe(INTERACTION_ROWS)} has no rating or label column, but {found[0]!r} could be "
             "one.\nName it in columns.rating, columns.label, columns.weight or columns.timestamp, or in "
             "columns.ignore to make every row a positive."
         )
+        if not is_log:
+            raise RecmillError(message)
+        log.warning("read: %s", message)
 
 
 def add_year_and_title(items: pl.DataFrame) -> pl.DataFrame:

@@ -68,7 +68,9 @@ def _columns_section(
     names: dict[str, str] = {}
     for header in headers.values():
         for role, column in header.known.items():
-            if role != TIMESTAMP or recipe.columns.timestamp:
+            # The items' `id`, for one, would be taken for the item in a table of orders that has none.
+            is_open = role in headers[INTERACTION_ROWS].missing
+            if not is_open and (role != TIMESTAMP or recipe.columns.timestamp):
                 names.setdefault(role, getattr(recipe.columns, role) or column.headers[0])
     yield from (f"{role} = {_to_toml(name)}" for role, name in names.items())
     for table, header in headers.items():

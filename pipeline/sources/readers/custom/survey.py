@@ -8,12 +8,12 @@ from typing import Any
 import polars as pl
 
 from pipeline.config.recipe import Recipe
-from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TIMESTAMP, USER_ID, WEIGHT
+from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TIMESTAMP, TITLE, USER_ID, WEIGHT
 from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
-from pipeline.sources.readers.custom.attributes import attribute_kinds
+from pipeline.sources.readers.custom.attributes import NUMBERS, attribute_column, attribute_kinds
 from pipeline.sources.readers.custom.columns import Header, format_names, is_among, match_columns, match_tables
 from pipeline.sources.readers.custom.optional_tables import set_aside_tables
 from pipeline.sources.readers.custom.side_tables import ID_OF, with_best_id
@@ -25,9 +25,11 @@ from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.headers import header_key
 from pipeline.sources.tables.partitions import partition_dates
 from pipeline.sources.tables.table_reader import TableReader
+from pipeline.stages.read.losses import unlisted_ids
 
 # A column that has none of a role's usual names gets the role if it is the only one with one of these in its name.
 _NAME_PARTS = {USER_ID: "user|customer|client|visitor", ITEM_ID: "item|product|article|sku", TIMESTAMP: "time|date|at$"}
+_TITLE_NAME = "(item|prod|product|article|movie|book|game|artist|track)?(name|title)"
 # A smaller number, such as a duration or a rating, is not taken for a Unix time.
 _MIN_UNIX_TIME = 10**8
 # In a file without a header, the rating and the time are looked for among so many first columns.
@@ -76,7 +78,7 @@ class Survey:
 def survey(files: SourceFiles, recipe: Recipe) -> Survey:
     """Read the tables, and complete the `recipe`. No setting that it states is changed."""
     files = _usable_files(files, recipe)
-    recipe = _with_roles(files, _with_column_names(files, recipe))
+    recipe = _with_item_roles(files, _with_roles(files, _with_column_names(files, recipe)))
     reader = _reader(files, recipe)
     roles = match_tables(reader, recipe.columns, is_log=True)[INTERACTION_ROWS].known
     is_rated = roles.keys() & {RATING, LABEL} and not (recipe.columns.event or recipe.columns.weight)
@@ -111,7 +113,26 @@ def survey(files: SourceFiles, recipe: Recipe) -> Survey:
         ids = rows[ID_OF[table]].unique().cast(pl.String)
         if (header := with_best_id(reader, table, headers[table], recipe.columns, ids)) is not headers[table]:
             headers[table], kinds[table] = header, attribute_kinds(reader, table, header, recipe.columns)
+        unfit = _check_side_table(_reader(files, recipe), table, headers[table], kinds[table], rows[ID_OF[table]])
+        kinds[table] = {name: kind for name, kind in kinds[table].items() if not is_among(name, unfit)}
+        recipe = _changed(recipe, "columns", ignore=(*recipe.columns.ignore, *unfit))
     return Survey(_with_events(rows, recipe), files, headers, kinds, rows, dropped)
+
+
+def _check_side_table(
+    reader: TableReader, table: str, header: Header, kinds: dict[str, str], ids: pl.Series
+) -> list[str]:
+    """Warn if the table's ids are not those of the interactions, and return the numbers that cannot be read."""
+    known, unfit = list(header.known.values()), []
+    for warning in unlisted_ids(reader.files.name(table), table, ids, reader.read(table, known)[ID_OF[table]]):
+        log.warning("%s", warning)
+    for name in (name for name, kind in kinds.items() if kind == NUMBERS):
+        try:
+            reader.read(table, [*known, attribute_column(name, NUMBERS, "")])
+        except RecmillError as error:
+            log.warning("%s The recipe ignores that column.", str(error).splitlines()[0])
+            unfit.append(name)
+    return unfit
 
 
 def _usable_files(files: SourceFiles, recipe: Recipe) -> SourceFiles:
@@ -169,6 +190,21 @@ def _with_roles(files: SourceFiles, recipe: Recipe) -> Recipe:
     return recipe
 
 
+def _with_item_roles(files: SourceFiles, recipe: Recipe) -> Recipe:
+    """Find the title among the items' columns, and prefer the id that the items share with the interactions."""
+    headers = match_tables(_reader(files, recipe), recipe.columns, is_log=True)
+    if not (items := headers.get(ITEM_ROWS)) or items.missing:
+        return recipe
+    titles = [name for name in items.others if re.fullmatch(_TITLE_NAME, header_key(name))]
+    if TITLE not in items.known and len(titles) == 1:
+        recipe = _changed(recipe, "columns", title=titles[0])
+    # Amazon's reviews have asin and parent_asin, and its metadata only the latter.
+    shared = items.known[ITEM_ID].headers[0]
+    if not recipe.columns.item_id and header_key(shared) != "id" and is_among(shared, headers[INTERACTION_ROWS].others):
+        recipe = _changed(recipe, "columns", item_id=shared)
+    return recipe
+
+
 def _holds_times(cells: pl.Series) -> bool:
     cells = cells.filter(~values.is_missing(cells))
     try:
@@ -218,6 +254,8 @@ def describe(found: Survey) -> str:
             meanings = {column.headers[0]: role for role, column in header.known.items()}
             meanings = {name: f"attribute ({kind})" for name, kind in found.kinds.get(table, {}).items()} | meanings
             lines += [f"  {name!r}: {meanings.get(name, 'not used')}" for name in header.names[:50] if name]
+    if found.files.unused:
+        lines.append(f"not used: {format_names(found.files.unused)}")
     if (rows := found.rows) is None:
         return "\n".join(lines)
     users, items = rows[USER_ID].n_unique(), rows[ITEM_ID].n_unique()
