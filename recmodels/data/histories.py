@@ -66,11 +66,15 @@ class Histories:
     @property
     def rows(self) -> Tensor:
         """The (pairs,) position of each event's user."""
+        if len(self) == 1:
+            return torch.zeros_like(self.items, dtype=torch.int64)
         return torch.repeat_interleave(self.lengths)
 
     @property
     def steps_from_end(self) -> Tensor:
         """The (pairs,) number of later events in the same history, which is 0 for each user's last."""
+        if len(self) == 1:
+            return torch.arange(len(self.items) - 1, -1, -1)
         return self.offsets[1:][self.rows] - 1 - torch.arange(len(self.items))
 
     def select(self, positions: Tensor) -> Self:

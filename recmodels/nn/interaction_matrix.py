@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from recmodels.data.histories import Histories
-from recmodels.nn.linear_algebra import SparseMatrix
+from recmodels.nn.linear_algebra import SparseMatrix, ignoring_sparse_warnings
 from recmodels.nn.ragged import concat_ranges
 
 # The columns of this many users fit in a CPU's cache, which makes a sparse product about thrice as fast.
@@ -32,7 +33,7 @@ def interaction_matrix(histories: Histories, n_items: int, device: torch.device)
 def recency_matrix(histories: Histories, n_items: int, decay: float, window: int, device: torch.device) -> SparseMatrix:
     """Build a matrix of each history's last `window` events, in which each counts `decay` times as much as the next."""
     steps = histories.steps_from_end
-    is_recent = steps < window
+    is_recent = slice(max(0, len(steps) - window), None) if len(histories) == 1 else steps < window
     parts = (histories.rows[is_recent], histories.items[is_recent], decay ** steps[is_recent].float())
     row, column, value = (part.to(device) for part in parts)
     return SparseMatrix(row, column, value, (len(histories), n_items))
@@ -70,6 +71,8 @@ class CsrMatrix:
     @classmethod
     def from_coordinates(cls, matrix: SparseMatrix) -> Self:
         """Compress a matrix. Its entries keep their order within each row."""
+        if matrix.shape[0] == 1:
+            return cls(matrix.row.new_tensor([0, len(matrix.row)]), matrix.column, matrix.value)
         order = matrix.row.argsort(stable=True)
         return cls(pad(matrix.row_counts().cumsum(0), (1, 0)), matrix.column[order], matrix.value[order])
 
@@ -90,3 +93,24 @@ class CsrMatrix:
             per_sample_weights=self.value,
             include_last_offset=True,
         )
+
+
+class GraphMatrix:
+    """A large matrix that is multiplied many times. One request's single column takes less than half the time."""
+
+    def __init__(self, matrix: SparseMatrix) -> None:
+        self._rows, self._shape = CsrMatrix.from_coordinates(matrix), matrix.shape
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        """Multiply by a dense (columns, width) matrix, and return (rows, width)."""
+        if dense.shape[1] == 1 and dense.is_cpu:
+            return self._with_narrow_indexes.mv(dense[:, 0])[:, None]
+        return self._rows @ dense
+
+    @cached_property
+    def _with_narrow_indexes(self) -> Tensor:
+        rows = torch.repeat_interleave(self._rows.offsets.diff())
+        wide = SparseMatrix(rows, self._rows.column, self._rows.value, self._shape).to_csr()
+        indexes = wide.crow_indices().int(), wide.col_indices().int()
+        with ignoring_sparse_warnings():
+            return torch.sparse_csr_tensor(*indexes, wide.values(), self._shape, check_invariants=False)

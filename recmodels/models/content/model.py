@@ -1,6 +1,8 @@
 """A recommender that knows items only by their content, and how many users each has."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -87,19 +89,16 @@ class Content(HistoryRecommender):
         return interaction_matrix(histories, self.features.n_items, self.device)
 
     def score_items(self, histories: Histories) -> Tensor:
-        return self.score_among(self.user_vectors(histories), slice(None))
+        return self.scorer_of(slice(None))(self.user_vectors(histories))
 
     def user_vectors(self, histories: Histories) -> list[Tensor]:
         """Return the (users, width) vectors of the histories in the tuned space, and then in each source's."""
         matrix = CsrMatrix.from_coordinates(self.history_matrix(histories))
         return [scale * normalize(matrix @ vectors) for scale, vectors in zip(self._scales, self._spaces, strict=True)]
 
-    def score_among(self, user_vectors: list[Tensor], items: Tensor | slice) -> Tensor:
-        """Score some items for what `user_vectors` returned, as a (users, those items) tensor."""
-        scores = self.log_popularity[items].repeat(len(user_vectors[0]), 1)
-        for users, vectors in zip(user_vectors, self._spaces, strict=True):
-            scores.addmm_(users, vectors[items].T)
-        return scores
+    def scorer_of(self, items: Tensor | slice) -> Callable[[list[Tensor]], Tensor]:
+        """Gather some items' vectors, and return a function from `user_vectors` to (users, those items) scores."""
+        return partial(_score, self.log_popularity[items], [vectors[items] for vectors in self._spaces])
 
     def user_item_vectors(self, histories: Histories) -> tuple[Tensor, Tensor]:
         users = pad(torch.cat(self.user_vectors(histories), dim=1), (0, 1), value=1)
@@ -118,6 +117,13 @@ class Content(HistoryRecommender):
     @property
     def _spaces(self) -> list[Tensor]:
         return [self.tuned_vectors, *self.content.vectors.values()]
+
+
+def _score(log_popularity: Tensor, item_vectors: list[Tensor], user_vectors: list[Tensor]) -> Tensor:
+    scores = log_popularity.repeat(len(user_vectors[0]), 1)
+    for users, items in zip(user_vectors, item_vectors, strict=True):
+        scores.addmm_(users, items.T)
+    return scores
 
 
 def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -1,10 +1,10 @@
 """The features of a candidate that are not a base model's score. Each is a (users, candidates) tensor."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding, pad
 
 from recmodels.data.histories import Histories
 from recmodels.models.hybrid.lists.statistics import HALF_LIVES, TRANSITION_LAGS, relative_ages
@@ -36,12 +36,12 @@ def band_features(statistics: Mapping[str, Tensor], matrix: SparseMatrix, candid
     """Reconstruct the histories in a (users, items) matrix from each band of the graph's low frequencies."""
     basis, scale = statistics["low_frequencies"], statistics["degree"].clamp(min=1) ** DEGREE_POWER
     spectrum = CsrMatrix.from_coordinates(matrix.with_values(matrix.value / scale[matrix.column])) @ basis
-    rank = torch.arange(basis.shape[1], device=basis.device)
-    is_in_band = torch.stack([(rank >= low) & (rank < high) for low, high in pairwise(BAND_EDGES)], dim=1)
+    rank, edges = torch.arange(basis.shape[1], device=basis.device)[:, None], candidates.new_tensor(BAND_EDGES)
+    is_in_band = (rank >= edges[:-1]) & (rank < edges[1:])
     groups = zip(candidates.split(GROUP_USERS), spectrum.split(GROUP_USERS), strict=True)
-    bands = torch.cat([basis[items] @ (group[..., None] * is_in_band) for items, group in groups])
-    for band, low in zip(bands.unbind(2), BAND_EDGES, strict=False):
-        yield f"band from {low}", band * scale[candidates]
+    bands = torch.cat([embedding(items, basis) @ (group[..., None] * is_in_band) for items, group in groups])
+    for band, low in zip((bands * scale[candidates][..., None]).unbind(2), BAND_EDGES, strict=False):
+        yield f"band from {low}", band
 
 
 def similarity_features(
@@ -53,13 +53,14 @@ def similarity_features(
     for group in order.split(GROUP_USERS):
         width = min(MAX_COMPARED, max(3, int(histories.lengths[group].max())))
         latest = _latest_items(histories.select(group), width).to(device)
-        is_event, items = latest >= 0, candidates[group]
+        is_event, padded, items = latest >= 0, latest.clamp(min=0), candidates[group]
         n_events = is_event.sum(dim=1, keepdim=True).clamp(min=1)
         for space, vectors in spaces.items():
-            cosines = vectors[items] @ (vectors[latest] * is_event[..., None]).mT
-            squares = cosines.relu().square_()
+            cosines = embedding(items, vectors) @ (embedding(padded, vectors) * is_event[..., None]).mT
+            positive = cosines.relu()
+            squares = positive.square()
             summaries = {
-                "largest": cosines.relu().amax(dim=2),
+                "largest": positive.amax(dim=2),
                 "mean": cosines.sum(dim=2) / n_events,
                 "root mean square": (squares.sum(dim=2) / n_events).sqrt(),
                 "8-norm": squares.square().square_().sum(dim=2) ** (1 / 8),
@@ -71,7 +72,7 @@ def similarity_features(
                 parts.setdefault(f"{space} similarity, {name}", []).append(summary)
     position = order.argsort()
     for name, groups in parts.items():
-        yield name, torch.cat(groups)[position]
+        yield name, groups[0] if len(histories) == 1 else torch.cat(groups)[position]
 
 
 def transition_features(statistics: Mapping[str, Tensor], histories: Histories, candidates: Tensor) -> Named:
@@ -103,6 +104,9 @@ def time_features(statistics: Mapping[str, Tensor], histories: Histories, candid
 
 def _latest_items(histories: Histories, width: int) -> Tensor:
     """Return the (users, width) latest items of each history, newest first and padded with -1."""
+    if len(histories) == 1:
+        items = histories.items[-width:].flip(0).long()
+        return pad(items, (0, width - len(items)), value=-1)[None]
     steps = histories.steps_from_end
     is_recent = steps < width
     latest = torch.full((len(histories), width), -1)

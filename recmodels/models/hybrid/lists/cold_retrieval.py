@@ -1,6 +1,7 @@
 """Choosing candidates among items without events, and computing their features from content alone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,10 +37,9 @@ class ColdRetrieval:
         model = self.model
         seen = select_columns(interaction_matrix(histories, model.features.n_items, model.device), self.items)
         users = model.user_vectors(histories)
-        mean_score = model.score_among(users, self._reference).logsumexp(1, keepdim=True) - math.log(
-            len(self._reference)
-        )
-        log_lifts = model.score_among(users, self.items) - mean_score
+        of_reference, of_items = (score(users) for score in self._scorers)
+        mean_score = of_reference.logsumexp(1, keepdim=True) - math.log(len(self._reference))
+        log_lifts = of_items - mean_score
         with hiding(log_lifts, seen):
             chosen = log_lifts.topk(min(count, len(self.items))).indices
             if n_random:
@@ -66,12 +66,20 @@ class ColdRetrieval:
             yield f"{name} coherence of the history", centroids.norm(dim=1, keepdim=True)
             yield f"{name} density", self._densities[name][chosen]
         for name, vectors in model.content.vectors.items():
-            yield f"{name} ridge", (normalize(rows @ vectors) @ vectors[self.items].T).gather(1, chosen)
+            yield f"{name} ridge", (normalize(rows @ vectors) @ self._cold_vectors[name].T).gather(1, chosen)
         shares = matrix.with_values(matrix.value / total[matrix.row, 0]).T.to_dense()
         for name, neighbours in self._neighbours.items():
             yield f"{name} neighbours' lift", neighbours.log_lift(shares, chosen)
             yield f"{name} neighbours' popularity", neighbours.log_popularity[chosen] - typical_popularity
         yield from similarity_features(self._spaces, histories, items, self.is_in_order)
+
+    @cached_property
+    def _scorers(self) -> list[Callable[[list[Tensor]], Tensor]]:
+        return [self.model.scorer_of(items) for items in (self._reference, self.items)]
+
+    @cached_property
+    def _cold_vectors(self) -> dict[str, Tensor]:
+        return {name: vectors[self.items] for name, vectors in self.model.content.vectors.items()}
 
     @cached_property
     def _spaces(self) -> dict[str, Tensor]:

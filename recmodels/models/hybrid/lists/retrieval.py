@@ -81,20 +81,24 @@ class Retrieval:
 
         features = {name: dense.gather(1, items) for name, dense in scores.items()}
         features |= candidate_features.similarity_features(self._spaces, histories, items, self.holdout.is_in_order)
-        features |= self._event_features(known, seen, items)
+        records = OwnRecords(known, self.statistics, count) if self.has_repeats else None
+        # The new items and the user's own have the same features of events, which are computed in one pass.
+        own = records.of_candidates(records.item).to(device) if records else items[:, :0]
+        both, of_own = torch.cat([items, own], dim=1), {}
+        for name, feature in self._event_features(known, seen, both):
+            features[name], of_own[name] = feature.expand_as(both).tensor_split([items.shape[1]], dim=1)
         candidates = Candidates.describe(blend, items, values > -COLD_PENALTY / 2, features, seen)
-        if not self.has_repeats:
+        if not records:
             return candidates
-        return replace(candidates, repeats=self._repeat_candidates(known, seen, scores, count))
+        return replace(candidates, repeats=self._repeat_candidates(records, own, scores, of_own))
 
     def _repeat_candidates(
-        self, histories: Histories, seen: SparseMatrix, scores: Mapping[str, Tensor], count: int
+        self, records: OwnRecords, items: Tensor, scores: Mapping[str, Tensor], event_features: Mapping[str, Tensor]
     ) -> RepeatCandidates:
-        records, device = OwnRecords(histories, self.statistics, count), self._prior.device
-        items = records.of_candidates(records.item).to(device)
+        device = items.device
         features = {name: feature.to(device) for name, feature in records.features()}
         features |= {name: dense.gather(1, items) for name, dense in scores.items()}
-        features |= self._event_features(histories, seen, items)
+        features |= event_features
         stacked = torch.stack([feature.expand_as(items) for feature in features.values()], dim=2)
         return RepeatCandidates(records, items, records.is_candidate.to(device), stacked, list(features))
 

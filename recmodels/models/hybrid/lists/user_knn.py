@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import HistoryRecommender
-from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, scale_by_degree
+from recmodels.nn.interaction_matrix import GraphMatrix, interaction_matrix, map_by_chunks, scale_by_degree
 from recmodels.nn.linear_algebra import SparseMatrix
 
 
@@ -27,9 +27,9 @@ class UserKnn(HistoryRecommender):
         return map_by_chunks(lambda items: to_votes @ (to_similarities @ items).square_(), matrix.to_dense()).sqrt_()
 
     @cached_property
-    def _matrices(self) -> tuple[CsrMatrix, CsrMatrix]:
+    def _matrices(self) -> tuple[GraphMatrix, GraphMatrix]:
         user, item, value = (self.weights[name] for name in ("user", "item", "value"))
         matrix = SparseMatrix(user.long(), item.long(), value, (self.features.n_users, self.features.n_items))
         # Sharing a rare item makes two users more alike, and a user with many items gives each a smaller vote.
         to_similarities, to_votes = scale_by_degree(matrix, 0.5, 0.5), scale_by_degree(matrix, 0.25, 0).T
-        return CsrMatrix.from_coordinates(to_similarities), CsrMatrix.from_coordinates(to_votes)
+        return GraphMatrix(to_similarities), GraphMatrix(to_votes)
