@@ -2,7 +2,7 @@
 
 From the repository's root:  python -m benchmarks.request_latency [--data-dir DIR] [MODEL]...
 
-The models have their default settings, and are loaded once. They are trained first, unless DIR has them already.
+Each model is loaded once. It is trained first, which takes minutes for hybrid, unless DIR has it already.
 """
 
 import argparse
@@ -22,6 +22,8 @@ from benchmarks.generated import once
 USERS, ITEMS, EVENTS, CATEGORIES, DAYS = 3_000, 10_000, 100_000, 50, 180
 REQUESTS, WARM_UP = 300, 10
 SETTINGS = {"task": "ranking", "split.kind": "time", "columns.ignore": "in_stock"}
+# Fewer queries only shorten the training of the hybrid's ranker. A request does the same work.
+MODEL_SETTINGS = {"hybrid": {"train.queries": 1_000}}
 
 
 def write_shop(folder: Path) -> None:
@@ -68,7 +70,8 @@ def milliseconds(request: Callable[[str, int], object], users: list[str]) -> lis
 
 def measure(name: str, data_dir: Path) -> None:
     source = once(data_dir / "shop", write_shop)
-    trained = recmill.train("custom", model=name, source=source, settings=SETTINGS, data_dir=data_dir, device="cpu")
+    settings = SETTINGS | MODEL_SETTINGS.get(name, {})
+    trained = recmill.train("custom", model=name, source=source, settings=settings, data_dir=data_dir, device="cpu")
     known = recmill.open_dataset(trained.dataset).polars("users")["user_id"]
     users = known.sample(WARM_UP + REQUESTS, seed=0).to_list()
     in_stock = pl.read_csv(source / "items.csv").filter("in_stock")["item_id"].cast(pl.String).to_list()
