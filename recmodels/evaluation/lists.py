@@ -14,7 +14,8 @@ from recmodels.errors import ModelError
 from recmodels.evaluation.list_metrics import LIST_METRICS, NO_ITEM, accuracy_by_user, coverage, popularity_by_user
 from recmodels.evaluation.metrics import Array
 from recmodels.recommender import Recommender
-from recmodels.serving.ranking import score_blocks, top_k
+from recmodels.serving.dot_products import DotProducts
+from recmodels.serving.ranking import blocks_to_rank, top_k
 from recmodels.settings import STANDARD_CUTOFFS
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class HeldOutLists:
                 "A held-out split has no row that evaluation counts.\n"
                 "Hold out more rows, or check events.targets and events.repeats."
             )
-        for users, scores in score_blocks(recommender, self.histories, self.users, "ranking the catalogue"):
+        for users, scores in blocks_to_rank(recommender, self.histories, self.users, "ranking the catalogue"):
             for lists in (self, *others):
                 lists._fill(users, scores)
 
@@ -94,7 +95,7 @@ class HeldOutLists:
         found |= {f"coverage@{k}": coverage(self.items.numpy(), self._n_items, k) for k in self._cutoffs}
         return {f"{name}@{k}": found[f"{name}@{k}"] for name in LIST_METRICS for k in self._cutoffs}
 
-    def _fill(self, users: Tensor, scores: Tensor) -> None:
+    def _fill(self, users: Tensor, scores: Tensor | DotProducts) -> None:
         is_listed = torch.isin(users, self.users)
         if not is_listed.any():
             return

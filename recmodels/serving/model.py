@@ -23,11 +23,12 @@ from recmodels.models.history_based import score_pairs_from_histories
 from recmodels.progress import log
 from recmodels.recommender import Recommender
 from recmodels.serving.bestsellers import bestseller_scores
+from recmodels.serving.dot_products import DotProducts
 from recmodels.serving.explanation import REASON_TYPE, find_reasons
 from recmodels.serving.filters import NO_FILTER, ItemFilter
 from recmodels.serving.new_items import extend_features, takes_new_items
 from recmodels.serving.new_users import ItemOrder
-from recmodels.serving.ranking import Ranking, predict_pairs, score_blocks, to_predictions, top_k
+from recmodels.serving.ranking import Ranking, blocks_to_rank, predict_pairs, score_blocks, to_predictions, top_k
 from recmodels.serving.users import NO_USERS, IdIndex, Users, later_users, stored_users
 
 ROWS_PER_GROUP = 1 << 16
@@ -224,7 +225,7 @@ class ServingModel:
             yield to_table(unscored, columns, FROM_BESTSELLERS)
 
     def _rank(self, users: Tensor, top: int, allowed: ItemFilter) -> Iterator[RankedBlock]:
-        for block, scores in score_blocks(self.recommender, self.histories, users, "recommending"):
+        for block, scores in blocks_to_rank(self.recommender, self.histories, users, "recommending"):
             yield block, _top_k(scores, top, self.seen.select(block), allowed)
 
     def _rank_bestsellers(self, seen: Histories, top: int, allowed: ItemFilter) -> Iterator[RankedBlock]:
@@ -349,7 +350,7 @@ def _history_of(items: Tensor) -> Histories:
     return Histories(torch.tensor([UNKNOWN_USER]), torch.tensor([0, len(items)]), items)
 
 
-def _top_k(scores: Tensor, top: int, seen: Histories | None, allowed: ItemFilter) -> Ranking:
+def _top_k(scores: Tensor | DotProducts, top: int, seen: Histories | None, allowed: ItemFilter) -> Ranking:
     """Rank (users, items) scores under a filter that has been resolved."""
     return top_k(scores, top, None if allowed.include_seen else seen, candidates=allowed.matching, caps=allowed.caps)
 

@@ -12,13 +12,17 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.errors import ModelError
+from recmodels.nn.ragged import offsets_of
 from recmodels.progress import track
 from recmodels.recommender import Recommender
+from recmodels.serving.dot_products import GROUP_SIZE, DotProducts, ItemsByLength, tile_size
 
 # `top_k` masks a copy of about this many scores at a time, and reuses the memory for the next rows.
 SCORES_PER_SLICE = 1 << 21
-# A long row is searched in two steps: for its best groups of this many items, and then within those.
-GROUP_SIZE = 32
+# Dot products are searched where the catalogue has this many tiles, and there are enough users to repay sorting it.
+MIN_TILES, MIN_USERS_TO_SEARCH = 4, 256
+# The search gets this many users at a time. Where it cannot serve them, this many scores are computed at a time.
+USERS_PER_SEARCH, SCORES_PER_PRODUCT = 2048, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class GroupCaps:
 def predict_pairs(recommender: Recommender, users: Tensor, items: Tensor) -> NDArray[np.float64]:
     """Return the probability or rating of each pair in two (pairs,) tensors of indexes."""
     scores = _checked(recommender, "score_pairs", recommender.score_pairs(users, items), (len(users),))
-    return to_predictions(recommender, scores)
+    return to_predictions(recommender, scores.cpu())
 
 
 def to_predictions(recommender: Recommender, scores: Tensor) -> NDArray[np.float64]:
@@ -86,7 +90,7 @@ def to_predictions(recommender: Recommender, scores: Tensor) -> NDArray[np.float
 def score_blocks(
     recommender: Recommender, histories: Histories, users: Tensor, label: str
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the users in blocks, each with its (block, items) scores.
+    """Yield the users in blocks, each with its (block, items) scores on the CPU.
 
     Args:
         recommender: A fitted model.
@@ -94,6 +98,36 @@ def score_blocks(
         users: The (users,) indexes to score.
         label: What the progress report calls the work.
     """
+    for block, scores in _scores_on_device(recommender, histories, users, label):
+        yield block, scores.cpu()
+
+
+def blocks_to_rank(
+    recommender: Recommender, histories: Histories, users: Tensor, label: str
+) -> Iterator[tuple[Tensor, Tensor | DotProducts]]:
+    """Do what `score_blocks` does, with the scores in the form in which `top_k` ranks them fastest.
+
+    Scores on a GPU stay there. On a CPU, those of a dot-product model with a large catalogue are left uncomputed.
+    """
+    is_large = len(users) >= MIN_USERS_TO_SEARCH and recommender.features.n_items >= MIN_TILES * tile_size(1)
+    items = _searchable_item_vectors(recommender, histories.select(users[:1])) if is_large else None
+    if items is None:
+        yield from _scores_on_device(recommender, histories, users, label)
+        return
+    by_length = ItemsByLength.from_vectors(items)
+    for block in track(users.split(USERS_PER_SEARCH), label, "blocks of users"):
+        both = recommender.user_item_vectors(histories.select(block))
+        assert both is not None
+        vectors = _checked(recommender, "user_item_vectors", both[0], (len(block), items.shape[1])).to(items)
+        if vectors.norm().isfinite():
+            yield block, DotProducts(vectors, items, by_length)
+        else:
+            yield from _scores_on_device(recommender, histories, block, label)
+
+
+def _scores_on_device(
+    recommender: Recommender, histories: Histories, users: Tensor, label: str
+) -> Iterator[tuple[Tensor, Tensor]]:
     n_items = recommender.features.n_items
     block_size = recommender.task.users_per_block(n_items)
     for start in track(range(0, len(users), block_size), label, "blocks of users"):
@@ -102,8 +136,22 @@ def score_blocks(
         yield block, _checked(recommender, "score_items", scores, (len(block), n_items))
 
 
+def _searchable_item_vectors(recommender: Recommender, history: Histories) -> Tensor | None:
+    """Return the model's (items, width) vectors, if its scores are their dot products and they suit the search."""
+    # A subclass that changes `score_items` alone inherits vectors that no longer give its scores.
+    methods = next(
+        vars(base) for base in type(recommender).__mro__ if vars(base).keys() & {"score_items", "user_item_vectors"}
+    )
+    both = recommender.user_item_vectors(history) if "user_item_vectors" in methods else None
+    if both is None:
+        return None
+    items = torch.as_tensor(both[1]).detach()
+    is_catalogue = items.dim() == 2 and len(items) == recommender.features.n_items
+    return items if is_catalogue and items.is_cpu and items.dtype == torch.float32 and items.norm().isfinite() else None
+
+
 def top_k(
-    scores: Tensor,
+    scores: Tensor | DotProducts,
     k: int,
     excluded: Histories | Tensor | None = None,
     with_ties: bool = False,
@@ -114,7 +162,7 @@ def top_k(
     """Rank the best k items of each row. Equal scores are ordered by item index, so every machine agrees.
 
     Args:
-        scores: A (users, items) tensor, which is left as it is.
+        scores: A (users, items) tensor on any device, which is left as it is. All else is on the CPU, as is the result.
         k: The length of each list. A list is shorter if too few items are left.
         excluded: What must not be listed: each user's items, or a boolean (users, items) or (items,) tensor.
         with_ties: Whether to also list the items that tie with the last one.
@@ -129,25 +177,71 @@ def top_k(
     """
     if k < 1:
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
-    if len(scores) == 1 and not (with_ties or last_among_ties or isinstance(excluded, Tensor)):
-        return _top_k_of_one(scores[0].numpy(), k, excluded, candidates, caps)
-    rows, items = [], []
-    for users, masked in _masked_slices(scores, excluded, candidates):
-        if caps:
-            lists = [torch.from_numpy(caps.best(of_user, k)) for of_user in masked.numpy()]
-            row, item = torch.repeat_interleave(torch.tensor([len(one) for one in lists])), torch.cat(lists)
-        else:
-            row, item = _contenders(masked, k, with_ties, last_among_ties and last_among_ties.select(users))
-        rows.append(users[row])
-        items.append(item)
-    row, item = torch.cat(rows), torch.cat(items)
-    score = scores[row, item]
+    if isinstance(scores, DotProducts):
+        row, item, score = _best_dot_products(scores, k, excluded, with_ties, candidates, last_among_ties, caps)
+    elif len(scores) == 1 and not (with_ties or last_among_ties or isinstance(excluded, Tensor)):
+        return _top_k_of_one(scores[0].cpu().numpy(), k, excluded, candidates, caps)
+    else:
+        row, item = _best_scores(scores, k, excluded, with_ties, candidates, last_among_ties, caps)
+        row, item, score = row.cpu(), item.cpu(), scores[row, item].cpu()
     by_score = score.argsort(descending=True, stable=True)
     order = by_score[row[by_score].argsort(stable=True)]
     row = row[order]
-    rank = torch.arange(len(row)) - torch.searchsorted(row, row)
+    rank = torch.arange(len(row)) - offsets_of(torch.bincount(row))[row]
     kept = torch.ones_like(row, dtype=torch.bool) if with_ties else rank < k
     return Ranking(row[kept], rank[kept], item[order[kept]], score[order[kept]])
+
+
+def _best_scores(
+    scores: Tensor,
+    k: int,
+    excluded: Histories | Tensor | None,
+    with_ties: bool,
+    candidates: Tensor | None,
+    last: Histories | None,
+    caps: GroupCaps | None,
+) -> tuple[Tensor, Tensor]:
+    """Return the (entries,) rows and items that can be listed, in the order that breaks ties."""
+    rows, items = [], []
+    for users, masked in _masked_slices(scores, excluded, candidates):
+        if caps:
+            lists = [torch.from_numpy(caps.best(of_user, k)) for of_user in masked.cpu().numpy()]
+            row, item = torch.repeat_interleave(torch.tensor([len(one) for one in lists])), torch.cat(lists)
+        else:
+            row, item = _contenders(masked, k, with_ties, last and last.select(users))
+        rows.append(row + int(users[0]))
+        items.append(item)
+    return torch.cat(rows), torch.cat(items)
+
+
+def _best_dot_products(
+    scores: DotProducts,
+    k: int,
+    excluded: Histories | Tensor | None,
+    with_ties: bool,
+    candidates: Tensor | None,
+    last: Histories | None,
+    caps: GroupCaps | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what `_best_scores` would for the whole product, and the (entries,) scores."""
+    n_items, remaining, parts = len(scores.items), torch.arange(len(scores)), []
+    if isinstance(excluded, Tensor):
+        excluded = Histories.from_pairs(*excluded.expand(len(scores), n_items).nonzero().T, len(scores))
+    if not (caps or with_ties) and n_items >= MIN_TILES * tile_size(k):
+        row, item, score, remaining = scores.search(k, excluded, candidates)
+        is_late = last is not None and torch.isin(row * n_items + item, last.rows * n_items + last.items)
+        order = (item + n_items * is_late).argsort()
+        parts.append((row[order], item[order], score[order]))
+    size = max(1, SCORES_PER_PRODUCT // n_items)
+    buffer = scores.users.new_empty(min(size, len(remaining)), n_items)
+    for start in range(0, len(remaining), size):
+        rows = remaining[start : start + size]
+        product = torch.mm(scores.users[rows], scores.items.T, out=buffer[: len(rows)])
+        seen, late = excluded and excluded.select(rows), last and last.select(rows)
+        row, item = _best_scores(product, k, seen, with_ties, candidates, late, caps)
+        parts.append((rows[row], item, product[row, item]))
+    row, item, score = map(torch.cat, zip(*parts, strict=True))
+    return row, item, score
 
 
 def _top_k_of_one(
@@ -182,7 +276,7 @@ def _masked_slices(
     buffer = scores.new_full((min(n_users, max(1, SCORES_PER_SLICE // width)), width), -torch.inf)
     # The floor keeps an item that the model itself scores -inf, and the ceiling removes what is no candidate.
     floor = torch.finfo(scores.dtype).min
-    ceiling = None if candidates is None else torch.where(candidates, torch.inf, -torch.inf).to(scores.dtype)
+    ceiling = None if candidates is None else torch.where(candidates, torch.inf, -torch.inf).to(scores)
     for start in range(0, n_users, len(buffer)):
         users = torch.arange(start, min(start + len(buffer), n_users))
         masked = torch.clamp(scores[start : start + len(users)], min=floor, out=buffer[: len(users), :n_items])
@@ -192,17 +286,18 @@ def _masked_slices(
             seen = excluded.select(users)
             masked[seen.rows, seen.items] = -torch.inf
         elif excluded is not None:
-            masked.masked_fill_(excluded.expand_as(scores)[start : start + len(users)], -torch.inf)
+            masked.masked_fill_(excluded.expand(scores.shape)[start : start + len(users)].to(scores.device), -torch.inf)
         yield users, buffer[: len(users)]
 
 
 def _contenders(masked: Tensor, k: int, with_ties: bool, last: Histories | None) -> tuple[Tensor, Tensor]:
     """Return the (entries,) rows and items that can be among the best k, in the order that breaks ties."""
-    late_row = late_item = torch.arange(0)
+    late_row = late_item = torch.arange(0, device=masked.device)
     if last is not None:
         # These are taken out, and appended to the best k of the others.
-        is_allowed = masked[last.rows, last.items] > -torch.inf
-        late_row, late_item = last.rows[is_allowed], last.items[is_allowed]
+        late_row, late_item = last.rows.to(masked.device), last.items.to(masked.device)
+        is_allowed = masked[late_row, late_item] > -torch.inf
+        late_row, late_item = late_row[is_allowed], late_item[is_allowed]
         masked[late_row, late_item] = -torch.inf
     best = _best_columns_by_groups(masked, min(k, masked.shape[1]))
     values = masked.gather(1, best)
@@ -222,7 +317,7 @@ def _best_columns_by_groups(values: Tensor, k: int) -> Tensor:
         return _best_columns(values, k)
     # The best k columns lie in the k groups with the highest maxima.
     groups = _best_columns(values.view(n_rows, n_groups, GROUP_SIZE).amax(dim=2), k)
-    columns = (groups[:, :, None] * GROUP_SIZE + torch.arange(GROUP_SIZE)).flatten(1)
+    columns = (groups[:, :, None] * GROUP_SIZE + torch.arange(GROUP_SIZE, device=values.device)).flatten(1)
     return columns.gather(1, _best_columns(values.gather(1, columns), k))
 
 
@@ -242,12 +337,12 @@ def _best_columns(values: Tensor, k: int) -> Tensor:
 
 
 def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Bring what a model returned to the CPU as floats, and refuse the wrong shape or a NaN."""
+    """Convert what a model returned to a tensor of floats, and refuse the wrong shape or a NaN."""
     name = f"{type(recommender).__name__}.{method}"
     if getattr(returned, "shape", None) != shape:
         found = f"shape {tuple(returned.shape)}" if hasattr(returned, "shape") else f"a {type(returned).__name__}"
         raise ModelError(f"{name} returned {found}.\nReturn a tensor or an array of shape {shape}.")
-    scores = torch.as_tensor(returned).detach().cpu()
+    scores = torch.as_tensor(returned).detach()
     if scores.dtype not in (torch.float32, torch.float64):
         scores = scores.double()
     # A NaN carries through the maximum, which needs no mask as large as the scores.
