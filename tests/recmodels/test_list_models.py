@@ -146,6 +146,40 @@ def test_one_history_scores_as_it_does_in_a_block(name):
     torch.testing.assert_close(alone, model.score_items(sessions), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize(("regularization", "steps"), [(0.2, 1), (0.03, 2)])
+def test_ials_takes_the_literal_descent_steps_in_blocks_of_rows(monkeypatch, regularization, steps):
+    monkeypatch.setattr("recmodels.models.factorization.ials_solver.CPU_BLOCK_ELEMENTS", 4 * 7)
+    rng = np.random.default_rng(1)
+    rows = histories_of(SEQUENCES)
+    weighted = Histories(rows.users, rows.offsets, rows.items, torch.from_numpy(rng.uniform(1, 5, len(rows.items))))
+    x = interaction_matrix(weighted, N_ITEMS, CPU).to_dense().double().numpy()[:, :ACTIVE]
+    unobserved = math.sqrt((x > 0).mean())
+
+    def improve(x, vectors, fixed, relaxation):
+        gram, identity = fixed.T @ fixed, np.eye(4)
+        for row, vector in zip(x, vectors, strict=True):
+            penalty = regularization * unobserved * (row.sum() + unobserved * len(fixed)) * identity
+            matrix = fixed.T @ np.diag(row + unobserved) @ fixed + penalty
+            for _ in range(steps):
+                residual = fixed.T @ row - matrix @ vector
+                direction = np.linalg.solve((unobserved + row.sum() / len(fixed)) * gram + penalty, residual)
+                vector += relaxation * (residual @ direction) / (direction @ matrix @ direction) * direction
+
+    torch.manual_seed(0)
+    users, items = np.zeros((N_USERS, 4)), torch.empty(N_ITEMS, 4).uniform_(-0.1, 0.1).double().numpy()[:ACTIVE]
+    for relaxation in (1, 1.4, 1):
+        improve(x, users, items, relaxation)
+        improve(x.T, items, users, relaxation)
+    torch.manual_seed(0)
+    model = build("ials", dimension=4, iterations=3, regularization=regularization)
+    model.learn(weighted, CPU)
+    found = model.weights["items"][:ACTIVE].double().numpy()
+    # The model's vectors are rotated, which leaves their products as they are.
+    np.testing.assert_allclose(found @ found.T, items @ items.T, atol=1e-3)
+    expected = literal_ials_step(x, found, unobserved, regularization * unobserved)
+    np.testing.assert_allclose(model.encode(weighted), expected, atol=1e-4)
+
+
 def decayed(items, decay, window):
     vector = np.zeros(N_ITEMS)
     for steps, item in enumerate(items[::-1][:window]):

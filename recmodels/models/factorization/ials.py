@@ -1,5 +1,6 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky, 2008), in the form of Rendle and others (2022)."""
 
+import math
 from functools import cached_property
 from typing import Annotated
 
@@ -9,16 +10,27 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from recmodels.data.histories import Histories
+from recmodels.models.factorization.ials_solver import (
+    CONVERGED,
+    ObservedPairs,
+    descent_step,
+    row_blocks,
+    rows_per_block,
+    solve,
+)
 from recmodels.models.history_based import LinearRecommender, MemorySettings
-from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix
+from recmodels.nn.interaction_matrix import interaction_matrix
 from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.progress import track
 from recmodels.settings import Bounds, Choice, LogUniform
 
-# In training, each solve starts from the last one's result, so a few steps are enough. A new history starts from zero.
-TRAINING_STEPS, SCORING_STEPS = 3, 12
-# A row whose squared residual is below this takes no further steps.
-CONVERGED = 1e-14
+# In training, each side goes on from where it was, so a few steps are enough. A new history starts from zero.
+MAX_TRAINING_STEPS, SCORING_STEPS = 4, 12
+# Training takes one step where the product of the settings `regularization` and `unobserved_weight` is at least this.
+ONE_STEP_PENALTY = 0.07
+# Between the first and the last iteration, a step is this many times the best one, which anticipates the other side's
+# move. Any value below 2 still lowers the loss.
+RELAXATION = 1.4
 
 
 class IalsSettings(MemorySettings):
@@ -37,11 +49,12 @@ class Ials(LinearRecommender):
 
     settings_class = IalsSettings
     settings: IalsSettings
+    version = 2
 
     def learn(self, histories: Histories, device: torch.device) -> None:
         width = self.settings.dimension
         matrix = interaction_matrix(histories, self.features.n_items, device)
-        needed = 4 * width * (sum(matrix.shape) + 7 * max(matrix.shape)) + 100 * len(matrix.value)
+        needed = 4 * width * (sum(matrix.shape) + matrix.shape[1]) + 100 * len(matrix.value)
         self.settings.check_memory("ials", needed, "Choose item-knn, lower train.dimension")
         has_events = matrix.T.row_counts() > 0
         n_users, n_items = matrix.row_counts().count_nonzero(), has_events.count_nonzero()
@@ -51,23 +64,37 @@ class Ials(LinearRecommender):
             "regularization": self.settings.regularization * root_density,
             "n_items": n_items,
         }
-        by_user, by_item = _Observed(matrix), _Observed(matrix.T)
+        to_item_order = matrix.column.argsort(stable=True)
+        transposed = SparseMatrix(
+            *(part.index_select(0, to_item_order) for part in (matrix.column, matrix.row, matrix.value)), matrix.T.shape
+        )
+        by_user, by_item = list(row_blocks(matrix, width)), list(row_blocks(transposed, width))
         # The start is drawn on the CPU, so that a seed gives the same result on every device.
-        items = 0.1 / width**0.5 * torch.randn(matrix.shape[1], width).to(device) * has_events[:, None]
-        users = items.new_zeros(matrix.shape[0], width)
-        for _ in track(range(self.settings.iterations), "ials", "iterations"):
-            users, items = self._solve(by_user, items, n_items, users)
-            items, users = self._solve(by_item, users, n_users, items)
+        items = (
+            torch.empty(matrix.shape[1], width).uniform_(-0.2, 0.2).to(device).mul_(has_events[:, None] / width**0.5)
+        )
+        users, errors = items.new_zeros(matrix.shape[0], width), torch.ones_like(matrix.value)
+        for iteration in track(range(self.settings.iterations), "ials", "iterations"):
+            relaxation = RELAXATION if 0 < iteration < self.settings.iterations - 1 else 1
+            self._improve(users, by_user, errors, items, n_items, relaxation)
+            errors_by_item = errors.index_select(0, to_item_order)
+            self._improve(items, by_item, errors_by_item, users, n_users, relaxation)
+            errors.index_copy_(0, to_item_order, errors_by_item)
         # The last rotation serves every later solve.
-        self.weights["items"] = items @ _principal_axes(items)
+        self.weights["items"] = items @ _principal_axes(items)[1]
 
     def encode(self, histories: Histories) -> Tensor:
         """Solve for the (users, dimension) vectors of these histories."""
         items, matrix = self.weights["items"], self.history_matrix(histories)
         if len(histories) == 1 and items.is_cpu:
             return torch.from_numpy(self._encode_one(matrix))[None]
-        start = items.new_zeros(len(histories), items.shape[1])
-        return self._conjugate_gradients(_Observed(matrix), items, self.weights["n_items"], start, SCORING_STEPS)
+        vectors = items.new_empty(len(histories), items.shape[1])
+        parts = vectors.split(rows_per_block(items.shape[1], items.device))
+        for block, part in zip(row_blocks(matrix, items.shape[1]), parts, strict=False):
+            diagonal = self._diagonal(block.totals, self._gram_diagonal, self.weights["n_items"])
+            preconditioner = (block.matrix @ self._squares).add_(diagonal)
+            part.copy_(solve(block, items, diagonal, preconditioner, SCORING_STEPS))
+        return vectors
 
     def score_items(self, histories: Histories) -> Tensor:
         return self.encode(histories) @ self.weights["items"].T
@@ -77,7 +104,9 @@ class Ials(LinearRecommender):
         items, matrix = self.weights["items"], self.history_matrix(history)
         weighted = items[matrix.column] * matrix.value[:, None]
         gram = weighted.T @ items[matrix.column]
-        gram.diagonal().add_(self._diagonal(matrix.row_sums(matrix.value), items.square(), self.weights["n_items"])[0])
+        gram.diagonal().add_(
+            self._diagonal(matrix.row_sums(matrix.value), self._gram_diagonal, self.weights["n_items"])[0]
+        )
         terms: Tensor = weighted @ torch.linalg.solve(gram, items[listed].T)
         return terms
 
@@ -85,15 +114,16 @@ class Ials(LinearRecommender):
         return self.encode(histories), self.weights["items"]
 
     def _encode_one(self, matrix: SparseMatrix) -> NDArray[np.float32]:
-        """Take the steps of `_conjugate_gradients` for one request, where torch's overhead would take most time."""
+        """Take the steps of `solve` for one request, where torch's overhead would take most time."""
         fixed, weights = self.weights["items"].numpy()[matrix.column.numpy()], matrix.value.numpy()
         diagonal = self._diagonal_without_events + float(self.weights["regularization"]) * weights.sum()
         preconditioner = weights @ np.square(fixed) + diagonal
         solution, residual = np.zeros_like(diagonal), weights @ fixed
         direction = residual / preconditioner
         size = residual @ direction
+        tolerance = CONVERGED * size
         for _ in range(SCORING_STEPS):
-            if size <= CONVERGED:
+            if size <= tolerance:
                 break
             product = (weights * (fixed @ direction)) @ fixed + diagonal * direction
             step = size / (direction @ product)
@@ -106,67 +136,64 @@ class Ials(LinearRecommender):
 
     @cached_property
     def _diagonal_without_events(self) -> NDArray[np.float32]:
-        return self._diagonal(torch.zeros(1), self.weights["items"].square(), self.weights["n_items"])[0].numpy()
+        return self._diagonal(torch.zeros(1), self._gram_diagonal, self.weights["n_items"])[0].numpy()
 
-    def _solve(self, observed: "_Observed", fixed: Tensor, n_fixed: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
-        """Improve one side's vectors, and return both sides, rotated so that the fixed side's Gram is diagonal."""
-        rotation = _principal_axes(fixed)
-        fixed = fixed @ rotation
-        return self._conjugate_gradients(observed, fixed, n_fixed, start @ rotation, TRAINING_STEPS), fixed
+    @cached_property
+    def _squares(self) -> Tensor:
+        return self.weights["items"].square()
 
-    def _conjugate_gradients(
-        self, observed: "_Observed", fixed: Tensor, n_fixed: Tensor, solution: Tensor, steps: int
-    ) -> Tensor:
-        """Take preconditioned steps on the normal equations of all rows at once.
+    @cached_property
+    def _gram_diagonal(self) -> Tensor:
+        return self.weights["items"].square().sum(dim=0)
+
+    def _improve(
+        self,
+        vectors: Tensor,
+        blocks: list[ObservedPairs],
+        errors: Tensor,
+        fixed: Tensor,
+        n_fixed: Tensor,
+        relaxation: float,
+    ) -> None:
+        """Improve one side's vectors in place. Both sides are rotated, so that the fixed side's Gram is diagonal.
 
         Args:
-            observed: The (rows, columns) weights of the observed pairs.
-            fixed: The (columns, dimension) vectors of the other side, whose Gram matrix must be diagonal.
+            vectors: The (rows, dimension) vectors to improve.
+            blocks: The (rows, columns) weights of the observed pairs.
+            errors: The (entries,) amounts by which those pairs' dot products fall short of 1. They are kept up to date.
+            fixed: The (columns, dimension) vectors of the other side.
             n_fixed: How many of them have an event.
-            solution: The (rows, dimension) start, which is overwritten and returned.
-            steps: The number of steps.
+            relaxation: What each move is multiplied by.
         """
-        squares = fixed.square()
-        diagonal = self._diagonal(observed.totals, squares, n_fixed)
-        preconditioner = (observed.matrix @ squares).add_(diagonal)
-        residual = observed.matrix @ fixed - observed.gram_times(fixed, solution).addcmul_(diagonal, solution)
-        direction = residual / preconditioner
-        size = torch.linalg.vecdot(residual, direction)[:, None]
-        for _ in range(steps):
-            product = observed.gram_times(fixed, direction).addcmul_(diagonal, direction)
-            # A row that has converged, or has no entries, would otherwise divide zero by zero.
-            is_active = size > CONVERGED
-            step = (size / torch.linalg.vecdot(direction, product)[:, None]).where(is_active, 0)
-            solution.addcmul_(step, direction)
-            preconditioned = residual.addcmul_(step, product, value=-1) / preconditioner
-            previous, size = size, torch.linalg.vecdot(residual, preconditioned)[:, None]
-            direction = preconditioned.addcmul_((size / previous).where(is_active, 0), direction)
-        return solution
+        # A weaker penalty leaves the equations worse conditioned.
+        penalty = self.settings.regularization * self.settings.unobserved_weight
+        steps = min(math.ceil(math.sqrt(ONE_STEP_PENALTY / penalty)), MAX_TRAINING_STEPS)
+        gram_diagonal, rotation = _principal_axes(fixed)
+        size = rows_per_block(fixed.shape[1], fixed.device)
+        for part in fixed.split(size):
+            part.copy_(part @ rotation)
+        errors_by_block = errors.split([len(block.matrix.value) for block in blocks])
+        for block, part, its_errors in zip(blocks, vectors.split(size), errors_by_block, strict=True):
+            diagonal = self._diagonal(block.totals, gram_diagonal, n_fixed)
+            # It takes a row's observed vectors to be average ones, which saves reading them.
+            preconditioner = diagonal.addr(block.totals, gram_diagonal / n_fixed)
+            rotated = part @ rotation
+            for remaining in reversed(range(steps)):
+                direction, step, changes = descent_step(block, fixed, diagonal, preconditioner, rotated, its_errors)
+                torch.addcmul(rotated, step[:, None], direction, value=relaxation, out=rotated if remaining else part)
+                its_errors.sub_(changes, alpha=relaxation)
 
-    def _diagonal(self, totals: Tensor, squares: Tensor, n_fixed: Tensor) -> Tensor:
+    def _diagonal(self, totals: Tensor, gram_diagonal: Tensor, n_fixed: Tensor) -> Tensor:
         """Return the (rows, dimension) diagonal that the pull to zero and the penalty add to the normal equations.
 
         `totals` is the (rows,) weight of each row's observed pairs.
         """
         unobserved = self.weights["unobserved_weight"]
         penalty = self.weights["regularization"] * (totals + unobserved * n_fixed)
-        return unobserved * squares.sum(dim=0) + penalty[:, None]
+        return unobserved * gram_diagonal + penalty[:, None]
 
 
-def _principal_axes(vectors: Tensor) -> Tensor:
-    """Return the (dimension, dimension) rotation that makes the Gram matrix of (rows, dimension) vectors diagonal."""
-    axes: Tensor = torch.linalg.eigh((vectors.T @ vectors).double()).eigenvectors
-    return axes.float()
-
-
-class _Observed:
-    """The weights of the observed pairs, by row."""
-
-    def __init__(self, matrix: SparseMatrix) -> None:
-        self._pattern, self.totals = matrix.to_csr(), matrix.row_sums(matrix.value)
-        self.matrix = CsrMatrix(self._pattern.crow_indices(), self._pattern.col_indices(), self._pattern.values())
-
-    def gram_times(self, fixed: Tensor, vectors: Tensor) -> Tensor:
-        """Multiply each of the (rows, dimension) vectors by the weighted Gram matrix of that row's `fixed` vectors."""
-        products = torch.sparse.sampled_addmm(self._pattern, vectors, fixed.T, beta=0).values()
-        return CsrMatrix(self.matrix.offsets, self.matrix.column, products * self.matrix.value) @ fixed
+def _principal_axes(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues of the Gram matrix of (rows, dimension) vectors, and the rotation that makes it diagonal."""
+    values, axes = torch.linalg.eigh((vectors.T @ vectors).double())
+    return values.clamp(min=0).float(), axes.float()

@@ -43,7 +43,7 @@ class ListHybrid(Recommender):
 
     tasks = LIST_TASKS
     settings_class = ListHybridSettings
-    version = 3
+    version = 4
     settings: ListHybridSettings
     retrieval: Retrieval
     ranker: Ranker
