@@ -4,6 +4,7 @@ import torch
 from recmodels.data.dataset import load_dataset
 from recmodels.models.gmcf.model import Gmcf
 from recmodels.models.gmcf.settings import GmcfSettings
+from recmodels.recommender import Recommender
 from tests.recmodels.literal_gmcf import LiteralGmcf
 from tests.recmodels.planted import fitted
 
@@ -44,6 +45,24 @@ def test_the_fast_form_has_the_scores_and_gradients_of_the_literal_equations(
     torch.testing.assert_close(scores_and_gradients(fast), expected, rtol=1e-11, atol=1e-11)
     monkeypatch.setattr("recmodels.nn.ragged.compiles_each_shape", lambda: True)
     torch.testing.assert_close(scores_and_gradients(fast), expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [{}, {"inner": "bi"}, {"inner": "none"}, {"layers": 2}, {"attributes": "none"}, {"embedding": "bert"}],
+    ids=str,
+)
+def test_the_catalogue_gets_the_scores_of_its_pairs(planted, monkeypatch, study):
+    monkeypatch.setattr("recmodels.models.gmcf.model.GRAPHS_PER_PART", 4)
+    monkeypatch.setattr("recmodels.models.gmcf.catalogue.CPU_GATE_ELEMENTS", 300)
+    torch.manual_seed(0)
+    settings = GmcfSettings(dimension=6, hidden=10, **study)
+    dataset = load_dataset(planted["ratings"], settings)
+    model = Gmcf(dataset.features, settings).double()
+    torch.nn.init.normal_(model.embedding.weight)
+    # User 0 has no attributes, and is alone in the last part.
+    users = dataset.histories(["train"]).select(torch.tensor([7, 39, 7, 1, 2, 0, 3, 5, 0]))
+    torch.testing.assert_close(model.score_items(users), Recommender.score_items(model, users), rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=str)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import SIDES, Features, Interactions
+from recmodels.data.histories import Histories
+from recmodels.models.gmcf.catalogue import GRAPHS_PER_PART, Graphs, match_all
 from recmodels.models.gmcf.fixed_shapes import FixedShapeGmcf
 from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
 from recmodels.models.gmcf.settings import GmcfSettings
@@ -78,6 +80,20 @@ class Gmcf(PairRecommender):
             output = output + batch.sum_by_slot(occurrences[:, None]).view(2, -1).sum(dim=0)
         return self.to_scores(output)
 
+    @torch.no_grad()
+    def score_items(self, histories: Histories) -> Tensor:
+        if self.follows_authors_code or (self.settings.cross, self.settings.fusing) != ("bi", "gru"):
+            return super().score_items(histories)
+        if self.training:
+            self.eval()
+        none, items = torch.arange(0), torch.arange(self.features.n_items)
+        user_parts = [self._graphs_before_matching(part, none) for part in histories.users.split(GRAPHS_PER_PART)]
+        output = self.embedding.weight.new_empty(len(histories), len(items))
+        for part, columns in zip(items.split(GRAPHS_PER_PART), output.split(GRAPHS_PER_PART, dim=1), strict=True):
+            item_part = self._graphs_before_matching(none, part)
+            columns.copy_(torch.cat([match_all(self.gru, user_part, item_part) for user_part in user_parts]))
+        return self.to_scores(output).view_as(output)
+
     def fixed_shape_loss(self, rows: Interactions) -> FixedShapeGmcf:
         return FixedShapeGmcf(self, rows)
 
@@ -87,6 +103,13 @@ class Gmcf(PairRecommender):
             return gather(self.embedding.weight, attribute)
         profile = attribute - self.graphs.n_attributes
         return torch.cat([self.embedding(attribute[profile < 0]), self.profiles(profile[profile >= 0])])
+
+    def _graphs_before_matching(self, user: Tensor, item: Tensor) -> Graphs:
+        """Pass the messages within the graphs of some users or some items. The other argument is empty."""
+        batch: GraphBatch = self.graphs(user, item)
+        vectors = self._embed(batch.attribute) * batch.value[:, None]
+        messages = self.inner.inner_interactions(vectors, batch) if self.inner else None
+        return Graphs(batch, vectors, self._state_before_matching(vectors, messages, batch))
 
     def _sum_or_mean(self, sums: Tensor, batch: GraphBatch, graph: Tensor) -> Tensor:
         """Return sums over the nodes of the graphs in `graph` as they are, or as means in the authors' variant."""
@@ -101,7 +124,17 @@ class Gmcf(PairRecommender):
 
         These are (pairs, dimension), (nodes, dimension) and (occurrences, dimension), and the result is like the last.
         """
-        gru, to_nodes, to_occurrences = self.gru, batch.pairs_to_nodes, batch.nodes_to_occurrences
+        gru, to_occurrences = self.gru, batch.nodes_to_occurrences
+        state = self._state_before_matching(attribute_vectors, messages, batch)
+        if matches is None:
+            return to_occurrences(state)
+        return gru.step(
+            gru.input_gates(matches), [*map(to_occurrences, gru.hidden_gates(state))], to_occurrences(state)
+        )
+
+    def _state_before_matching(self, attribute_vectors: Tensor, messages: Tensor | None, batch: GraphBatch) -> Tensor:
+        """Return the GRU's (nodes, dimension) state after u and z, which do not depend on the other graph."""
+        gru, to_nodes = self.gru, batch.pairs_to_nodes
         biases = [bias.to(attribute_vectors.dtype) for bias in gru.gate_biases()]
         after_u = gru.step(gru.input_gates(attribute_vectors), biases, attribute_vectors.new_zeros(()))
         state = to_nodes(after_u)
@@ -110,11 +143,7 @@ class Gmcf(PairRecommender):
             # As section 4.6.3 says, a graph of one node has no messages. The authors' code adds self-loops.
             has_messages = batch.graph_sizes[batch.graph_of_node, None] > (0 if self.follows_authors_code else 1)
             state = after_z if has_messages.all() else after_z.where(to_device(state, has_messages), state)
-        if matches is None:
-            return to_occurrences(state)
-        return gru.step(
-            gru.input_gates(matches), [*map(to_occurrences, gru.hidden_gates(state))], to_occurrences(state)
-        )
+        return state
 
     def _fuse_with_sum_or_mlp(
         self, attribute_vectors: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch
