@@ -13,7 +13,7 @@ from recmodels.models.neural import SCORING_BATCH_SIZE
 from recmodels.models.pairs import PairRecommender
 
 # The pairs of a tile have about this many hidden units. On a CPU that is for each thread, whose cache must hold them.
-CPU_TILE_ELEMENTS, GPU_TILE_ELEMENTS = 1 << 17, 1 << 26
+CPU_TILE_ELEMENTS, GPU_TILE_ELEMENTS = 1 << 18, 1 << 26
 # A tile has at least this many users, so that its items' terms are read from memory once for all of them.
 MIN_TILE_USERS = 8
 
@@ -77,5 +77,11 @@ def score_in_tiles(users: Tensor, items: Tensor, hidden: int, score: Callable[[T
     """
     pairs = max(1, (CPU_TILE_ELEMENTS * torch.get_num_threads() if items.is_cpu else GPU_TILE_ELEMENTS) // hidden)
     n_users = max(1, min(len(users), max(MIN_TILE_USERS, pairs // len(items))))
-    user_tiles, item_tiles = users[:, None].split(n_users), items.split(max(1, pairs // n_users))
-    return torch.cat([torch.cat([score(user, item) for user in user_tiles]) for item in item_tiles], dim=1)
+    n_items = max(1, pairs // n_users)
+    # Small results that outlived each tile's hidden units would fragment the heap, so they go straight to their place.
+    scores = items.new_empty(len(users), len(items))
+    user_tiles = users[:, None].split(n_users)
+    for item, columns in zip(items.split(n_items), scores.split(n_items, dim=1), strict=True):
+        for user, tile in zip(user_tiles, columns.split(n_users), strict=True):
+            tile.copy_(score(user, item))
+    return scores
