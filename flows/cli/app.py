@@ -1,8 +1,10 @@
 """The recmill command."""
 
+import atexit
 import io
 import sys
 from collections.abc import Callable
+from gc import freeze, set_threshold
 
 import typer
 
@@ -65,6 +67,10 @@ for panel, commands in COMMANDS.items():
 
 def main() -> None:
     """Run the command, and turn a user's mistake into a short message and status 2."""
+    # Importing torch makes a great many objects that are never freed. Searching them for cycles, during the import and
+    # again at the exit, would take a quarter of a short command's time.
+    set_threshold(20_000)
+    atexit.register(freeze)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         # A title that the terminal cannot show must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
