@@ -16,8 +16,8 @@ import torch
 
 from benchmarks.measure import PEERS, RECMILL, ROUNDS, Cost, cost_of, medians, seconds_of
 from recmodels.data.dataset import SIDES, SPLITS, load_dataset
+from recmodels.evaluation.held_out import measure_rows
 from recmodels.models.ctr.deepfm import DeepFm
-from recmodels.models.ctr.fields import DeepSettings
 from recmodels.nn.device import choose_precision
 from recmodels.training.trainer import Trainer
 
@@ -58,12 +58,26 @@ def convert_dataset(dataset: Path, folder: Path) -> None:
         write_atomic(folder, side, {f"{side}_id:token": owner} | kinds)
 
 
-def our_epoch(path: Path, precision: str) -> float:
-    settings = DeepSettings()
+def our_epoch(path: Path, precision: str) -> tuple[float, float]:
+    """Train for an epoch, and return the validation AUC and the seconds."""
+    settings = DeepFm.settings_class()
     dataset = load_dataset(path, settings)
-    rows = dataset.splits["train"]
-    step = Trainer(DeepFm(dataset.features, settings), precision, len(rows)).step
-    return seconds_of(lambda: [step(rows, batch) for batch in torch.randperm(len(rows)).split(settings.batch_size)])
+    rows, model = dataset.splits["train"], DeepFm(dataset.features, settings)
+    seconds = seconds_of(partial(Trainer(model, precision, len(rows)).train, rows, None, 1, None))
+    return measure_rows(model, dataset.splits["valid"])["auc"], seconds
+
+
+def seconds_of_products(path: Path, precision: str) -> float:
+    """Return what an epoch's products in the first layer would take at the speed of a large square product."""
+    settings = DeepFm.settings_class()
+    dataset = load_dataset(path, settings)
+    rows, model = dataset.splits["train"], DeepFm(dataset.features, settings)
+    batch = model.training_batches(rows)[0]
+    values = model.values(model.fields, model.fields.owners(rows.user[batch], rows.item[batch]))
+    # There is one product in the forward pass, and there are two in the backward pass.
+    multiplications = 3 * values.vectors.numel() * model.settings.hidden * len(rows) / len(batch)
+    square = torch.randn(1024, 1024, dtype=getattr(torch, precision))
+    return multiplications / 1024**3 * min(seconds_of(lambda: square @ square) for _ in range(10))
 
 
 def compare(archive: Path, python: Path, work: Path) -> None:
@@ -90,10 +104,15 @@ def compare(archive: Path, python: Path, work: Path) -> None:
     dataset = Path(json.loads(our.output)["path"])
     convert_dataset(dataset, work / "prepared")
     precisions = sorted({choose_precision("auto", torch.device("cpu")), "float32"})
-    measures = {f"recmill in {precision}": partial(our_epoch, dataset, precision) for precision in precisions}
-    seconds = medians({"RecBole": lambda: float(recbole("epoch").output.split()[-1]), **measures})
-    for name, each in seconds.items():
-        print(f"An epoch of DeepFM, {name:20} {each:5.1f} s: {seconds['RecBole'] / each:.1f} times")
+    for precision in precisions:
+        rounds = [
+            [our_epoch(dataset, precision), [*map(float, recbole(precision).output.split()[-2:])]]
+            for _ in range(ROUNDS)
+        ]
+        (our_auc, our_time), (their_auc, their_time) = torch.tensor(rounds).median(dim=0).values.tolist()
+        print(f"An epoch of DeepFM in {precision}: {their_time / our_time:.1f} times")
+        print(f"  recmill {our_time:.2f} s, AUC {our_auc:.4f}; RecBole {their_time:.2f} s, AUC {their_auc:.4f}")
+        print(f"  recmill's matrix products at the machine's limit: {seconds_of_products(dataset, precision):.2f} s")
 
 
 def main() -> None:
