@@ -87,7 +87,7 @@ def recommend(
         )
     reference = options.with_model(reference, model)
     filters: dict[str, Any] = {"where": where, "only": only, "exclude": exclude, "max_per": options.parse_caps(max_per)}
-    of_users = {"include_seen": include_seen, "exclude_seen": exclude_seen, "bestsellers": bestsellers}
+    of_users: dict[str, Any] = {"include_seen": include_seen, "exclude_seen": exclude_seen, "bestsellers": bestsellers}
     if everyone:
         result = building.recommend_all(
             reference,

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_public_surface_is_deliberate():
     assert {name for name in vars(recmill) if name[0] != "_"} == set(recmill.__all__)
-    assert len(recmill.__all__) == 40
+    assert len(recmill.__all__) == 43
 
 
 def test_a_dataset_opens_by_result_or_name_as_tables_and_vectors(demo):

@@ -254,7 +254,7 @@ class Condition:
     def _constant(self, position: int) -> "_Constant":
         token, word = self._tokens[position], self._words[position]
         if word.startswith("'"):
-            return token[1:-1].replace("''", "'")
+            return str(token[1:-1]).replace("''", "'")
         return BOOLEAN_WORDS[word] if word in BOOLEAN_WORDS else _Number(token)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recmodels.data.histories import Histories
 from recmodels.models.history_based import LinearRecommender, MemorySettings
-from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, scale_by_degree
+from recmodels.nn.interaction_matrix import CsrMatrix, GraphMatrix, interaction_matrix, map_by_chunks, scale_by_degree
 from recmodels.nn.linear_algebra import SparseMatrix, truncated_svd
 from recmodels.settings import Bounds, Choice
 
@@ -80,11 +80,11 @@ class ChebyCf(LinearRecommender):
         return plateau_coefficients(self.settings.order, self.settings.flatness)
 
     @cached_property
-    def _graph(self) -> tuple[CsrMatrix, CsrMatrix]:
+    def _graph(self) -> tuple[GraphMatrix, GraphMatrix]:
         """The normalised (users, items) matrix R, and its transpose."""
         user, item, edge = (self.weights[name] for name in ("user", "item", "edge"))
         graph = SparseMatrix(user.long(), item.long(), edge, (self.features.n_users, self.features.n_items))
-        return CsrMatrix.from_coordinates(graph), CsrMatrix.from_coordinates(graph.T)
+        return GraphMatrix(graph), GraphMatrix(graph.T)
 
 
 def low_pass_rank_for(n_pairs: int) -> int:
