@@ -1,12 +1,14 @@
-"""GMCF and BERT beside their plain forms, on synthetic rows of ML-1M's shape and a randomly initialised BERT.
+"""Each kind of training step on synthetic rows of ML-1M's shape, and a randomly initialised BERT beside its plain form.
 
 It needs only torch, numpy, pyarrow and transformers. From the repository's root:  python -m benchmarks.gpu
 """
 
 import argparse
+import time
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -17,45 +19,93 @@ from benchmarks.measure import medians, seconds_of
 from pipeline.stages.embeddings.packed_bert import PackedBert
 from pipeline.stages.embeddings.transformer import BATCH_TOKENS, Tokens, batches_by_length
 from recmodels.data.dataset import Features, Interactions
-from recmodels.models.gmcf.model import Gmcf
-from recmodels.models.gmcf.settings import GmcfSettings
+from recmodels.models.neural import NeuralRecommender
 from recmodels.nn.device import choose_device, choose_precision
+from recmodels.nn.ragged import concat_ranges
+from recmodels.registry import find_class, settings_for
 from recmodels.tasks import TASKS
+from recmodels.training.fixed_shapes import FixedShapeSteps
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf
+from tests.recmodels.stand_in_device import CountOperations
 
 USERS, ITEMS, TRAINING_ROWS, ATTRIBUTES = 5950, 3532, 689_542, 10_000
+MODELS = {"gmcf": "labels", "deepfm": "labels", "sasrec": "next-item"}
+STEP_KINDS = ["ragged", "fixed", "captured", "compiled"]
 TAGS, PROFILES = 16_000, 11_000
 
 
-def synthetic_rows(count: int) -> tuple[Features, Interactions]:
+def synthetic_rows(task: str, count: int) -> tuple[Features, Interactions]:
+    """Users have five attributes and items three to eleven, in up to five fields."""
     tensors = {}
     for side, sizes in {"user": torch.full((USERS,), 5), "item": torch.randint(3, 12, (ITEMS,))}.items():
-        owner = torch.repeat_interleave(sizes)
+        position, owner = concat_ranges(torch.zeros_like(sizes), sizes)
         tensors[f"{side}_attribute_owner"] = owner
         tensors[f"{side}_attribute"] = torch.randint(ATTRIBUTES, owner.shape)
         tensors[f"{side}_attribute_weight"] = torch.ones(owner.shape)
-        tensors[f"{side}_attribute_field"] = torch.zeros_like(owner)
+        tensors[f"{side}_attribute_field"] = position.clamp(max=4)
     user, item = (torch.randn(size).exp().multinomial(count, replacement=True) for size in (USERS, ITEMS))
-    label = torch.randint(2, (count,))
-    rows = Interactions(torch.arange(count), user, item, label.float(), torch.ones_like(label), label == 0)
-    return Features(TASKS["labels"], USERS, ITEMS, count, 0.5, 0.0, 1.0, tensors), rows
+    if TASKS[task].has_only_positives:
+        # As in ML-1M, nobody has an item twice.
+        pairs = (user * ITEMS + item).unique()
+        pairs = pairs[torch.randperm(len(pairs))]
+        user, item, target = pairs // ITEMS, pairs % ITEMS, torch.ones(len(pairs))
+    else:
+        target = torch.randint(2, (count,)).float()
+    rows = Interactions(torch.arange(len(user)), user, item, target, torch.ones_like(user), target == 0)
+    return Features(TASKS[task], USERS, ITEMS, len(rows), 0.5, 0.0, 1.0, tensors), rows
 
 
-def time_gmcf(device: torch.device, precision: str, share: float) -> None:
-    features, rows = synthetic_rows(round(share * TRAINING_ROWS))
+def build(name: str, features: Features, rows: Interactions, device: object, **changes: object) -> NeuralRecommender:
+    task = features.task.name
+    model_class = LiteralGmcf if name == "literal" else find_class(name, task)
+    model = model_class(features, settings_for("gmcf" if name == "literal" else name, changes, task=task))
+    model.precompute(rows)
+    return model.to(device)
 
-    def epoch(form: type[Gmcf], batch_size: int) -> float:
-        settings = replace(GmcfSettings(), batch_size=batch_size)
-        step = Trainer(form(features, settings).to(device), precision, len(rows)).step
-        batches = torch.randperm(len(rows)).split(batch_size)
-        # Reading a loss waits for the device.
-        step(rows, batches[0]).item()
-        return seconds_of(lambda: [step(rows, batch) for batch in batches][-1].item()) / share
 
-    runs = [(form, size) for form in (Gmcf, LiteralGmcf) for size in (2048, 16_384 if device.type == "cuda" else 256)]
-    for (form, size), seconds in medians({run: partial(epoch, *run) for run in runs}).items():
-        print(f"An epoch of {form.__name__:12} at batch {size:6}: {seconds:8.2f} s", flush=True)
+def time_training(device: torch.device, precision: str, share: float, kinds: list[str]) -> None:
+    for name, task in MODELS.items():
+        features, rows = synthetic_rows(task, round(share * TRAINING_ROWS))
+        for batch_size in (2048, 16_384) if device.type == "cuda" else (2048,):
+            forms = [(name, kind) for kind in kinds] + [("literal", "ragged")] * (name == "gmcf")
+            epochs, first = {}, {}
+            for form, kind in forms:
+                torch.manual_seed(0)
+                model = build(form, features, rows, device, batch_size=batch_size, step=kind)
+                epochs[form, kind] = partial(run_epoch, Trainer(model, precision, len(rows)), rows)
+                # The first epoch also compiles and captures.
+                started, loss = time.perf_counter(), epochs[form, kind]()
+                first[form, kind] = f"the first took {time.perf_counter() - started:6.1f} s, with a loss of {loss:.4f}"
+            for (form, kind), seconds in medians({run: partial(seconds_of, epochs[run]) for run in forms}).items():
+                line = f"An epoch of {form:7} {kind:8} at batch {batch_size:5}: {seconds / share:7.2f} s"
+                print(f"{line}; {first[form, kind]}", flush=True)
+
+
+def run_epoch(trainer: Trainer, rows: Interactions) -> float:
+    # Reading the loss waits for the device.
+    return trainer.train_epoch(rows).item()
+
+
+def count_operations() -> None:
+    """Count what the forward and backward passes of one step ask of a stand-in device, which has no autocast."""
+    for name, task in MODELS.items():
+        features, rows = synthetic_rows(task, TRAINING_ROWS)
+        model = build(name, features, rows, "meta", batch_size=2048)
+        with mock.patch("torch.autocast", return_value=nullcontext()):
+            steps = FixedShapeSteps(model, rows, "fixed", uses_bfloat16=False)
+            batches = model.training_batches(rows)
+            with CountOperations() as ragged:
+                model.training_loss(rows, batches[0])[0].backward()
+            losses = steps.backward(batches)
+            with CountOperations() as first:
+                next(losses)
+            with CountOperations() as fixed:
+                next(losses)
+        print(
+            f"{name:7} ragged: {ragged.operations} operations and {ragged.copies} copies; fixed: {fixed.operations} "
+            f"operations and {fixed.copies} copies, and {first.copies} copies before an epoch's first step"
+        )
 
 
 def time_bert(device: torch.device, precision: str, share: float) -> None:
@@ -87,12 +137,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--share", type=float, default=1.0, help="of the rows and texts; 0.01 suits a CPU")
+    parser.add_argument("--steps", nargs="+", choices=STEP_KINDS, default=STEP_KINDS, help="the kinds of step to time")
+    parser.add_argument("--count", action="store_true", help="only count a step's operations, which needs no GPU")
     arguments = parser.parse_args()
+    torch.manual_seed(0)
+    if arguments.count:
+        count_operations()
+        return
     device = choose_device(arguments.device)
     precision = choose_precision("auto", device)
     print(f"On {torch.cuda.get_device_name() if device.type == 'cuda' else 'the CPU'}, in {precision}")
-    torch.manual_seed(0)
-    time_gmcf(device, precision, arguments.share)
+    time_training(device, precision, arguments.share, arguments.steps)
     time_bert(device, precision, arguments.share)
 
 

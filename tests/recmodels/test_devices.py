@@ -6,13 +6,13 @@ import warnings
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from pipeline.errors import RecmillError
 from pipeline.stages.embeddings.device import choose_device as choose_encoders_device
 from recmodels.errors import ModelError
 from recmodels.models.gmcf.neighbour_sum import neighbour_sum
 from recmodels.nn.device import choose_device
+from tests.recmodels.stand_in_device import CountOperations
 from tests.recmodels.test_steps import untrained
 
 
@@ -53,23 +53,12 @@ def test_another_fault_of_the_gpu_is_not_blamed_on_its_age(monkeypatch):
         choose_device("auto")
 
 
-class LargestTensor(TorchDispatchMode):
-    """Records the number of elements of the largest tensor that an operator returns."""
-
-    elements = 0
-
-    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        result = operator(*arguments, **options or {})
-        self.elements = max(self.elements, result.numel() if isinstance(result, torch.Tensor) else 0)
-        return result
-
-
 def test_gmcfs_edges_take_bounded_memory_on_any_device():
     # All at once, the edges of these 256 graphs would have 655 million elements.
     nodes = torch.empty(256 * 100, 256, device="meta", requires_grad=True)
-    with LargestTensor() as largest:
+    with CountOperations() as counts:
         neighbour_sum(nodes, nodes, torch.full((256,), 100)).sum().backward()
-    assert nodes.numel() < largest.elements <= 1 << 26
+    assert nodes.numel() < counts.largest <= 1 << 26
 
 
 def test_trsdl_trains_with_cudnn_and_scores_without(planted, monkeypatch):

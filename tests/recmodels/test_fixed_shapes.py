@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from recmodels.data.dataset import load_dataset
 from recmodels.models.sequential.sasrec import SasRec, SasRecSettings
@@ -16,11 +14,12 @@ from recmodels.training.fixed_shapes import FixedShapeSteps
 from recmodels.training.trainer import Trainer
 from tests.recmodels.literal_gmcf import LiteralGmcf
 from tests.recmodels.planted import build_model, fit, quick_settings, write_planted
+from tests.recmodels.stand_in_device import CountOperations
 from tests.recmodels.test_sasrec import LISTS, N_ITEMS, features_of, random_model, rows_of
 from tests.recmodels.test_steps import ForbidBlockingCopies, untrained
 
-MODELS = [("gmcf", "labels"), ("sasrec", "next-item")]
-PAIR_MODELS = ["gmcf"]
+MODELS = [("gmcf", "labels"), ("deepfm", "ratings"), ("sasrec", "next-item")]
+PAIR_MODELS = ["gmcf", "deepfm"]
 STUDIES = [{}, {"inner": "bi", "cross": "mlp"}, {"inner": "none", "cross": "none"}, {"embedding": "bert"}]
 STUDIES += [{"cross": "shared-mlp", "layers": 2, "fusing": "sum"}, {"layers": 0, "fusing": "mlp"}]
 SMALL = {"dimension": 6, "hidden": 10, "batch_size": 300}
@@ -164,27 +163,15 @@ def test_a_step_is_traced_whole_and_once(planted, graphs, same_negatives, caplog
     assert (len(graphs), warnings_in(caplog)) == (1, [])
 
 
-class CountCopies(TorchDispatchMode):
-    """Counts the operators that take a tensor from the host and return one on the stand-in device."""
-
-    copies = 0
-
-    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        result = operator(*arguments, **options or {})
-        reads_host = any(leaf.is_cpu and leaf.dim() for leaf in tree_leaves(arguments) if torch.is_tensor(leaf))
-        self.copies += reads_host and torch.is_tensor(result) and result.is_meta
-        return result
-
-
 @pytest.mark.parametrize(("name", "task"), MODELS)
 def test_a_step_neither_copies_to_its_device_nor_reads_from_it(planted, monkeypatch, name, task):
     model, rows = untrained(planted, name, task, batch_size=64)
     monkeypatch.setattr("torch.autocast", lambda *_, **__: contextlib.nullcontext())
     steps = FixedShapeSteps(model.to("meta"), rows, "fixed", uses_bfloat16=False)
     losses = steps.backward(model.training_batches(rows))
-    with CountCopies() as block:
+    with CountOperations() as block:
         next(losses)
-    with ForbidBlockingCopies(), CountCopies() as step:
+    with ForbidBlockingCopies(), CountOperations() as step:
         assert next(losses).is_meta
     assert block.copies > step.copies == 0
 
@@ -213,7 +200,8 @@ def test_a_failure_to_compile_or_capture_warns_and_changes_no_weight(planted, mo
     ("name", "task", "changes", "reason"),
     [
         ("gmcf", "labels", {"variant": "authors-code"}, "authors-code"),
-        ("gmcf", "ranking", {"loss": "softmax"}, "full softmax"),
+        ("deepfm", "ranking", {"loss": "softmax"}, "full softmax"),
+        ("deepfm", "labels", {}, "attributes or fields"),
         ("gmcf", "labels", {}, "edges"),
     ],
 )
@@ -221,6 +209,7 @@ def test_a_model_that_cannot_have_fixed_shapes_says_why_and_is_ragged(
     planted, monkeypatch, caplog, name, task, changes, reason
 ):
     monkeypatch.setattr("recmodels.models.gmcf.fixed_shapes.CHUNK_ELEMENTS", 100)
+    monkeypatch.setattr("recmodels.models.ctr.fixed_shapes.MAX_ELEMENTS", 100)
     weights = [weights_after(planted, name, task, step=step, epochs=1, **changes) for step in ("fixed", "ragged")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert sum(reason in message for message in caplog.messages) == 1
