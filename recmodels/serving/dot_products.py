@@ -89,7 +89,7 @@ class DotProducts:
 
 
 def tile_size(k: int) -> int:
-    """Return how many items are scored at a time. The first tile needs well over k groups to give a useful threshold."""
+    """Return how many items are scored at a time. The first tile needs well over k groups for a good threshold."""
     return GROUP_SIZE * max(GROUPS_PER_TILE, 3 * k)
 
 

@@ -194,6 +194,6 @@ class Ials(LinearRecommender):
 
 
 def _principal_axes(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the eigenvalues of the Gram matrix of (rows, dimension) vectors, and the rotation that makes it diagonal."""
+    """Return the eigenvalues of the Gram matrix of (rows, dimension) vectors, and the rotation to its axes."""
     values, axes = torch.linalg.eigh((vectors.T @ vectors).double())
     return values.clamp(min=0).float(), axes.float()
