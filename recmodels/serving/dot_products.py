@@ -118,8 +118,10 @@ def _search(
         torch.mm(users.index_select(0, active), tile.T, out=scores[:, : len(tile)])
         scores[:, len(tile) :] = -torch.inf
         row, column = (part[seen_starts[number] : seen_starts[number + 1]] for part in (seen_row, seen_column))
-        row, column = row[is_active[row]], column[is_active[row]]
-        scores[torch.searchsorted(active, row), column - number * size] = -torch.inf
+        # A user who has dropped out gets a negative place.
+        place = (is_active.cumsum(0) * is_active - 1).index_select(0, row)
+        cells = place * size + (column - number * size)
+        scores.view(-1).index_fill_(0, cells[place >= 0], -torch.inf)
 
         maxima = scores.view(len(active), size // GROUP_SIZE, GROUP_SIZE).amax(dim=2)
         improved = (maxima.amax(dim=1) >= threshold[active]).nonzero().flatten()
@@ -129,11 +131,11 @@ def _search(
 
         position, group = (maxima >= lowest[:, None]).nonzero(as_tuple=True)
         values = scores.view(-1, GROUP_SIZE).index_select(0, improved[position] * (size // GROUP_SIZE) + group)
-        found.append((rows[position], number * size + group * GROUP_SIZE, maxima[position, group], values))
-        n_groups_found += torch.bincount(found[-1][0], minlength=len(users))
+        rows, first_column = rows.index_select(0, position), number * size + group * GROUP_SIZE
+        entry, offset = (values >= lowest.index_select(0, position)[:, None]).nonzero(as_tuple=True)
+        found.append((rows[entry], first_column[entry] + offset, values[entry, offset]))
+        n_groups_found += torch.bincount(rows, minlength=len(users))
         threshold.masked_fill_(n_groups_found > MAX_TILES_FOUND * size // GROUP_SIZE, torch.inf)
-    row, first_column, maxima, values = map(torch.cat, zip(*found, strict=True))
-    kept = (maxima >= threshold[row]).nonzero().flatten()
-    row, first_column, values = row[kept], first_column[kept], values.index_select(0, kept)
-    group, offset = (values >= threshold[row, None]).nonzero(as_tuple=True)
-    return row[group], first_column[group] + offset, values[group, offset], threshold.isinf()
+    row, column, score = map(torch.cat, zip(*found, strict=True))
+    kept = (score >= threshold[row]).nonzero().flatten()
+    return row[kept], column[kept], score[kept], threshold.isinf()
