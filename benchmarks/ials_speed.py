@@ -12,6 +12,7 @@ import statistics
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from benchmarks.measure import PEERS, ROUNDS, cost_of, seconds_of
 from recmodels.data.dataset import load_dataset
 from recmodels.data.histories import Histories
 from recmodels.models.factorization.ials import Ials, IalsSettings
+from recmodels.nn.device import choose_precision
 from recmodels.nn.interaction_matrix import interaction_matrix
 from recmodels.serving.dot_products import DotProducts, ItemsByLength
 from recmodels.serving.ranking import blocks_to_rank, score_blocks, top_k
@@ -81,7 +83,10 @@ def main() -> None:
                 seconds[name].append(seconds_of(lambda model=model: model.learn(train, CPU)))
                 if name not in accuracy:
                     accuracy[name] = ndcg(*model.user_item_vectors(seen), seen, wanted)
-            seconds["top 20 recmill"].append(seconds_of(lambda model=model: listed_items(model, train, everyone)))
+            for precision in sorted({"float32", choose_precision("auto", CPU)}):
+                with mock.patch("recmodels.serving.dot_products.choose_precision", return_value=precision):
+                    taken = seconds_of(lambda model=model: listed_items(model, train, everyone))
+                seconds[f"top 20 recmill, searching in {precision}"].append(taken)
             options = [
                 f"--{key.replace('_', '-')}={float(model.weights[key])}"
                 for key in ("unobserved_weight", "regularization")
