@@ -56,7 +56,8 @@ class GroupCaps:
 
     def best(self, masked: NDArray[np.floating], k: int) -> NDArray[np.int64]:
         """Take the best item k times from (items,) scores, which are overwritten, and mask each group that is full."""
-        listed, counts = [], Counter[int]()
+        listed: list[int] = []
+        counts = Counter[int]()
         # argmax takes the first of a tie.
         while len(listed) < k and masked[item := int(masked.argmax())] > -np.inf:
             listed.append(item)

@@ -136,7 +136,10 @@ class Ials(LinearRecommender):
 
     @cached_property
     def _diagonal_without_events(self) -> NDArray[np.float32]:
-        return self._diagonal(torch.zeros(1), self._gram_diagonal, self.weights["n_items"])[0].numpy()
+        diagonal: NDArray[np.float32] = self._diagonal(torch.zeros(1), self._gram_diagonal, self.weights["n_items"])[
+            0
+        ].numpy()
+        return diagonal
 
     @cached_property
     def _squares(self) -> Tensor:
