@@ -20,7 +20,7 @@ test: $(INSTALLED)
 	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-servers: $(INSTALLED)
-	$(PYTEST) -m servers
+	$(PYTEST) -m "servers or processes"
 
 test-real-data: $(INSTALLED)
 	$(PYTEST) -m real_data

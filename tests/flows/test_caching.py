@@ -7,6 +7,7 @@ import pytest
 import recmill
 from pipeline.config.recipe_file import setting_names
 from pipeline.stages.generate.builder import write_synthetic
+from pipeline.stages.split.stage import PERIOD_SETTINGS
 from tests.command import recmill_command
 from tests.made_up import assert_same_tables, built, manifest, table
 
@@ -77,6 +78,7 @@ WITHOUT_EFFECT = {
 TESTED_WITH_THEIR_STAGE = {
     "source.path",
     *(f"source.{name}" for name in ("interactions", "items", "users", "tags", "valid", "test", "layout")),
+    *("source.missing", "source.where", *(f"split.{name}" for name in PERIOD_SETTINGS)),
     "imdb.path",
     "word2vec.vectors",
     "bert.model",
@@ -86,7 +88,7 @@ TESTED_WITH_THEIR_STAGE = {
     "own_vectors.path",
     "profiles.exclude",
     "imdb.corrections",
-    *(name for name in setting_names() if name.startswith(("columns.", "audit.", "latest."))),
+    *(name for name in setting_names() if name.startswith(("columns.", "events.", "audit.", "latest."))),
 }
 
 
@@ -186,6 +188,7 @@ def test_a_model_is_trained_again_only_for_what_it_reads(run, tmp_path):
         recmill.train(first.dataset, model="gmcf", settings={"split.test": 0.1}, data_dir=tmp_path / "data")
 
 
+@pytest.mark.processes
 def test_another_process_directory_thread_count_and_hash_seed_give_the_same_tables(demo, demo_settings, tmp_path):
     env = {"POLARS_MAX_THREADS": "7", "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "1"}
     arguments = ("prepare", "demo", "--data-dir", tmp_path / "odd [name]*", "--no-prefect", "--json", "--device", "cpu")

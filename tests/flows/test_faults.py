@@ -63,6 +63,7 @@ def options(host, tmp_path, demo_settings):
     return options | {"data_dir": tmp_path / "data"}
 
 
+@pytest.mark.processes
 def test_after_kills_in_every_phase_a_run_ends_as_an_unbroken_one(ok, options, tmp_path):
     log, rng = tmp_path / "log", random.Random(0)
     for moment in ("ml.zip: downloading", "filter: building", "bert: encoding", "epoch 3:"):
@@ -81,6 +82,7 @@ def test_after_kills_in_every_phase_a_run_ends_as_an_unbroken_one(ok, options, t
     assert not list(tmp_path.glob("data/processed/.[bw]*/*"))
 
 
+@pytest.mark.processes
 def test_four_processes_at_once_download_and_build_everything_once(options, host, tmp_path):
     logs = [tmp_path / f"log{number}" for number in range(4)]
     results = list(map(finish, [start(options, log) for log in logs], logs))

@@ -194,7 +194,7 @@ def test_an_explanation_names_the_item_that_a_model_reads(ok, trained):
     [best] = ok(*arguments, "--user", "u0", "--json")["recommendations"]
     # Six users have gone from 005 to 006, and none from 004.
     assert (best["item_id"], best["reasons"]) == ("006", [{"item_id": "005", "title": None, "contribution": 6}])
-    assert ok(*arguments, "--history", "020", "--history", "000").endswith("000 (6)")
+    assert ok(*arguments, "--history", "020", "--history", "000").splitlines()[2].rstrip().endswith("000 (6)")
 
 
 def test_a_new_user_gets_the_lists_of_similar_users(recommend, tmp_path):
@@ -252,7 +252,8 @@ def test_filters_apply_before_the_top_is_taken(recommend, ok, trained, tmp_path)
         ("a.csv", "003\n004\n", "no header with a column item_id"),
         ("a.csv", "item_id\n", "--only has no items"),
         ("a.csv", "item_id\n3\n", "--only has no item that the model knows"),
-        ("a.xlsx", "item_id\n003\n", "not a table that recmill reads"),
+        ("a.xlsx", "item_id\n003\n", "a.xlsx is truncated, has a password"),
+        ("a.pdf", "item_id\n003\n", "not a table that recmill reads"),
         ("a.csv", None, "There is no file"),
     ],
 )

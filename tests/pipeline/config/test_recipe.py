@@ -11,7 +11,7 @@ from tests.made_up import write_folder
 def test_each_built_in_recipe_is_planned_in_order_without_touching_anything(name, tmp_path):
     earlier = set()
     settings = {"download.mirror": "http://127.0.0.1"}
-    if name in ("custom", "citeulike-cold"):
+    if name in ("custom", "citeulike-cold", "online-retail"):
         settings["source.path"] = write_folder(tmp_path, {"interactions.csv": ""})
     for stage in dataset_stages(load_recipe(name, settings), tmp_path / "raw"):
         assert stage.upstream <= earlier

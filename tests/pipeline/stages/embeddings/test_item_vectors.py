@@ -106,7 +106,8 @@ def test_no_path_of_this_machine_is_in_the_manifest(dataset, root):
 
 def test_another_column_encodes_only_new_texts_and_keeps_the_cost_of_the_cached_ones(dataset, run):
     result = run({"text.columns": "name,notes", "tfidf.enabled": False})
-    assert built(result) == {"item-texts", "text", "audit", "dataset"}
+    # The texts no longer have tags, so the source is read without them.
+    assert built(result) == {"read", "item-texts", "text", "audit", "dataset"}
     report = manifest(result)["encoders"]["text"]
     assert (report["texts"], report["texts_encoded"]) == (3, 2)
     shutil.rmtree(result.path.parents[1] / "text" / manifest(result)["stages"]["text"])
