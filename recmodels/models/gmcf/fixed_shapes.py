@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from recmodels.data.dataset import Interactions
@@ -21,6 +21,7 @@ from recmodels.models.gmcf.interactions import NeuralInteraction
 from recmodels.nn.device import to_autocast_dtype
 from recmodels.nn.padded_ranges import concat_padded
 from recmodels.nn.ragged import gather, offsets_of, segment_sum
+from recmodels.nn.tag_profiles import ProfileProjection
 from recmodels.training.fixed_shapes import NoFixedShapesError
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class FixedShapeGmcf(FixedShapePairLoss):
         if model.profiles is None:
             return gather(model.embedding.weight, attribute)
         sides = ((model.profiles.user, user), (model.profiles.item, item - self._n_users))
-        profiles = torch.cat([side.projection(side.vectors[index]) for side, index in sides])
+        profiles = torch.cat([_project(side, index) for side, index in sides])
         vectors = gather(model.embedding.weight, attribute.clamp(max=n_attributes - 1))
         return vectors.where(attribute[:, None] < n_attributes, gather(profiles, slot))
 
@@ -127,7 +128,7 @@ class FixedShapeGmcf(FixedShapePairLoss):
                 # The backward pass computes each chunk again, so only one is in memory at a time.
                 chunk = partial(sum_chunk, skip, min(size, n_edges - skip))
                 sums = sums + checkpoint(chunk, as_receiver, as_sender, use_reentrant=False, preserve_rng_state=False)
-        return last(sums) + (n_senders[:, None] - 1) * last.bias if last else sums
+        return last(sums) + (n_senders[:, None] - 1) * last.bias if isinstance(last, nn.Linear) else sums
 
     def _fuse(self, nodes: Tensor, messages: Tensor | None, matches: Tensor | None, has_messages: Tensor) -> Tensor:
         """Fuse each node's embedding with its messages and matches. All are (nodes, dimension), as is the result."""
@@ -146,3 +147,10 @@ class FixedShapeGmcf(FixedShapePairLoss):
                 has_messages[:, None], state
             )
         return state if matches is None else gru.step(gru.input_gates(matches), gru.hidden_gates(state), state)
+
+
+def _project(side: nn.Module, index: Tensor) -> Tensor:
+    """Project the profiles of (rows,) users or items, without looking for the distinct ones as the module does."""
+    assert isinstance(side, ProfileProjection)
+    projected: Tensor = side.projection(gather(side.vectors, index))
+    return projected
