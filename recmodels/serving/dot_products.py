@@ -128,11 +128,8 @@ def _search(
     highest = users.new_full((len(users), k), torch.finfo(users.dtype).min)
     # A zero vector ties on every item. An infinite threshold takes a user out of the search.
     threshold = highest[:, 0].where(reach > 0, torch.inf)
-    n_groups_found, buffer, found = (
-        torch.zeros(len(users), dtype=torch.int64),
-        rounded.new_empty(len(users) + step, size),
-        [],
-    )
+    n_groups_found, buffer = torch.zeros(len(users), dtype=torch.int64), rounded.new_empty(len(users) + step, size)
+    found: list[tuple[Tensor, Tensor, Tensor]] = []
     for number, tile in enumerate(items.rounded.split(size)):
         bound = reach * items.lengths[number * size]
         is_active = bound >= threshold

@@ -227,7 +227,8 @@ def _best_dot_products(
     """Return what `_best_scores` would for the whole product, and the (entries,) scores."""
     n_items, remaining, parts = len(scores.items), torch.arange(len(scores)), []
     if isinstance(excluded, Tensor):
-        excluded = Histories.from_pairs(*excluded.expand(len(scores), n_items).nonzero().T, len(scores))
+        row, item = excluded.expand(len(scores), n_items).nonzero().T
+        excluded = Histories.from_pairs(row, item, len(scores))
     if not (caps or with_ties) and n_items >= MIN_TILES * tile_size(k):
         row, item, score, remaining = scores.search(k, excluded, candidates)
         is_late = last is not None and torch.isin(row * n_items + item, last.rows * n_items + last.items)

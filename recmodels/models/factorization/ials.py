@@ -65,9 +65,8 @@ class Ials(LinearRecommender):
             "n_items": n_items,
         }
         to_item_order = matrix.column.argsort(stable=True)
-        transposed = SparseMatrix(
-            *(part.index_select(0, to_item_order) for part in (matrix.column, matrix.row, matrix.value)), matrix.T.shape
-        )
+        item, user, value = (part.index_select(0, to_item_order) for part in (matrix.column, matrix.row, matrix.value))
+        transposed = SparseMatrix(item, user, value, matrix.T.shape)
         by_user, by_item = list(row_blocks(matrix, width)), list(row_blocks(transposed, width))
         # The start is drawn on the CPU, so that a seed gives the same result on every device.
         items = (
@@ -118,7 +117,8 @@ class Ials(LinearRecommender):
         fixed, weights = self.weights["items"].numpy()[matrix.column.numpy()], matrix.value.numpy()
         diagonal = self._diagonal_without_events + float(self.weights["regularization"]) * weights.sum()
         preconditioner = weights @ np.square(fixed) + diagonal
-        solution, residual = np.zeros_like(diagonal), weights @ fixed
+        solution: NDArray[np.float32] = np.zeros_like(diagonal)
+        residual = weights @ fixed
         direction = residual / preconditioner
         size = residual @ direction
         tolerance = CONVERGED * size

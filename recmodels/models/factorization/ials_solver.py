@@ -49,7 +49,8 @@ class ObservedPairs:
 
     def dot_products(self, vectors: Tensor, fixed: Tensor) -> Tensor:
         """Return each pair's product of its row's and its column's vector. The next call overwrites them."""
-        return torch.sparse.sampled_addmm(self._products, vectors, fixed.T, beta=0, out=self._products).values()
+        products: Tensor = torch.sparse.sampled_addmm(self._products, vectors, fixed.T, beta=0, out=self._products)
+        return products.values()
 
 
 def rows_per_block(width: int, device: torch.device) -> int:
