@@ -14,7 +14,8 @@ UNKNOWN_USER = -1
 NO_TIME = torch.iinfo(torch.int64).min
 
 
-@dataclass(frozen=True)
+# Tensors cannot be compared as a whole, so histories are equal, and hashed, by identity.
+@dataclass(frozen=True, eq=False)
 class Histories:
     """The items of some users. Those of the user in position n are `items[offsets[n] : offsets[n + 1]]`.
 

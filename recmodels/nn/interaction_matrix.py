@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import torch
@@ -15,6 +15,8 @@ from recmodels.nn.ragged import concat_ranges
 
 # The columns of this many users fit in a CPU's cache, which makes a sparse product about thrice as fast.
 CPU_CHUNK_USERS = 32
+# This is enough for the requests that threads answer at one time.
+REMEMBERED_MATRICES = 32
 
 
 def interaction_matrix(histories: Histories, n_items: int, device: torch.device) -> SparseMatrix:
@@ -23,11 +25,21 @@ def interaction_matrix(histories: Histories, n_items: int, device: torch.device)
     An entry is log2(1 + the summed weights of its events). That is 1 for a single plain event, and keeps a hundred
     plays of one song from outweighing the rest of a history.
     """
+    # One request to the hybrid asks for the same matrix a dozen times. That of many users is too large to keep.
+    if len(histories) == 1:
+        return _matrix_of_one(histories, n_items, device)
+    return _build_matrix(histories, n_items, device)
+
+
+def _build_matrix(histories: Histories, n_items: int, device: torch.device) -> SparseMatrix:
     events = histories.items.long() if len(histories) == 1 else histories.rows * n_items + histories.items
     pairs, pair_of_event = events.unique(return_inverse=True)
     values = (1 + torch.bincount(pair_of_event, histories.weights, len(pairs)).float()).log2()
     row, column = pairs // n_items, pairs % n_items
     return SparseMatrix(row.to(device), column.to(device), values.to(device), (len(histories), n_items))
+
+
+_matrix_of_one = lru_cache(REMEMBERED_MATRICES)(_build_matrix)
 
 
 def recency_matrix(histories: Histories, n_items: int, decay: float, window: int, device: torch.device) -> SparseMatrix:

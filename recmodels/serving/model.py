@@ -1,9 +1,9 @@
 """A fitted recommender with its id maps, which scores and recommends by the source's own ids."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -32,6 +32,7 @@ from recmodels.serving.ranking import Ranking, blocks_to_rank, predict_pairs, sc
 from recmodels.serving.users import NO_USERS, IdIndex, Users, later_users, stored_users
 
 ROWS_PER_GROUP = 1 << 16
+REMEMBERED_FILTERS = 16
 # Where bestsellers are asked for, lists have this column, with one of the two values.
 SOURCE, FROM_MODEL, FROM_BESTSELLERS = "source", "model", "bestsellers"
 
@@ -242,15 +243,20 @@ class ServingModel:
         """Return the same filter with its ids turned into `matching`, and with `include_seen` decided."""
         matching = allowed.matching
         if allowed.exclude:
-            kept = ~self._mask_of(self._known_items(allowed.exclude, "--exclude", is_required=False))
+            kept = ~self._mask_of_ids(tuple(allowed.exclude), "--exclude", False)
             matching = kept if matching is None else matching & kept
         if allowed.only is not None:
-            kept = self._mask_of(self._known_items(allowed.only, "--only", is_required=True))
+            kept = self._mask_of_ids(tuple(allowed.only), "--only", True)
             matching = kept if matching is None else matching & kept
         include_seen = (
             self.recommender.features.allows_repeats if allowed.include_seen is None else allowed.include_seen
         )
         return replace(allowed, only=None, exclude=None, include_seen=include_seen, matching=matching)
+
+    @cached_property
+    def _mask_of_ids(self) -> Callable[[tuple[object, ...], str, bool], Tensor]:
+        """The mask of what `_known_items` finds. A service repeats a few long filters, so the latest are remembered."""
+        return lru_cache(REMEMBERED_FILTERS)(lambda *arguments: self._mask_of(self._known_items(*arguments)))
 
     def _known_items(self, ids: Sequence[object], origin: str, is_required: bool) -> Tensor:
         """Return the indexes of the ids that the model has, in order, and warn of the others."""
@@ -321,7 +327,7 @@ class ServingModel:
     def _copy(self) -> Self:
         """Return a copy that has forgotten what depends on the items or the events."""
         copied = copy.copy(self)
-        for name in ("_item_vectors", "_bestseller_scores"):
+        for name in ("_item_vectors", "_bestseller_scores", "_mask_of_ids"):
             vars(copied).pop(name, None)
         return copied
 

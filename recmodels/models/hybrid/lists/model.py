@@ -78,6 +78,14 @@ class ListHybrid(Recommender):
 
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
+        if len(histories) > 1:
+            return self._score(histories)
+        # One request is a thousand small operations, whose bookkeeping this mode saves. The copy is an ordinary tensor.
+        with torch.inference_mode():
+            scores = self._score(histories)
+        return scores.clone()
+
+    def _score(self, histories: Histories) -> Tensor:
         candidates = self.retrieval.candidates(histories, self.settings.candidates)
         scores = candidates.merge(self.ranker(candidates.features, candidates.is_unseen))
         if (repeats := candidates.repeats) and self.repeat_ranker:

@@ -62,7 +62,7 @@ class Retrieval:
     def candidates(self, histories: Histories, count: int) -> Candidates:
         """Choose at most `count` candidates for each history, and as many of its own items if repeats are counted."""
         n_items, device = len(self._prior), self._prior.device
-        known = histories.filter(histories.items < n_items)
+        known = histories if self.content.n_items == n_items else histories.filter(histories.items < n_items)
         seen = interaction_matrix(known, n_items, device)
         scores = dict(self.models.score(known)) | dict(self._content_scores(histories))
         blend = self._prior.repeat(len(histories), 1)
