@@ -62,9 +62,9 @@ def find_own_tables(archive: Archive, named: Collection[str]) -> FoundTables | N
             return _tables_in(archive, str(single_folder(archive, folders)), named)
     if parts := _parts_at_top(archive):
         return FoundTables(innermost, {INTERACTION_ROWS: parts})
-    for folders in _folders_by_depth(archive):
-        if with_interactions := [PurePosixPath(folder) for folder in folders if _names_interactions(archive, folder)]:
-            return _tables_in(archive, str(single_folder(archive, with_interactions)), named)
+    for level in _folders_by_depth(archive):
+        if folders := [PurePosixPath(folder) for folder in level if _names_interactions(archive, folder)]:
+            return _tables_in(archive, str(single_folder(archive, folders)), named)
     found = _tables_in(archive, innermost, named)
     return found if INTERACTION_ROWS in found.parts else None
 
