@@ -9,6 +9,9 @@ from flows.runtime.runner import CacheOnlyRunner, Job, LocalRunner, NotCachedErr
 from pipeline.errors import RecmillError
 from pipeline.store.locks import running_job
 
+# Nearly every flow needs these, and the wait for the embedded server is long enough to import them.
+_PRELOADED = ("prefect.flow_engine", "prefect.task_engine", "fastapi", "numpy", "polars", "pyarrow.parquet")
+
 
 def launch(job: Job[Result], prefect: bool, dask: str | None = None) -> Result:
     """Run a job. With `prefect`, one that has anything to build runs as its flow, on an embedded server if need be."""
@@ -38,10 +41,12 @@ def _run_here(job: Job[Result], runner: Runner) -> Result:
 
 def _run_flow(job: Job[Result], dask: str | None) -> Result:
     configure_prefect(job.request.data_dir)
-    from flows.runtime.prefect_runner import run_name
     from flows.runtime.prefect_server import connect_to_server
 
-    flow = pkgutil.resolve_name(f"flows.{job.command}:{job.command}")
-    with connect_to_server():
+    module = f"flows.{job.command}"
+    with connect_to_server(preload=[module, *_PRELOADED]):
+        from flows.runtime.prefect_runner import run_name
+
+        flow = pkgutil.resolve_name(f"{module}:{job.command}")
         result: Result = flow.with_options(flow_run_name=run_name(job))(**job.flow_parameters(), dask=dask)
     return result

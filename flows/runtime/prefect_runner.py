@@ -1,8 +1,11 @@
 """Running a job's plans inside a Prefect flow, with one task for each stage."""
 
 import ctypes
+import importlib
 import logging
 import re
+import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +24,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from flows.runtime.plan import Plan
+from flows.runtime.prefect_server import wait_until_recorded
 from flows.runtime.runner import Item, Job, Outcomes, Result, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
@@ -37,6 +41,7 @@ SHARDS_PER_WORKER = 2
 def prefect_runner(job: Job[Any], dask: str | None) -> Iterator[Runner]:
     """Open the runner of a flow. Its tasks run on threads, or on the Dask cluster at the address `dask`."""
     _send_log_to_prefect()
+    _let_ctrl_c_end_waits()
     try:
         with running_job(job.request.store_root):
             if dask:
@@ -92,6 +97,7 @@ class PrefectRunner(Runner):
             future.wait()
             if future.state.is_completed():
                 update_progress_artifact(progress, 100 * done / len(futures))
+        wait_until_recorded([future.task_run_id for future in futures.values() if future.state.is_final()])
         try:
             # In the order of the stages, the first failure is a cause and not a consequence.
             return {name: future.result() for name, future in futures.items()}
@@ -190,6 +196,14 @@ def _build_shard(store: Store, stage: Stage, upstream: Outcomes, number: int, co
     # The stage itself then meets the same mistake, and reports it once.
     with suppress(RecmillError, OSError):
         store.build_shard(stage, upstream, number, count)
+
+
+def _let_ctrl_c_end_waits() -> None:
+    """Undo what importing polars does to SIGINT: a wait for a task would resume after it, until the task has ended."""
+    # A stage might otherwise import it later.
+    importlib.import_module("polars")
+    if sys.platform != "win32":
+        signal.siginterrupt(signal.SIGINT, True)
 
 
 def _send_log_to_prefect() -> None:

@@ -50,6 +50,28 @@ def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_p
     assert float(artifacts["progress"]) == 100
 
 
+@pytest.mark.servers
+def test_two_first_runs_at_once_are_both_recorded(shop, tmp_path):
+    commands = [command_line("prepare", shop, "--data-dir", tmp_path, settings={"seed": seed}) for seed in (1, 2)]
+    with running(commands[0]) as first, running(commands[1]) as second:
+        assert (first.wait(600), second.wait(600)) == (0, 0)
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as runs:
+        assert runs.execute("select state_type from flow_run").fetchall() == [("COMPLETED",)] * 2
+        assert runs.execute("select distinct state_type from task_run").fetchall() == [("COMPLETED",)]
+
+
+@pytest.mark.servers
+def test_a_server_named_in_a_profile_is_used_in_place_of_the_embedded_one(shop, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/api"
+        (home / "profiles.toml").write_text(f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{url}"\n')
+        done = recmill_command("prepare", shop, "--data-dir", tmp_path, env={"PREFECT_HOME": str(home)})
+    assert done.stderr.startswith("Error: The Prefect server at PREFECT_API_URL does not answer")
+    assert not (home / "prefect.db").exists()
+
+
 USERS_FLOW = """
 import sys
 import recmill
