@@ -57,6 +57,9 @@ class Recommender(ABC):
     # catalogue for all users if that costs less than the training did. A forward pass is about a third of a step;
     # the built-in models that state less were measured on ML-1M on a CPU.
     scoring_cost: ClassVar[float] = 1 / 3
+    # Whether a `score_items` of the model's own still computes something for each pair, beyond a dot product. Early
+    # stopping then ranks for only as many users as `scoring_cost` affords, as it does without such a method.
+    scores_each_pair: ClassVar[bool] = False
     # A built-in model raises it whenever the same dataset and settings come to give another model.
     version: ClassVar[int] = 1
 

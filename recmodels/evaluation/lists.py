@@ -118,7 +118,7 @@ def sample_for_early_stopping(valid: Interactions, recommender: Recommender) -> 
     """Return a (users,) mask of the users whom every epoch ranks for. It is the same under every seed."""
     features = recommender.features
     size = min(max(SCORES_PER_EPOCH // features.n_items, MIN_EPOCH_USERS), MAX_EPOCH_USERS)
-    if type(recommender).score_items is Recommender.score_items:
+    if recommender.scores_each_pair or type(recommender).score_items is Recommender.score_items:
         affordable = PASSES_PER_EPOCH * features.n_train / (recommender.scoring_cost * features.n_items)
         size = min(size, max(int(affordable), MIN_USERS_BY_PAIR))
     sample = np.random.default_rng(0).permutation(valid.targets().user.unique().numpy())[:size]

@@ -133,7 +133,7 @@ def test_the_batches_and_the_shrinkage_follow_the_size_of_the_data(planted):
 
 def test_a_model_that_scores_pair_by_pair_is_validated_on_fewer_users(planted, monkeypatch):
     monkeypatch.setattr("recmodels.evaluation.lists.MIN_USERS_BY_PAIR", 1)
-    for name, expected in (("fm", 16), ("mf", N_USERS)):
+    for name, expected in (("fm", 16), ("gmcf", 16), ("mf", N_USERS)):
         model, rows = untrained(planted["ranking"], name)
         # Two passes over 240 rows pay for 16 users' 30 scores.
         model.scoring_cost = 1

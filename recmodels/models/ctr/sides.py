@@ -32,6 +32,7 @@ class Terms(NamedTuple):
 class SidesRecommender(PairRecommender):
     """A model on fields that computes the terms of each user and item once, and for a pair only what needs both."""
 
+    scores_each_pair = True
     fields: FieldEmbeddings
     _item_terms: Terms | None = None
 

@@ -32,6 +32,7 @@ class Gmcf(PairRecommender):
     settings_class = GmcfSettings
     version = 3
     scoring_cost = 1 / 10
+    scores_each_pair = True
 
     def __init__(self, features: Features, settings: GmcfSettings) -> None:
         super().__init__(features, settings)
