@@ -50,7 +50,8 @@ def test_the_ml_20m_slice_under_the_tag_protocol(prepare):
     rows = made_up.with_ids(result)
     assert (rows["user_id"].n_unique(), rows.height) == (242, 103_879)
     assert manifest(result)["splits"] == {"train": 84_142, "valid": 9_349, "test": 10_388}
-    assert manifest(result)["audit"]["warnings"] == []
+    [warning] = manifest(result)["audit"]["warnings"]
+    assert warning.startswith("The filter left out 160,626 of 264,505 rows")
     assert (
         table(result, "profile_tags")
         .join(rows.filter(pl.col("split") != "train"), on=["user_id", "item_id"])

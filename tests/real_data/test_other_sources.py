@@ -80,7 +80,9 @@ def test_the_sample_of_title_akas(data, tmp_path):
 
 
 def test_a_release_read_as_ones_own_tables_has_the_same_interactions(data, tmp_path):
-    options = {"source": data / "ml-latest-small.zip", "settings": made_up.BARE, "data_dir": tmp_path}
+    # One's own tags are read only if something uses them.
+    settings = made_up.BARE | {"filter.min_tagged": 1}
+    options = {"source": data / "ml-latest-small.zip", "settings": settings, "data_dir": tmp_path}
     own, release = (recmill.prepare(name, **options) for name in ("custom", "ml-latest-small"))
     assert table(own, "interactions").equals(table(release, "interactions"))
     assert stage_table(own, "read", "raw_tags").equals(stage_table(release, "read", "raw_tags"))

@@ -96,11 +96,7 @@ class Ials(LinearRecommender):
         return vectors
 
     def score_items(self, histories: Histories) -> Tensor:
-        users, items = self.encode(histories), self.weights["items"]
-        if len(histories) == 1 and items.is_cpu:
-            # numpy's product with one vector is about twice as fast as torch's.
-            return torch.from_numpy(items.numpy() @ users[0].numpy())[None]
-        return users @ items.T
+        return self.encode(histories) @ self.weights["items"].T
 
     def contributions(self, history: Histories, listed: Tensor) -> Tensor:
         """Split the user's vector by the terms on the right side of its normal equations, as Hu and others do."""
