@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -216,12 +217,31 @@ def _serve(port: int, has_ui: bool) -> None:
     gc.disable()
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.settings import PREFECT_API_DATABASE_MIGRATE_ON_START, temporary_settings
 
     app = create_app(ephemeral=not has_ui)
+    may_start.wait()
+    must_migrate = PREFECT_API_DATABASE_MIGRATE_ON_START.value() and not _create_missing_database()
     gc.freeze()
     gc.enable()
-    may_start.wait()
-    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
+    with temporary_settings({PREFECT_API_DATABASE_MIGRATE_ON_START: must_migrate}):
+        uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
+
+
+def _create_missing_database() -> bool:
+    """Create the database if there is none, and return whether it was created."""
+    from flows.runtime.prefect_database import create_database, missing_database
+
+    if (file := missing_database()) is None:
+        return False
+    try:
+        create_database(file)
+    except Exception:
+        # A later Prefect may have a migration that only its own server can run.
+        traceback.print_exc()
+        file.unlink(missing_ok=True)
+        return False
+    return True
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ def test_after_a_kill_a_run_is_one_task_for_each_stage_and_a_summary(shop, tmp_p
     assert "Traceback" not in done.stderr
     assert not (tmp_path / ".prefect").exists()
     assert not host.requests
+    assert "Traceback" not in (data_dir / "prefect/server.log").read_text()
     with closing(sqlite3.connect(database)) as runs:
         assert runs.execute("select name, state_type from flow_run").fetchall() == [("prepare-recipe", "COMPLETED")]
         tasks = runs.execute("select name, state_type from task_run").fetchall()
