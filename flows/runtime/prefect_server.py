@@ -115,6 +115,8 @@ class _ServerProcess:
             # Only automations need blocks, and registering them takes seconds.
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(has_ui),
             "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": str(has_ui),
+            # A library of the server's would otherwise spend its import on adding type checks to its functions.
+            "PY_KEY_VALUE_DISABLE_BEARTYPE": "true",
         }
         home.mkdir(parents=True, exist_ok=True)
         with self._log_file.open("ab") as output:
