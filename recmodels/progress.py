@@ -25,11 +25,15 @@ def reporting_progress(callback: ProgressCallback) -> Iterator[None]:
         _callback.reset(token)
 
 
+def start_progress(label: str, total: int, unit: str) -> Callable[[int], None]:
+    """Start a report, and return the function to call with each amount of finished work."""
+    callback = _callback.get()
+    return callback(label, total, unit) if callback else lambda amount: None
+
+
 def track(steps: Sequence[Step], label: str, unit: str = "steps") -> Iterator[Step]:
     """Yield each step, and report it once the caller has finished it."""
-    callback = _callback.get()
-    advance = callback(label, len(steps), unit) if callback else None
+    advance = start_progress(label, len(steps), unit)
     for step in steps:
         yield step
-        if advance:
-            advance(1)
+        advance(1)

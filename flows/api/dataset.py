@@ -22,6 +22,7 @@ from pipeline.progress import log
 from pipeline.stages.plan import DATASET, EMBEDDINGS
 from pipeline.store.artifact import Artifact
 from pipeline.store.copies import record_copy
+from recmodels.data.dataset_folder import STREAM_ABOVE
 
 if TYPE_CHECKING:
     import polars as pl
@@ -78,6 +79,7 @@ class Dataset:
         shuffle: bool | None = None,
         seed: int = 0,
         history_length: int | None = None,
+        stream_above: int = STREAM_ABOVE,
     ) -> "Batches":
         """Return a split as batches, to iterate over or to give to `DataLoader(batch_size=None)`.
 
@@ -93,11 +95,12 @@ class Dataset:
             shuffle: By default, only the training rows are shuffled.
             seed: The seed of the order.
             history_length: How many of a user's latest events a history keeps. The default is 50, and 0 leaves it out.
+            stream_above: A dataset with more interactions than this is streamed through a temporary file.
         """
         from recmodels.data.batches import Batches
 
         is_shuffled = split == "train" if shuffle is None else shuffle
-        return Batches(self.path, split, batch_size, is_shuffled, seed, history_length)
+        return Batches(self.path, split, batch_size, is_shuffled, seed, history_length, stream_above)
 
     @public
     def embedding(

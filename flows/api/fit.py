@@ -85,18 +85,17 @@ def fit(
         >>> fitted.recommend("1", top=2).height
         2
     """
-    from recmodels.data.dataset import load_dataset
     from recmodels.evaluation.evaluate import evaluate_recommender
     from recmodels.models.custom_module import CustomModule, module_settings
     from recmodels.nn.device import choose_device
-    from recmodels.training.fit import fit_recommender
+    from recmodels.training.fit import fit_recommender, open_for_training
 
     check_module(module)
     values = {str(key).removeprefix("train."): value for key, value in (settings or {}).items()}
     seed = parse_seed(values.pop("seed", dataset.manifest["recipe"]["seed"]))
     trainer_settings = module_settings(module, values, dataset.task)
     context = FitContext(seed, choose_device(check_device(device)))
-    splits = load_dataset(dataset.path, trainer_settings)
+    splits = open_for_training(dataset.path, CustomModule, trainer_settings)
     recommender, log = fit_recommender(partial(CustomModule, settings=trainer_settings, module=module), splits, context)
     evaluation = evaluate_recommender(recommender, splits, trainer_settings, seed, log)
     fitted = FittedModule(**{name: evaluation.results[name] for name in REPORTED})

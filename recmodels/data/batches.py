@@ -13,8 +13,10 @@ from torch import Tensor, distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from recmodels.data.dataset import SPLITS, load_dataset
-from recmodels.data.dataset_folder import INTERACTIONS, read_manifest
-from recmodels.data.row_histories import RowHistories
+from recmodels.data.dataset_folder import INTERACTIONS, STREAM_ABOVE, read_manifest
+from recmodels.data.row_histories import RowHistories, find_row_histories
+from recmodels.data.streamed_batches import StreamedBatches
+from recmodels.data.tables import count_rows
 from recmodels.errors import ModelError
 from recmodels.settings import Settings
 from recmodels.tasks import Task, find_task
@@ -26,7 +28,7 @@ DEFAULT_HISTORY_LENGTH = 50
 class Batches(IterableDataset[dict[str, Tensor]]):
     """Yields the rows of a split in batches, each a dict of (rows,) tensors by column name.
 
-    Under the list tasks, a batch also has the (rows, length) tensor `history`, which `RowHistories` describes.
+    Under the list tasks, a batch also has the (rows, length) tensor `history`, as `find_row_histories` defines it.
 
     Every process gets the same number of batches, so that none blocks in a collective operation. No row is dropped or
     duplicated to achieve that, so batches may be smaller than `batch_size`.
@@ -38,37 +40,38 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         shuffle: Whether to shuffle the rows in each epoch.
         seed: The seed of the shuffle, which must be the same in all processes.
         history_length: The largest number of items in a history, or 0 for no histories. None is the task's default.
+        stream_above: A dataset with more interactions than this is streamed, and not loaded.
     """
 
     def __init__(
-        self, folder: Path, split: str, batch_size: int, shuffle: bool, seed: int, history_length: int | None = None
+        self,
+        folder: Path,
+        split: str,
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        history_length: int | None = None,
+        stream_above: int = STREAM_ABOVE,
     ) -> None:
         if split not in SPLITS:
             raise ModelError(f'There is no split "{split}".\nChoose one of {", ".join(SPLITS)}.')
         if batch_size < 1:
             raise ModelError(f"batch_size cannot be {batch_size}.\nGive a batch size of at least 1.")
+        if stream_above < 0:
+            raise ModelError(f"stream_above cannot be {stream_above}.\nGive a number of rows, or 0 to always stream.")
         task = find_task(read_manifest(folder)["task"])
         history_length = _check_history_length(history_length, task)
-        table = pq.read_table(folder / INTERACTIONS, filters=[("split", "=", split)])
-        repeat = table["repeat"].to_numpy()
-        dtypes = dict.fromkeys(INDEX_COLUMNS, "int64") | {task.target_column: "float32"}
-        self._columns = {
-            name: torch.from_numpy(table[name].to_numpy().astype(dtype).repeat(repeat))
-            for name, dtype in dtypes.items()
-        }
-        self._rows, self._seed = int(repeat.sum()), seed if shuffle else None
-        # The rows of a list dataset all count once, so their positions here are those in the split.
-        self._histories = None
-        if history_length and self._rows:
-            self._histories = RowHistories(load_dataset(folder, Settings()), split, history_length)
         if distributed.is_available() and distributed.is_initialized():
-            self._rank, self._world_size = distributed.get_rank(), distributed.get_world_size()
+            rank, world_size = distributed.get_rank(), distributed.get_world_size()
         else:
-            self._rank, self._world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        self._steps = math.ceil(self._rows / (batch_size * self._world_size))
-        if self._steps * self._world_size > self._rows:
+            rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        source = StreamedBatches if count_rows(folder / INTERACTIONS) > stream_above else _LoadedBatches
+        self._source = source(folder, split, task, history_length, seed if shuffle else None, rank, world_size)
+        n_rows = self._source.n_rows
+        self._steps = math.ceil(n_rows / (batch_size * world_size))
+        if self._steps * world_size > n_rows:
             raise ModelError(
-                f"{self._rows} rows cannot give {self._world_size} processes equally many batches of up to "
+                f"{n_rows} rows cannot give {world_size} processes equally many batches of up to "
                 f"{batch_size}.\nUse larger batches, or fewer processes."
             )
         # The epoch is in shared memory, so that persistent workers see it change.
@@ -82,16 +85,43 @@ class Batches(IterableDataset[dict[str, Tensor]]):
         self._epoch.fill_(epoch)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        if not self._rows:
-            return
-        order = torch.arange(self._rows)
+        if self._steps:
+            worker = get_worker_info()
+            steps = range(worker.id, self._steps, worker.num_workers) if worker else range(self._steps)
+            yield from self._source.batches(self._steps, int(self._epoch), steps)
+
+
+class _LoadedBatches:
+    """Holds a whole split in memory. Its arguments and its method are those of `StreamedBatches`."""
+
+    def __init__(
+        self, folder: Path, split: str, task: Task, history_length: int, seed: int | None, rank: int, world_size: int
+    ) -> None:
+        table = pq.read_table(folder / INTERACTIONS, filters=[("split", "=", split)])
+        repeat = table["repeat"].to_numpy()
+        dtypes = dict.fromkeys(INDEX_COLUMNS, "int64") | {task.target_column: "float32"}
+        self._columns = {
+            name: torch.from_numpy(table[name].to_numpy().astype(dtype).repeat(repeat))
+            for name, dtype in dtypes.items()
+        }
+        self.n_rows, self._seed, self._rank, self._world_size = int(repeat.sum()), seed, rank, world_size
+        self._histories = None
+        if history_length and self.n_rows:
+            dataset = load_dataset(folder, Settings())
+            histories, spans = find_row_histories(dataset, split)
+            # The rows of a list dataset all count once, so their positions here are those in the split.
+            self._columns |= spans
+            length = min(history_length, int(histories.lengths.max()))
+            self._histories = RowHistories(histories.items, length, dataset.features.n_items)
+
+    def batches(self, n_steps: int, epoch: int, steps: range) -> Iterator[dict[str, Tensor]]:
+        order = torch.arange(self.n_rows)
         if self._seed is not None:
-            order = torch.from_numpy(np.random.default_rng([self._seed, int(self._epoch)]).permutation(self._rows))
-        batches = order.tensor_split(self._steps * self._world_size)[self._rank :: self._world_size]
-        worker = get_worker_info()
-        for rows in batches[worker.id :: worker.num_workers] if worker else batches:
-            batch = {name: column[rows] for name, column in self._columns.items()}
-            yield batch | {"history": self._histories.padded(rows)} if self._histories else batch
+            order = torch.from_numpy(np.random.default_rng([self._seed, epoch]).permutation(self.n_rows))
+        own = order.tensor_split(n_steps * self._world_size)[self._rank :: self._world_size]
+        for step in steps:
+            batch = {name: column[own[step]] for name, column in self._columns.items()}
+            yield self._histories.add_to(batch) if self._histories else batch
 
 
 def _check_history_length(length: int | None, task: Task) -> int:

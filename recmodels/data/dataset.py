@@ -40,6 +40,20 @@ ITEM_VECTORS_PREFIX = "item_vectors."
 
 
 @dataclass(frozen=True)
+class ItemTotals:
+    """What some rows add up to for each item. Every field is an (items,) tensor, and oversampling is ignored."""
+
+    rows: Tensor
+    # The rows that are not sampled negatives.
+    observed_rows: Tensor
+    # The sum of the targets, as float64.
+    targets: Tensor
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(total + vars(other)[name] for name, total in vars(self).items()))
+
+
+@dataclass(frozen=True)
 class Interactions:
     """The rows of one split. Every field is a (rows,) tensor."""
 
@@ -91,6 +105,12 @@ class Interactions:
         rows = rows.select(order)
         weights = features.task.event_weights(rows.target)
         return Histories.from_pairs(rows.user, rows.item, features.n_users, weights, rows.timestamp, rows.is_target)
+
+    def item_totals(self, n_items: int) -> ItemTotals:
+        """Count the rows of each item, and sum their targets."""
+        rows = torch.bincount(self.item, minlength=n_items)
+        observed_rows = rows - torch.bincount(self.item[self.sampled], minlength=n_items)
+        return ItemTotals(rows, observed_rows, torch.bincount(self.item, self.target.double(), n_items))
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: column for name, column in vars(self).items() if column is not None}
@@ -171,32 +191,58 @@ class Dataset:
         """Return the items that each user interacted with in these splits, oldest first."""
         return Interactions.concat(self.splits[name] for name in splits).histories(self.features)
 
+    def item_totals(self) -> ItemTotals:
+        """Return what the training rows add up to for each item."""
+        return self.splits["train"].item_totals(self.features.n_items)
+
     def _trained_on(self, splits: Iterable[str]) -> Self:
-        rows = Interactions.concat(self.splits[name] for name in splits)
-        # A pair that was drawn as a negative may have turned out to be a positive in a later split.
-        pairs = rows.user * self.features.n_items + rows.item
-        positives = pairs[self.features.task.is_interaction(rows.target)]
-        rows = rows.select(~(rows.sampled & torch.isin(pairs, positives)))
+        rows = join_for_refit([self.splits[name] for name in splits], self.features.task, self.features.n_items)
         return replace(self, features=replace(self.features, **_target_statistics(rows)), splits={"train": rows})
+
+
+def join_for_refit(splits: Iterable[Interactions], task: Task, n_items: int) -> Interactions:
+    """Join the rows of several splits into training rows."""
+    rows = Interactions.concat(splits)
+    # A pair that was drawn as a negative may have turned out to be a positive in a later split.
+    pairs = rows.user * n_items + rows.item
+    return rows.select(~(rows.sampled & torch.isin(pairs, pairs[task.is_interaction(rows.target)])))
 
 
 def load_dataset(folder: Path, settings: Settings) -> Dataset:
     """Read the tables that a model with these settings uses."""
+    manifest = read_checked_manifest(folder, settings)
+    task, interactions = find_task(manifest["task"]), read_table(folder / INTERACTIONS)
+    splits = {name: split_rows(interactions, name, task) for name in SPLITS}
+    if not (splits["test"] or expects_test_rows(manifest)):
+        del splits["test"]
+    for name, rows in splits.items():
+        check_split(rows.target, name, task)
+    features = load_features(folder, manifest, settings, _target_statistics(splits["train"]))
+    return Dataset(features, splits, has_leaking_negatives(manifest))
+
+
+def read_checked_manifest(folder: Path, settings: Settings) -> dict[str, Any]:
+    """Return a dataset's manifest, after checking the tables that a model with these settings uses."""
     manifest = read_manifest(folder)
-    files = manifest["files"]
-    check_tables(folder, manifest, tables_to_read(settings.required_tables(), settings.optional_tables(), files))
-    interactions = read_table(folder / INTERACTIONS)
-    tables = {name: read_table(folder / name) for name in side_tables(settings, files)}
-    task = find_task(manifest["task"])
-    is_for_serving = manifest["recipe"].get("split", {}).get("test") == 0
-    # Release 0.1.0 kept a source's own test rows whatever split.test was.
-    has_test = not is_for_serving or pc.any(pc.equal(interactions["split"], "test")).as_py()
-    splits = {name: _read_split(interactions, name, task) for name in SPLITS if has_test or name != "test"}
+    tables = tables_to_read(settings.required_tables(), settings.optional_tables(), manifest["files"])
+    check_tables(folder, manifest, tables)
+    return manifest
+
+
+def expects_test_rows(manifest: Mapping[str, Any]) -> bool:
+    """Tell whether a dataset must have test rows. Release 0.1.0 kept a source's own even where it need not."""
+    return bool(manifest["recipe"].get("split", {}).get("test") != 0)
+
+
+def load_features(
+    folder: Path, manifest: Mapping[str, Any], settings: Settings, statistics: Mapping[str, Any]
+) -> Features:
+    """Read the side tables that the settings ask for. `statistics` has the fields that describe the training rows."""
+    tables = {name: read_table(folder / name) for name in side_tables(settings, manifest["files"])}
     n_users, n_items = len(tables[USERS]), len(tables[ITEMS])
     tensors = side_tensors(tables, settings, n_items)
     repeats = manifest["recipe"].get("events", {}).get("repeats")
-    features = Features(task, n_users, n_items, **_target_statistics(splits["train"]), tensors=tensors, repeats=repeats)
-    return Dataset(features, splits, has_leaking_negatives(manifest))
+    return Features(find_task(manifest["task"]), n_users, n_items, **statistics, tensors=tensors, repeats=repeats)
 
 
 def side_tables(settings: Settings, present: Collection[str]) -> list[str]:
@@ -226,16 +272,21 @@ def side_tensors(tables: Mapping[str, pa.Table], settings: Settings, n_fitted_it
     return tensors
 
 
-def _read_split(interactions: pa.Table, split: str, task: Task) -> Interactions:
-    table = interactions.filter(pc.equal(interactions["split"], split))
-    if not len(table):
+def check_split(targets: Tensor, split: str, task: Task) -> None:
+    """Refuse a split that is empty, or whose (rows,) targets cannot be learned or measured."""
+    if not len(targets):
         raise ModelError(
             f"The dataset has no {split} rows.\nIf each user has only one or two rows, set split.kind=global-ratio. "
             "If the source has only training and test rows, set split.kind=given-test. "
             "Otherwise use more data, or give that split a larger share. To do without test rows, set split.test=0."
         )
+    task.check_targets(targets, split)
+
+
+def split_rows(interactions: pa.Table, split: str, task: Task) -> Interactions:
+    """Return those rows of a table of interactions that are in one split."""
+    table = interactions.filter(pc.equal(interactions["split"], split))
     target = column_tensor(table, task.target_column, np.float32)
-    task.check_targets(target, split)
     row_id, user, item, repeat = (column_tensor(table, name) for name in ("row_id", "user_idx", "item_idx", "repeat"))
     sampled = torch.zeros(len(table), dtype=torch.bool)
     if "sampled" in table.column_names:
@@ -256,17 +307,16 @@ def _target_statistics(train: Interactions) -> dict[str, Any]:
         "target_mean": float(targets.mean()),
         "target_min": float(targets.min()),
         "target_max": float(targets.max()),
-        "target_unit": _target_unit(targets),
+        "target_unit": target_unit(np.unique(targets), float(targets.std())),
     }
 
 
-def _target_unit(targets: NDArray[np.float64]) -> float:
-    """Return the standard deviation, rounded to a whole number of the rating scale's steps.
+def target_unit(levels: NDArray[np.float64], deviation: float) -> float:
+    """Round the targets' standard deviation to a whole number of the steps between their sorted, distinct `levels`.
 
     It grows in proportion to the ratings and ignores a shift. The rounding makes it exactly one star on MovieLens's
     scales, for which the models' defaults and their papers' settings were chosen.
     """
-    levels, deviation = np.unique(targets), float(targets.std())
     if len(levels) == 1:
         return 1.0
     step = float(np.diff(levels).min())

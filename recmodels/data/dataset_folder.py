@@ -18,6 +18,8 @@ PROFILE_TAGS, TAGS = "profile_tags.parquet", "tags.parquet"
 ITEM_COLUMNS = "item_columns.parquet"
 # The TF-IDF weight of each term of each item's text, from before the SVD.
 ITEM_TERMS = "embeddings/tfidf/item_terms.parquet"
+# By default, a dataset with more interactions than this is streamed. These would take about 5 GB in memory.
+STREAM_ABOVE = 50_000_000
 
 
 def item_vectors_file(encoder: str) -> str:

@@ -37,6 +37,8 @@ REPORTED = (
 )
 # What model.json calls a torch module that was trained by recmill.fit.
 CUSTOM_MODULE = "module"
+# The key in a training log that says that the rows were streamed. Evaluation then samples the users too.
+STREAMED = "streamed_from_disk"
 
 
 def read_description(folder: Path) -> dict[str, Any]:

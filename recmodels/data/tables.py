@@ -1,5 +1,7 @@
 """Reading Parquet tables, and turning their columns into tensors."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,34 @@ from torch import Tensor
 
 from recmodels.errors import ModelError
 
+# Without a buffer, pyarrow reads a whole row group of a column at once, however large it is.
+READ_BUFFER_BYTES = 1 << 20
+
 
 def read_table(path: Path) -> pa.Table:
     """Read a whole Parquet file."""
+    with _explaining_damage(path), pq.ParquetFile(path) as file:
+        return file.read()
+
+
+def read_chunks(path: Path, n_rows: int, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
+    """Read a Parquet file in tables of `n_rows` rows. If `columns` are given, read only those of them that it has."""
+    with _explaining_damage(path), pq.ParquetFile(path, buffer_size=READ_BUFFER_BYTES, pre_buffer=False) as file:
+        names = [name for name in file.schema_arrow.names if columns is None or name in columns]
+        for batch in file.iter_batches(n_rows, columns=names):
+            yield pa.Table.from_batches([batch])
+
+
+def count_rows(path: Path) -> int:
+    """Return the number of rows of a Parquet file, from its footer."""
+    with _explaining_damage(path):
+        return int(pq.read_metadata(path).num_rows)
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
     try:
-        with pq.ParquetFile(path) as file:
-            return file.read()
+        yield
     except MemoryError:
         raise
     except (pa.ArrowException, OSError) as error:

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from recmodels.data.dataset import Dataset, load_dataset
 from recmodels.data.model_folder import (
     METRICS,
     PREDICTIONS,
+    STREAMED,
     has_learned_every_split,
     measured_folders,
     read_description,
@@ -18,15 +17,15 @@ from recmodels.data.model_folder import (
     read_training_log,
 )
 from recmodels.data.serialization import load_recommender
+from recmodels.data.streaming import StreamedDataset, open_streamed_dataset
 from recmodels.data.tables import read_table
 from recmodels.evaluation.cross_dataset import load_other_dataset
-from recmodels.evaluation.evaluator import Evaluation
-from recmodels.evaluation.notes import REFITTED_BEFORE_TEST, with_notes
+from recmodels.evaluation.evaluator import Evaluation, Evaluator
+from recmodels.evaluation.notes import REFITTED_BEFORE_TEST, user_sample_note, with_notes
 from recmodels.models.baselines.popularity import Popularity
 from recmodels.nn.device import choose_device
-from recmodels.recommender import FitContext, Recommender
+from recmodels.recommender import Recommender
 from recmodels.settings import Settings
-from recmodels.training.fit import fit_recommender
 
 
 def evaluate_folder(
@@ -49,7 +48,9 @@ def evaluate_folder(
         other_dataset: A dataset whose held-out rows take the place of those in `dataset_folder`.
     """
     seed, training_log = read_description(model_folder)["seed"], read_training_log(model_folder)
-    own = load_dataset(dataset_folder, Settings())
+    # Another dataset's rows are compared with all that the model has learned.
+    is_streamed = training_log.get(STREAMED) and not other_dataset
+    own = (open_streamed_dataset if is_streamed else load_dataset)(dataset_folder, Settings())
     if has_learned_every_split(model_folder):
         if not other_dataset:
             recorded = with_notes(read_json(model_folder / METRICS), own.has_leaking_negatives)
@@ -64,8 +65,8 @@ def evaluate_folder(
     evaluator = dataset.features.task.evaluator(dataset, settings, seed, training_log)
     # Each fit is loaded for its own split only, so the two are never in memory together.
     for folder, learned, split in ((validated, own, "valid"), (tested, own.with_validation_rows_in_training(), "test")):
-        evaluator.measure(load(folder), _fit_baseline(learned, seed), learned.splits["train"], [split])
-    evaluation = evaluator.finish()
+        evaluator.measure(load(folder), _fit_baseline(learned), learned, [split])
+    evaluation = _finish(evaluator)
     evaluation.results["notes"]["held_out"] += f" {REFITTED_BEFORE_TEST}"
     return evaluation
 
@@ -75,10 +76,19 @@ def evaluate_recommender(
 ) -> Evaluation:
     """Measure a recommender and the popularity baseline on the same validation rows, and on any test rows."""
     evaluator = dataset.features.task.evaluator(dataset, settings, seed, training_log)
-    evaluator.measure(recommender, _fit_baseline(dataset, seed), dataset.splits["train"], dataset.held_out_splits)
-    return evaluator.finish()
+    evaluator.measure(recommender, _fit_baseline(dataset), dataset, dataset.held_out_splits)
+    return _finish(evaluator)
 
 
-def _fit_baseline(dataset: Dataset, seed: int) -> Recommender:
-    build = partial(Popularity, settings=Popularity.settings_class())
-    return fit_recommender(build, dataset, FitContext(seed, torch.device("cpu")))[0]
+def _finish(evaluator: Evaluator) -> Evaluation:
+    evaluation, dataset = evaluator.finish(), evaluator.dataset
+    if isinstance(dataset, StreamedDataset):
+        notes, sample = evaluation.results["notes"], user_sample_note(dataset.n_sampled_users, dataset.n_held_out_users)
+        notes["held_out"] = f"{sample} {notes['held_out']}".lstrip()
+    return evaluation
+
+
+def _fit_baseline(dataset: Dataset) -> Recommender:
+    baseline = Popularity(dataset.features, Popularity.settings_class())
+    baseline.fit_totals(dataset.item_totals())
+    return baseline

@@ -15,7 +15,7 @@ from recmodels.data.model_folder import METRICS, PREDICTIONS, REPORTED, USER_MET
 from recmodels.settings import Settings, cutoffs_in
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Dataset, Interactions
+    from recmodels.data.dataset import Dataset
     from recmodels.recommender import Recommender
 
 
@@ -51,8 +51,8 @@ class Evaluator(ABC):
         self.results: dict[str, Any] = {name: {} for name in REPORTED} | {"warnings": []}
 
     @abstractmethod
-    def measure(self, model: Recommender, baseline: Recommender, learned: Interactions, splits: Sequence[str]) -> None:
-        """Measure a model and the baseline on some held-out splits. Both have been fitted on the rows `learned`."""
+    def measure(self, model: Recommender, baseline: Recommender, learned: Dataset, splits: Sequence[str]) -> None:
+        """Measure a model and the baseline on some held-out splits. Both have fitted `learned`'s training rows."""
 
     @abstractmethod
     def finish(self) -> Evaluation:

@@ -29,14 +29,15 @@ def describe_candidates(rows: Interactions) -> str:
 
 
 def measure_warm_and_cold(
-    dataset: Dataset, predictions: NDArray[np.float64], learned: Interactions
+    dataset: Dataset, predictions: NDArray[np.float64], learned: Dataset
 ) -> dict[str, dict[str, float]]:
     """Measure the warm and the cold test rows apart, leaving out any metric that is undefined for them.
 
-    A test row is cold if its user or its item has no observed row among those that the model has `learned`.
+    A test row is cold if its user or its item has no observed row among the training rows of `learned`.
     """
-    test, observed = dataset.splits["test"], learned.select(~learned.sampled)
-    is_warm = (torch.isin(test.user, observed.user) & torch.isin(test.item, observed.item)).numpy()
+    test, train = dataset.splits["test"], learned.splits["train"]
+    is_warm_item = learned.item_totals().observed_rows > 0
+    is_warm = (torch.isin(test.user, train.user[~train.sampled]) & is_warm_item[test.item]).numpy()
     parts = {}
     for name, mask in (("warm", is_warm), ("cold", ~is_warm)):
         if mask.any():

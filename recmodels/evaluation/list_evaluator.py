@@ -18,7 +18,7 @@ from recmodels.evaluation.notes import lists_note
 from recmodels.evaluation.significance import confidence_interval, paired_test
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Interactions
+    from recmodels.data.dataset import Dataset
     from recmodels.data.histories import Histories
     from recmodels.recommender import Recommender
 
@@ -36,7 +36,7 @@ class ListEvaluator(Evaluator):
         self._user_metrics: list[pa.Table] = []
         self._users: dict[str, int] = {}
 
-    def measure(self, model: Recommender, baseline: Recommender, learned: Interactions, splits: Sequence[str]) -> None:
+    def measure(self, model: Recommender, baseline: Recommender, learned: Dataset, splits: Sequence[str]) -> None:
         results, task = self.results, self.dataset.features.task
         for split in splits:
             histories = self.dataset.histories(self.dataset.splits_before(split))
@@ -67,7 +67,7 @@ class ListEvaluator(Evaluator):
         return Evaluation(self.results, self._test_lists, pa.concat_tables(self._user_metrics))
 
     def _rank(
-        self, model: Recommender, histories: Histories, held_out: Histories, learned: Interactions, split: str
+        self, model: Recommender, histories: Histories, held_out: Histories, learned: Dataset, split: str
     ) -> tuple[HeldOutLists, dict[str, dict[str, float]]]:
         """Return a model's lists, and for the test split also the metrics of its warm and its cold rows."""
         features = self.dataset.features
@@ -75,8 +75,8 @@ class ListEvaluator(Evaluator):
         if split != "test":
             lists.rank(model)
             return lists, {}
-        is_cold_item = torch.bincount(learned.item, minlength=features.n_items) == 0
-        is_cold_user = torch.bincount(learned.user, minlength=features.n_users) == 0
+        is_cold_item = learned.item_totals().rows == 0
+        is_cold_user = torch.bincount(learned.splits["train"].user, minlength=features.n_users) == 0
         rows = lists.held_out
         of_cold_item, of_cold_user = is_cold_item[rows.items], is_cold_user[rows.rows]
         among_cold = HeldOutLists(histories, rows.filter(of_cold_item), features, self.cutoffs, is_cold_item)

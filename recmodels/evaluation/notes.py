@@ -42,6 +42,13 @@ def catalogue_note(part: Mapping[str, float], split: str) -> str:
     return f"{note} {INFLATED}" if part.get("inflated") else note
 
 
+def user_sample_note(n_sampled: int, n_users: int) -> str:
+    """Say which users of a streamed dataset are measured, or nothing if all are."""
+    if n_sampled == n_users:
+        return ""
+    return f"Only a fixed sample of {n_sampled:,} of the {n_users:,} users with held-out rows is measured."
+
+
 def with_notes(results: Mapping[str, Any], has_leaking_negatives: bool) -> dict[str, Any]:
     """Return the contents of a metrics.json, with notes and warnings added if release 0.1.0 wrote it."""
     results = {"intervals": {}, "against_popularity": {}, **results}

@@ -18,7 +18,7 @@ from recmodels.evaluation.notes import catalogue_note
 from recmodels.serving.ranking import predict_pairs
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Interactions
+    from recmodels.data.dataset import Dataset
     from recmodels.recommender import Recommender
 
 
@@ -30,7 +30,7 @@ class PairEvaluator(Evaluator):
         self._catalogue: CatalogueEvaluator | None = None
         self._test_predictions: Array = np.zeros(0)
 
-    def measure(self, model: Recommender, baseline: Recommender, learned: Interactions, splits: Sequence[str]) -> None:
+    def measure(self, model: Recommender, baseline: Recommender, learned: Dataset, splits: Sequence[str]) -> None:
         results, predictions = self.results, []
         self._catalogue = self._catalogue or self._catalogue_for(model)
         for recommender, metrics, breakdown in (

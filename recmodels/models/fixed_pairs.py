@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recmodels.data.dataset import Interactions
 from recmodels.models.pairs import MAX_PAIRS_PER_STEP, PairRecommender
+from recmodels.nn.device import to_device
 from recmodels.tasks.list_losses import SAMPLED_LOSSES, Negatives
 from recmodels.training.fixed_shapes import FixedShapeLoss, NoFixedShapesError
 
@@ -41,6 +42,12 @@ class FixedShapePairLoss(FixedShapeLoss):
     @abstractmethod
     def score(self, capacities: Sequence[int], user: Tensor, item: Tensor) -> Tensor:
         """Score (pairs,) users and items on the device. The items are numbered after the users."""
+
+    def start_epoch(self) -> None:
+        # A stream fills the same rows anew for each part of an epoch.
+        host = self._host_rows
+        for on_device, column in ((self._user, host.user), (self._item, host.item), (self._target, host.target)):
+            on_device.copy_(to_device(on_device, column))
 
     def plan(self, batches: Tensor) -> tuple[list[Tensor], Tensor]:
         user, items = self._host_rows.user[batches][..., None], self._host_rows.item[batches][..., None]

@@ -1,7 +1,8 @@
 """The base class of the models that are torch modules and learn by gradient descent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -77,22 +78,34 @@ class NeuralRecommender(Recommender, nn.Module):
         return to_float32(output).flatten() * self.scale + self.offset
 
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> dict[str, Any]:
-        self._refuse_overflowing_targets(train)
+        self._refuse_overflowing_targets(train.target)
         self.to(context.device)
         self.precompute(train)
-        precision = choose_precision(self.settings.precision, context.device)
-        log.info("training on %s rows, on %s in %s", f"{len(train):,}", context.device.type, precision)
         n_samples = int(train.repeat.sum())
+        return self._train(partial(Trainer, self, n_samples=n_samples), len(train), n_samples, train, valid, context)
+
+    def _train(
+        self,
+        build_trainer: Callable[[str], Trainer],
+        n_rows: int,
+        n_samples: int,
+        train: Interactions,
+        valid: Interactions | None,
+        context: FitContext,
+    ) -> dict[str, Any]:
+        """Build a trainer from the precision, run it, and return the training log. `n_samples` counts each repeat."""
+        precision = choose_precision(self.settings.precision, context.device)
+        log.info("training on %s rows, on %s in %s", f"{n_rows:,}", context.device.type, precision)
         # A refit has no rows left to stop on, so it takes the number of epochs that did best.
         epochs = context.first_fit["best_epoch"] if context.first_fit else self.settings.max_epochs(n_samples)
-        trainer = Trainer(self, precision, n_samples)
+        trainer = build_trainer(precision)
         history = trainer.train(train, valid, epochs, context.checkpoint_dir and context.checkpoint_dir / "epoch.pt")
         return {"precision": precision, "best_epoch": trainer.best_epoch(history), "epochs": [*map(asdict, history)]}
 
-    def _refuse_overflowing_targets(self, train: Interactions) -> None:
+    def _refuse_overflowing_targets(self, targets: Tensor) -> None:
         """Raise an error if even a constant prediction has an infinite loss, which no setting could mend."""
-        if not self.task.loss.function(torch.full_like(train.target, self.offset), train.target).isfinite():
-            largest, column = float(train.target[train.target.abs().argmax()]), self.task.target_column
+        if not self.task.loss.function(torch.full_like(targets, self.offset), targets).isfinite():
+            largest, column = float(targets[targets.abs().argmax()]), self.task.target_column
             raise ModelError(
                 f"A training row has the {column} {largest:.3g}, which is so large that the loss overflows.\n"
                 f"Correct or remove such rows in the source, or divide every {column} by a constant."

@@ -1,6 +1,7 @@
 """The base class of the networks that score a pair of a user and an item, and can be trained for every task."""
 
 from dataclasses import replace
+from functools import partial
 from math import ceil, sqrt
 from typing import Any, ClassVar
 
@@ -8,12 +9,15 @@ import torch
 from torch import Tensor
 
 from recmodels.data.dataset import Features, Interactions
+from recmodels.data.model_folder import STREAMED
+from recmodels.data.streaming import StreamedDataset
 from recmodels.errors import ModelError
 from recmodels.models.neural import NeuralRecommender
-from recmodels.recommender import LIST_TASKS, PAIR_TASKS
+from recmodels.recommender import LIST_TASKS, PAIR_TASKS, FitContext
 from recmodels.settings import Settings
 from recmodels.tasks.list_losses import SAMPLED_LOSSES, NegativeSampler, softmax_loss
 from recmodels.training.pair_settings import PairSettings
+from recmodels.training.streaming_trainer import StreamingTrainer, write_shuffle_file
 
 # A step keeps the activations of all its pairs, which for GMCF take about 20 KB each.
 MAX_PAIRS_PER_STEP = 1 << 18
@@ -58,6 +62,23 @@ class PairRecommender(NeuralRecommender):
 
     def precompute(self, train: Interactions) -> None:
         self.sampler = NegativeSampler(train.item, self.features.n_items, self.settings.popularity_power)
+
+    @classmethod
+    def can_stream(cls) -> bool:
+        """Tell whether the network can learn from a stream. One with a `precompute` of its own needs all the rows."""
+        return cls.precompute is PairRecommender.precompute
+
+    def fit_stream(self, dataset: StreamedDataset, context: FitContext) -> dict[str, Any]:
+        """Do what `fit` does, with training rows that stay on disk."""
+        features, stream, n_items = self.features, dataset.stream, self.features.n_items
+        self._refuse_overflowing_targets(torch.tensor([features.target_min, features.target_max]))
+        self.to(context.device)
+        counts = dataset.item_totals().rows
+        self.sampler = NegativeSampler(torch.arange(n_items), n_items, self.settings.popularity_power, counts)
+        file = write_shuffle_file(stream, context.seed)
+        build_trainer = partial(StreamingTrainer, self, file=file, buffer_rows=stream.buffer_rows)
+        known, valid = dataset.splits["train"], dataset.splits.get("valid")
+        return self._train(build_trainer, features.n_train, len(file), known, valid, context) | {STREAMED: True}
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
         return self.scores_and_penalty(rows.user[batch], rows.item[batch])

@@ -15,7 +15,7 @@ from recmodels.tasks.losses import LOG_LOSS
 from recmodels.tasks.task import Task
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Features, Interactions
+    from recmodels.data.dataset import Features, ItemTotals
 
 
 class LabelsTask(Task):
@@ -53,8 +53,8 @@ class LabelsTask(Task):
     def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
         return scores.sigmoid()
 
-    def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
-        positives = torch.bincount(train.item, train.target.double(), features.n_items)
+    def popularity_scores(self, train: ItemTotals, features: Features) -> Tensor:
+        positives = train.targets
         # Negatives are drawn uniformly, so an item's odds are its positives against an equal share of all negatives.
-        negatives = (len(train) - positives.sum()) / features.n_items
+        negatives = (train.rows.sum() - positives.sum()) / features.n_items
         return torch.log((positives + 1) / (negatives + 1))

@@ -68,10 +68,11 @@ class NegativeSampler:
         n_items: The size of the catalogue.
         power: An item's probability is proportional to its number of rows plus one, to this power. The one lets every
             item be drawn, as the logQ correction requires.
+        counts: How many rows each of `training_items` stands for, if not one.
     """
 
-    def __init__(self, training_items: Tensor, n_items: int, power: float = 0.0) -> None:
-        mass = (torch.bincount(training_items, minlength=n_items).double() + 1) ** power
+    def __init__(self, training_items: Tensor, n_items: int, power: float = 0.0, counts: Tensor | None = None) -> None:
+        mass = (torch.bincount(training_items, counts, minlength=n_items).double() + 1) ** power
         probabilities = mass / mass.sum()
         self._log_q = probabilities.log().float()
         self._boundaries = probabilities.cumsum(0)[:-1] if power else None

@@ -16,7 +16,7 @@ from recmodels.tasks.losses import LOG_LOSS
 from recmodels.tasks.task import Task
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Features, Interactions
+    from recmodels.data.dataset import Features, Interactions, ItemTotals
     from recmodels.models.neural import NeuralRecommender
     from recmodels.recommender import Recommender
 
@@ -81,8 +81,8 @@ class RankingTask(Task):
     def to_predictions(self, scores: Tensor, features: Features) -> Tensor:
         return scores
 
-    def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
-        return torch.bincount(train.item, train.target.double(), features.n_items)
+    def popularity_scores(self, train: ItemTotals, features: Features) -> Tensor:
+        return train.targets
 
 
 class NextItemTask(RankingTask):

@@ -14,7 +14,7 @@ from recmodels.tasks.losses import SQUARED_ERROR
 from recmodels.tasks.task import Task
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Features, Interactions
+    from recmodels.data.dataset import Features, ItemTotals
 
 # In the baseline, an item's mean rating is pulled towards the global mean as if by this many further ratings.
 PRIOR_RATINGS = 5.0
@@ -64,7 +64,5 @@ class RatingsTask(Task):
         # Five stars are the highest rating. The mean is a limit for scales with a long tail, such as play counts.
         return min(features.target_max - (5 - stars) * features.target_unit, features.target_mean)
 
-    def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
-        sums = torch.bincount(train.item, train.target.double(), features.n_items)
-        counts = torch.bincount(train.item, minlength=features.n_items)
-        return (sums + PRIOR_RATINGS * features.target_mean) / (counts + PRIOR_RATINGS)
+    def popularity_scores(self, train: ItemTotals, features: Features) -> Tensor:
+        return (train.targets + PRIOR_RATINGS * features.target_mean) / (train.rows + PRIOR_RATINGS)

@@ -18,7 +18,7 @@ from recmodels.nn.device import to_device
 from recmodels.tasks.losses import Loss
 
 if TYPE_CHECKING:
-    from recmodels.data.dataset import Features, Interactions
+    from recmodels.data.dataset import Features, Interactions, ItemTotals
     from recmodels.models.neural import NeuralRecommender
     from recmodels.recommender import Recommender
 
@@ -150,5 +150,5 @@ class Task(ABC):
         """Convert a model's scores to what users are shown: probabilities or ratings."""
 
     @abstractmethod
-    def popularity_scores(self, train: Interactions, features: Features) -> Tensor:
+    def popularity_scores(self, train: ItemTotals, features: Features) -> Tensor:
         """Return the (items,) scores of the baseline that ranks alike for every user."""

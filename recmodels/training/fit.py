@@ -9,16 +9,21 @@ from typing import Any
 
 import torch
 
-from recmodels.data.dataset import Dataset, Features, load_dataset
-from recmodels.data.dataset_folder import ITEMS, SEEN, USERS, read_manifest, split_kind
+from recmodels.data.dataset import Dataset, Features, load_dataset, read_checked_manifest
+from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, SEEN, USERS, read_manifest, split_kind
 from recmodels.data.model_folder import BEFORE_REFIT, HISTORIES, TESTED, TRAINING_LOG, write_json
 from recmodels.data.serialization import save_recommender, write_histories
+from recmodels.data.streaming import StreamedDataset, open_streamed_dataset
+from recmodels.data.tables import count_rows
 from recmodels.errors import ModelError
+from recmodels.evaluation.notes import user_sample_note
+from recmodels.models.pairs import PairRecommender
 from recmodels.nn.device import choose_device
 from recmodels.progress import log
 from recmodels.recommender import FitContext, Recommender
 from recmodels.registry import find_class
 from recmodels.settings import Settings
+from recmodels.training.pair_settings import StreamingSettings
 
 
 def train_model(
@@ -41,8 +46,9 @@ def train_model(
         device: "auto", "cpu" or "cuda".
         checkpoint_dir: A folder that keeps finished epochs for a later call with the same arguments.
     """
-    dataset = load_dataset(dataset_folder, settings)
-    build = partial(find_class(model, dataset.features.task.name), settings=settings)
+    model_class = find_class(model, read_manifest(dataset_folder)["task"])
+    dataset = open_for_training(dataset_folder, model_class, settings)
+    build = partial(model_class, settings=settings)
     chosen_device = choose_device(device)
     refits = {}
     if _refits_before_test(settings, dataset, dataset_folder):
@@ -72,11 +78,29 @@ def validate_model(
     dataset_folder: Path, model: str, settings: Settings, seed: int, device: str, checkpoint_dir: Path | None
 ) -> dict[str, float]:
     """Fit the model that `train_model` would, and return its validation metrics."""
-    dataset = load_dataset(dataset_folder, settings)
+    model_class = find_class(model, read_manifest(dataset_folder)["task"])
+    dataset = open_for_training(dataset_folder, model_class, settings)
     context = FitContext(seed, choose_device(device), checkpoint_dir)
-    task = dataset.features.task
-    recommender, _ = fit_recommender(partial(find_class(model, task.name), settings=settings), dataset, context)
-    return task.measure_trial(recommender, dataset.splits["train"], dataset.splits["valid"])
+    recommender, _ = fit_recommender(partial(model_class, settings=settings), dataset, context)
+    return recommender.task.measure_trial(recommender, dataset.splits["train"], dataset.splits["valid"])
+
+
+def open_for_training(folder: Path, model_class: type[Recommender], settings: Settings) -> Dataset:
+    """Load a dataset, or open it as a stream if it is larger than train.stream_above and the model can stream."""
+    if not isinstance(settings, StreamingSettings):
+        return load_dataset(folder, settings)
+    read_checked_manifest(folder, settings)
+    n_rows = count_rows(folder / INTERACTIONS)
+    if n_rows <= settings.stream_above:
+        return load_dataset(folder, settings)
+    if not (issubclass(model_class, PairRecommender) and model_class.can_stream()):
+        log.warning("This model reads its training rows as a whole, so all %s rows are loaded.", f"{n_rows:,}")
+        return load_dataset(folder, settings)
+    log.info("The dataset has %s rows, which is above train.stream_above, so it is streamed.", f"{n_rows:,}")
+    dataset = open_streamed_dataset(folder, settings)
+    if note := user_sample_note(dataset.n_sampled_users, dataset.n_held_out_users):
+        log.info("%s", note)
+    return dataset
 
 
 def fit_recommender(
@@ -99,7 +123,12 @@ def fit_recommender(
         if valid and isinstance(recommender, torch.nn.Module):
             # Its trainer logs the validation metrics after each epoch.
             log.info("validation: %s", recommender.task.describe_validation(recommender, valid))
-        returned = recommender.fit(dataset.splits["train"], valid, context)
+        returned: Mapping[str, Any] | None
+        if isinstance(dataset, StreamedDataset):
+            assert isinstance(recommender, PairRecommender)
+            returned = recommender.fit_stream(dataset, context)
+        else:
+            returned = recommender.fit(dataset.splits["train"], valid, context)
     # A `fit` in the style of scikit-learn returns the model itself.
     return recommender, {"device": device.type, **(returned if isinstance(returned, Mapping) else {})}
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from recmodels.data.dataset_folder import STREAM_ABOVE
 from recmodels.recommender import LIST_TASKS
 from recmodels.settings import Bounds, Value, declared_settings
 from recmodels.tasks.list_losses import ListLossSettings
@@ -12,7 +13,14 @@ BY_DENSITY = -1.0
 Shrinkage = Annotated[float, Bounds(BY_DENSITY, 1_000_000)]
 
 
-class PairSettings(ListLossSettings, TrainerSettings):
+class StreamingSettings(TrainerSettings):
+    """The setting of the networks whose training rows may stay on disk."""
+
+    # A dataset with more interactions than this is streamed, and not loaded.
+    stream_above: Annotated[int, Bounds(0, 10**15)] = STREAM_ABOVE
+
+
+class PairSettings(ListLossSettings, StreamingSettings):
     """The settings of the training loop, and those of the loss for lists."""
 
     shrinkage: Shrinkage = TrainerSettings.shrinkage
@@ -33,4 +41,4 @@ class PairSettings(ListLossSettings, TrainerSettings):
     def unused_under(cls, task: str | None) -> set[str]:
         if task in LIST_TASKS:
             return set()
-        return declared_settings(PairSettings).keys() - declared_settings(TrainerSettings).keys()
+        return declared_settings(PairSettings).keys() - declared_settings(StreamingSettings).keys()

@@ -1,12 +1,21 @@
+import pickle
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from recmodels.data import streaming
 from recmodels.data.batches import Batches
 from recmodels.errors import ModelError
 from tests.recmodels.planted import write_planted, write_planted_lists
+
+
+@pytest.fixture(params=[10**9, 0], ids=["loaded", "streamed"])
+def stream_above(request, monkeypatch):
+    monkeypatch.setattr(streaming, "BUFFER_ROWS", 100)
+    return request.param
 
 
 def row_ids(batches):
@@ -15,7 +24,7 @@ def row_ids(batches):
 
 @pytest.mark.parametrize(("processes", "batch_size"), [(1, 64), (2, 2), (3, 239), (7, 5000)])
 def test_processes_get_equally_many_batches_and_every_row_as_often_as_it_counts(
-    tmp_path, monkeypatch, processes, batch_size
+    tmp_path, monkeypatch, processes, batch_size, stream_above
 ):
     def repeat_one(tables):
         rows = tables["interactions.parquet"]
@@ -25,7 +34,7 @@ def test_processes_get_equally_many_batches_and_every_row_as_often_as_it_counts(
     monkeypatch.setenv("WORLD_SIZE", str(processes))
     for rank in range(processes):
         monkeypatch.setenv("RANK", str(rank))
-        batches = Batches(folder, "train", batch_size, shuffle=True, seed=0)
+        batches = Batches(folder, "train", batch_size, shuffle=True, seed=0, stream_above=stream_above)
         shares.append(list(batches))
         assert len(shares[-1]) == len(batches) == len(shares[0])
         assert all(0 < len(batch["rating"]) <= batch_size for batch in shares[-1])
@@ -37,8 +46,8 @@ def test_processes_get_equally_many_batches_and_every_row_as_often_as_it_counts(
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_workers_change_nothing_and_see_the_epoch(planted):
-    batches = Batches(planted["labels"], "train", 50, shuffle=True, seed=0)
+def test_workers_change_nothing_and_see_the_epoch(planted, stream_above):
+    batches = Batches(planted["labels"], "train", 50, shuffle=True, seed=0, stream_above=stream_above)
     loader = DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
     first = row_ids(loader)
     assert first == row_ids(batches) != sorted(first)
@@ -46,15 +55,32 @@ def test_workers_change_nothing_and_see_the_epoch(planted):
     assert row_ids(loader) == row_ids(batches) != first
 
 
-def test_too_few_rows_for_the_processes_are_refused(planted, monkeypatch):
+def test_the_seed_decides_the_order(planted, stream_above):
+    orders = [row_ids(Batches(planted["labels"], "train", 50, True, seed, None, stream_above)) for seed in (0, 0, 1)]
+    assert orders[0] == orders[1] != orders[2]
+
+
+@pytest.mark.parametrize("task", ["labels", "next-item"])
+def test_without_shuffling_a_stream_gives_the_batches_of_the_loaded_rows(planted, monkeypatch, task):
+    monkeypatch.setattr(streaming, "BUFFER_ROWS", 20)
+    loaded, streamed = (list(Batches(planted[task], "valid", 7, False, 0, None, limit)) for limit in (10**9, 0))
+    torch.testing.assert_close(streamed, loaded, rtol=0, atol=0)
+
+
+def test_a_stream_survives_the_pickling_for_a_spawned_worker(planted):
+    batches = Batches(planted["ranking"], "train", 50, shuffle=True, seed=0, stream_above=0)
+    torch.testing.assert_close(list(pickle.loads(pickle.dumps(batches))), list(batches), rtol=0, atol=0)
+
+
+def test_too_few_rows_for_the_processes_are_refused(planted, monkeypatch, stream_above):
     monkeypatch.setenv("WORLD_SIZE", "5000")
     with pytest.raises(ModelError, match="fewer processes"):
-        Batches(planted["labels"], "test", 8, shuffle=False, seed=0)
+        Batches(planted["labels"], "test", 8, shuffle=False, seed=0, stream_above=stream_above)
 
 
 @pytest.mark.parametrize("task", ["ranking", "next-item"])
 @pytest.mark.parametrize(("length", "width"), [(3, {"train": 3, "test": 3}), (None, {"train": 6, "test": 7})])
-def test_a_history_holds_what_may_be_known_of_its_row(tmp_path, task, length, width):
+def test_a_history_holds_what_may_be_known_of_its_row(tmp_path, task, length, width, stream_above):
     def repeat_items_and_shuffle_times(tables):
         rows, rng = tables["interactions.parquet"], np.random.default_rng(0)
         rows["item_idx"], rows["timestamp"] = rng.integers(5, size=320), rng.integers(4, size=320)
@@ -73,7 +99,7 @@ def test_a_history_holds_what_may_be_known_of_its_row(tmp_path, task, length, wi
         return [event["item_idx"] for event in events if event["split"] in known]
 
     for split, size in (width | {"valid": width["train"]}).items():
-        (batch,) = Batches(folder, split, 1000, shuffle=True, seed=0, history_length=length)
+        (batch,) = Batches(folder, split, 1000, shuffle=True, seed=0, history_length=length, stream_above=stream_above)
         assert list(batch) == ["row_id", "user_idx", "item_idx", "weight", "history"]
         expected = [([30] * size + literal_history(rows[row_id]))[-size:] for row_id in batch["row_id"]]
         assert batch["history"].tolist() == expected

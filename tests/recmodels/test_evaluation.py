@@ -121,7 +121,7 @@ def test_ndcg_lies_between_0_and_1_on_any_rating_scale(ratings, expected):
 def test_a_drawn_negative_does_not_make_an_item_warm():
     test = [(0, 1, 1), (1, 0, 0), (0, 2, 0), (2, 0, 0)]
     dataset = dataset_of("labels", train=[(0, 0, 1), (1, 1, 1), (1, 2, 0)], valid=[(0, 5, 1)], test=test)
-    metrics = measure_warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]), dataset.splits["train"])
+    metrics = measure_warm_and_cold(dataset, np.array([0.9, 0.2, 0.5, 0.5]), dataset)
     assert (metrics["warm"]["rows"], metrics["warm"]["auc"]) == (2, 1)
     # With no positive among them, the cold rows have no AUC.
     assert metrics["cold"] == pytest.approx({"rows": 2, "logloss": math.log(2)})

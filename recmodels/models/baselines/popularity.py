@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
-from recmodels.data.dataset import Interactions
+from recmodels.data.dataset import Interactions, ItemTotals
 from recmodels.data.histories import Histories
 from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
@@ -29,6 +29,10 @@ class Popularity(Recommender):
     by_item: Tensor
 
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> None:
+        self.fit_totals(train.item_totals(self.features.n_items))
+
+    def fit_totals(self, train: ItemTotals) -> None:
+        """Fit on what the training rows add up to, which is all that this model needs of them."""
         self.by_item = self.task.popularity_scores(train, self.features).float()
 
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
@@ -65,5 +69,6 @@ class RecentPopularity(Popularity):
             log.warning("The dataset has no times, so popularity ignores train.window_days.")
             return
         start = int(train.timestamp.max()) - round(self.settings.window_days * SECONDS_PER_DAY)
-        recent = self.task.popularity_scores(train.select(train.timestamp > start), self.features)
+        totals = train.select(train.timestamp > start).item_totals(self.features.n_items)
+        recent = self.task.popularity_scores(totals, self.features)
         self.by_item = recent + self.by_item.double() / (self.by_item.max() + 1) * train.target.min()

@@ -6,11 +6,10 @@ from recmodels.models.factorization.mf import MatrixFactorization
 from recmodels.recommender import LIST_TASKS
 from recmodels.settings import Choice, Dimension, LogUniform
 from recmodels.tasks.list_losses import DEFAULT_SOFTMAX_LIMIT, NegativeSettings
-from recmodels.training.pair_settings import BY_DENSITY, Shrinkage
-from recmodels.training.trainer import TrainerSettings
+from recmodels.training.pair_settings import BY_DENSITY, Shrinkage, StreamingSettings
 
 
-class BprSettings(NegativeSettings, TrainerSettings):
+class BprSettings(NegativeSettings, StreamingSettings):
     """The settings of `bpr`. `dimension` is the number of latent factors."""
 
     patience: int = 4
