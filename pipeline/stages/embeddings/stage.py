@@ -14,7 +14,7 @@ from pipeline.store.stage import RawInput, Stage
 GOOGLE_NEWS, TRAIN_VECTORS = "google-news", "train"
 
 Pooling = Literal["sequence", "mean"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 
 
 class ProfileSettings(Section):

@@ -10,13 +10,15 @@ import torch
 import transformers
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
 from pipeline.errors import RecmillError
 from pipeline.progress import Progress, log
 from pipeline.stages.embeddings.device import choose_device
-from pipeline.stages.embeddings.packed_bert import PackedBert, can_pack
+from pipeline.stages.embeddings.linear_layers import choose_linear, replace_linear_layers
+from pipeline.stages.embeddings.packed_bert import ATTENTION_BACKENDS, PackedBert, can_pack
 
 Tokens = tuple[int, ...]
 
@@ -37,7 +39,8 @@ class TransformerEncoder:
     Args:
         folder: A model and its tokenizer, as written by `save_pretrained`.
         device: "auto", "cpu" or "cuda".
-        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware supports it natively.
+        precision: "float32", "bfloat16", "auto" for bfloat16 where the hardware supports it natively, or "int8" for
+            integer linear layers, which always run on the CPU.
         batch_tokens: The maximum number of tokens in a batch. The default depends on the device.
         max_tokens: The maximum number of tokens in a text. The default is the tokenizer's.
     """
@@ -48,11 +51,16 @@ class TransformerEncoder:
     def __init__(
         self, folder: Path, device: str, precision: str, batch_tokens: int | None, max_tokens: int | None = None
     ) -> None:
-        self._folder, self.device = folder, choose_device(device)
+        if precision == "int8" and device == "cuda":
+            log.warning("%s.precision is int8, so the encoder runs on the CPU.", self.section)
+        self._folder, self.device = folder, choose_device("cpu" if precision == "int8" else device)
         self.precision = _native_precision(self.device) if precision == "auto" else precision
         self._tokenizer, model = self._load()
         self._model = model.to(self.device)
-        self._packed = PackedBert(self._model) if can_pack(model.config) else None
+        linear = choose_linear(self.device, self.precision)
+        self._packed = PackedBert(self._model, linear) if can_pack(model.config) else None
+        if not self._packed:
+            replace_linear_layers(self._model, linear)
         self._batch_tokens = batch_tokens or BATCH_TOKENS[self.device.type]
         self.dimension: int = model.config.hidden_size
         positions = getattr(model.config, "max_position_embeddings", -1)
@@ -79,6 +87,9 @@ class TransformerEncoder:
     def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
         """Yield each batch's positions in `texts`, and its (batch, dimension) vectors."""
         lengths = [len(text) for text in texts]
+        # Once a block this large has been freed, glibc keeps smaller ones for reuse. Otherwise it would return each
+        # layer's states to the system, and faulting their pages in again takes up to a third of the time.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
         progress = Progress(self.section, sum(lengths), "tokens")
         for batch in batches_by_length(lengths, self._batch_tokens, padded=not self.is_packed):
             yield batch, self._encode_batch([texts[position] for position in batch])
@@ -115,18 +126,20 @@ class TransformerEncoder:
         rows = [torch.tensor(text) for text in texts]
         tokens = pad_sequence(rows, batch_first=True, padding_value=self._tokenizer.pad_token_id or 0)
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(self.device)
-        return self._model(input_ids=tokens.to(self.device), attention_mask=mask).last_hidden_state, mask
+        with sdpa_kernel(ATTENTION_BACKENDS):
+            return self._model(input_ids=tokens.to(self.device), attention_mask=mask).last_hidden_state, mask
 
     def _load(self) -> tuple[transformers.PreTrainedTokenizerBase, transformers.PreTrainedModel]:
         # transformers' loading report would list the checkpoint's unused pre-training heads as if they were an error.
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
         try:
             tokenizer = AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
             config = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
             model_class = AutoModelForTextEncoding if config.model_type in _T5_TYPES else AutoModel
             model, loading = model_class.from_pretrained(
-                self._folder, dtype=getattr(torch, self.precision), output_loading_info=True, trust_remote_code=False
+                self._folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
             )
         # Each weight format's library raises its own exception types.
         except Exception as error:

@@ -51,7 +51,7 @@ def test_a_file_overrides_what_it_extends_and_overrides_beat_both(tmp_path):
         ("task", "top-n", "task cannot be 'top-n'.*'labels', 'ranking' or 'next-item'"),
         ("seed", "-1", "seed cannot be '-1'"),
         ("negatives.per_positive", "nan", "cannot be 'nan'"),
-        ("bert.precision", "half", "'auto', 'float32' or 'bfloat16'"),
+        ("bert.precision", "half", "'auto', 'float32', 'bfloat16' or 'int8'"),
         ("split.test", "0.8", "add up to less than 1"),
         ("source.encoding", "klingon", "such as utf-8"),
         ("source.path", "", "is empty"),

@@ -118,6 +118,27 @@ def test_bfloat16_is_close_to_float32(encoder, tiny_bert, path):
     assert cosines(encode(BertEncoder(tiny_bert, "cpu", "bfloat16"), TAGS), encode(encoder, TAGS)).min() > 0.999
 
 
+def test_int8_is_close_to_float32_in_any_batch_and_stays_on_the_cpu(encoder, tiny_bert, path):
+    rounded, exact = encode(BertEncoder(tiny_bert, "cuda", "int8"), TAGS), encode(encoder, TAGS)
+    assert cosines(rounded, exact).min() > 0.995
+    assert np.abs(rounded - exact).max() > 1e-3
+    assert cosines(encode(BertEncoder(tiny_bert, "cpu", "int8", 1), TAGS), rounded).min() > 0.9999
+
+
+def test_attention_may_not_use_cudnn(tiny_bert, path, monkeypatch):
+    allowed, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+    def watched(*arguments, **options):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*arguments, **options)
+
+    for module in ("torch.nn.functional", "pipeline.stages.embeddings.packed_bert"):
+        monkeypatch.setattr(f"{module}.scaled_dot_product_attention", watched)
+    encode(BertEncoder(tiny_bert, "cpu", "float32"), TAGS)
+    assert set(allowed) == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 @pytest.mark.parametrize(("features", "expected"), [({"avx512_f": True}, "float32"), ({"amx_bf16": True}, "bfloat16")])
 def test_auto_is_bfloat16_only_where_the_hardware_has_it(tiny_bert, monkeypatch, features, expected):
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: features)
