@@ -48,20 +48,22 @@ class Recommender(ABC):
         settings: An instance of `settings_class`.
     """
 
-    # The tasks that the model supports.
     tasks: ClassVar[tuple[str, ...]] = PAIR_TASKS
+    """The model supports these tasks. By default they are "labels" and "ratings"."""
     settings_class: ClassVar[type[Settings]] = Settings
-    # Whether `score_items` reads the items of a history. If so, the model folder keeps every user's history.
+    """This subclass of `Settings` declares the model's settings."""
     uses_histories: ClassVar[bool] = True
-    # What one score of `score_items` costs, as a share of training on one row for one epoch. Evaluation ranks the
-    # catalogue for all users if that costs less than the training did. A forward pass is about a third of a step;
-    # the built-in models that state less were measured on ML-1M on a CPU.
+    """It says whether `score_items` reads the items of a history. If so, as by default, the model folder keeps every
+    user's history."""
     scoring_cost: ClassVar[float] = 1 / 3
-    # Whether a `score_items` of the model's own still computes something for each pair, beyond a dot product. Early
-    # stopping then ranks for only as many users as `scoring_cost` affords, as it does without such a method.
+    """One score of `score_items` costs this share of training on one row for one epoch. Evaluation ranks the catalogue
+    for all users if that costs less than the training did. The default is a third, the cost of a forward pass. The
+    built-in models that state less were measured on ML-1M on a CPU."""
     scores_each_pair: ClassVar[bool] = False
-    # A built-in model raises it whenever the same dataset and settings come to give another model.
+    """It says whether a `score_items` of the model's own still computes something for each pair, beyond a dot product.
+    Early stopping then ranks for only as many users as `scoring_cost` affords, as it does without such a method."""
     version: ClassVar[int] = 1
+    """A built-in model raises it whenever the same dataset and settings come to give another model."""
 
     def __init__(self, features: Features, settings: Any) -> None:
         super().__init__()
@@ -91,7 +93,12 @@ class Recommender(ABC):
 
     @abstractmethod
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
-        """Score the pairs in two (pairs,) tensors of indexes on the CPU, and return a (pairs,) tensor."""
+        """Score pairs of a user and an item, and return a (pairs,) tensor.
+
+        Args:
+            users: The (pairs,) user indexes, on the CPU.
+            items: The (pairs,) item indexes, on the CPU.
+        """
 
     def score_items(self, histories: Histories) -> Tensor:
         """Score the whole catalogue for each history. By default, every pair goes through `score_pairs`.
@@ -133,8 +140,17 @@ class Recommender(ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write what `fit` learned into an empty folder."""
+        """Write what `fit` learned.
+
+        Args:
+            folder: An empty folder.
+        """
 
     @abstractmethod
     def load(self, folder: Path, device: torch.device) -> None:
-        """Restore what `save` wrote, into an instance that was built from the same features and settings."""
+        """Restore what `save` wrote, into an instance that was built from the same features and settings.
+
+        Args:
+            folder: The folder that `save` wrote.
+            device: The device on which the model is to score.
+        """

@@ -18,7 +18,9 @@ class Bounds:
     """The closed range that a numeric setting must lie in."""
 
     low: float
+    """This is the smallest value allowed."""
     high: float
+    """This is the largest value allowed."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class LogUniform:
     """A range that tuning samples uniformly on a logarithmic scale."""
 
     low: float
+    """This is the smallest value that is tried."""
     high: float
+    """This is the largest value that is tried."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Choice:
     """The values that tuning chooses among."""
 
     values: Sequence[Value]
+    """Each trial takes one of these."""
 
 
 SearchRange = LogUniform | Choice
@@ -56,8 +61,8 @@ class Settings:
     """The base class of every model's settings. Each subclass becomes a frozen dataclass.
 
     A field is set as `train.NAME`. It needs a default, and its type is bool, int, float, str or a Literal. Annotate it
-    with `Bounds` to limit it, and with `LogUniform` or `Choice` to have it tuned. A subclass that only changes a
-    default keeps these annotations.
+    with `Bounds` to limit it, and with `LogUniform` or `Choice` to have it tuned. A docstring below it says what it
+    means. A subclass that only changes a default keeps these annotations and that meaning.
 
     Example:
         >>> class KnnSettings(Settings):
@@ -66,26 +71,38 @@ class Settings:
         {'neighbours': Choice(values=[10, 50])}
     """
 
-    # Under `labels` and `ratings`, for how many users evaluation ranks the catalogue. With -1, it chooses by the cost.
     catalogue_users: Annotated[int, Bounds(-1, 100_000_000)] = -1
-    # The lengths at which lists are measured.
+    """Under `labels` and `ratings`, evaluation ranks the whole catalogue for this many users. -1 chooses the number by
+    the cost, and 0 skips that ranking. See docs/evaluation.md#labels-and-ratings."""
     cutoffs: str = "10,20"
-    # Whether the model is fitted again, on the training and validation rows, before the test rows are measured.
+    """Lists are measured at these lengths, as in `5,50`, and always at 10 and 20. Changing it does not train the model
+    again."""
     refit_before_test: Literal["auto", True, False] = "auto"
-    # Whether the model is fitted again, on all rows, after it has been measured.
+    """If it is true, the model is fitted again on the training and validation rows, and the test rows measure that
+    second fit. `auto` does so for lists under `split.kind=given-test`. See docs/evaluation.md#refits."""
     refit: bool = False
+    """If it is true, the model is fitted again on all rows after it has been measured, for the number of epochs that
+    did best. The second fit is served, and the first is kept for evaluation. Tag profiles stay as they are."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def defaults_for(cls, tables: Collection[str]) -> dict[str, Value]:
-        """Return the defaults that differ for a dataset with these files."""
+        """Return the defaults that differ for a dataset with these files.
+
+        Args:
+            tables: The dataset's files, as paths within its folder.
+        """
         return {}
 
     @classmethod
     def defaults_for_task(cls, task: str | None) -> dict[str, Value]:
-        """Return the defaults that differ under this task. It is None where the recipe leaves the task to the data."""
+        """Return the defaults that differ under a task.
+
+        Args:
+            task: The task's name, or None where the recipe leaves the task to the data.
+        """
         return {}
 
     @classmethod
@@ -95,7 +112,11 @@ class Settings:
 
     @classmethod
     def unused_under(cls, task: str | None) -> set[str]:
-        """Return the names of the settings that have no effect under this task."""
+        """Return the names of the settings that have no effect under this task.
+
+        Args:
+            task: As in `defaults_for_task`.
+        """
         return set()
 
     def required_tables(self) -> tuple[str, ...]:
@@ -118,8 +139,9 @@ class Settings:
 class ItemVectorSettings(Settings):
     """The setting of the models that read whatever item vectors a dataset has."""
 
-    # The encoders whose vectors are read: "all", "none", or their names with commas between them.
     vectors: str = "all"
+    """It says which of the dataset's item vectors the model reads: `all`, `none`, or the names of encoders, as in
+    `text,tfidf`. See docs/embeddings.md."""
 
     def required_tables(self) -> tuple[str, ...]:
         return (*super().required_tables(), *map(item_vectors_file, sorted(self._names - {"all", "none"})))

@@ -76,6 +76,9 @@ def prepare_all(
 ) -> list[Prepared]:
     """Prepare several recipes in one run, side by side on a cluster. The other arguments are those of `prepare`.
 
+    Args:
+        recipes: Built-in recipes' names, or TOML files.
+
     Example:
         >>> len(recmill.prepare_all(["shop/recipe.toml", "custom"], source="shop"))
         2
@@ -160,7 +163,9 @@ def tune(
     prefect: bool = False,
     dask: str | None = None,
 ) -> Tuned:
-    """Choose a model's settings on the validation rows, and train it with them. Other arguments are as in `train`.
+    """Choose a model's settings on the validation rows, and train it with them.
+
+    The other arguments are those of `train`.
 
     Args:
         trials: How many settings Optuna tries. The default is 20.
@@ -269,7 +274,7 @@ def recommend_all(
 ) -> Recommended:
     """Write every user's top items to a file or a database.
 
-    The arguments from `where` to `bestsellers` are those of `Model.recommend`, and the others those of `evaluate`.
+    The other arguments are those of `Model.recommend` and `evaluate`.
 
     Args:
         top: The length of each list.
@@ -278,8 +283,8 @@ def recommend_all(
         table: The table of that database. The default is "recommendations".
         items: The current table of items, as `Model.update_items` takes it.
         new_items: A file of items to add first, as `Model.add_items` does.
-        dataset: As in `load_model`: a later dataset, whose users then get the lists.
-        text_model: As in `load_model`.
+        dataset: A later dataset, whose users then get the lists, as in `load_model`.
+        text_model: The folder that was the dataset's text.model, if it has moved.
 
     Example:
         >>> trained = recmill.train("shop/recipe.toml", model="popularity")
@@ -306,7 +311,10 @@ def dry_run(
     data_dir: StrPath | None = None,
     device: str = "auto",
 ) -> DryRun:
-    """Say what `prepare`, or with a model `train`, would build and why. The arguments are theirs.
+    """Say what `prepare` or `train` would build and why. The other arguments are those of `prepare`.
+
+    Args:
+        model: The model, as in `train`. Without it, only the dataset is planned.
 
     Example:
         >>> recmill.dry_run("shop/recipe.toml").stages[0]
@@ -340,7 +348,10 @@ def nightly(
     prefect: bool = False,
     dask: str | None = None,
 ) -> Trained:
-    """Do now what `schedule` does each time that it fires. The arguments are those of `schedule` and `train`.
+    """Do now what `schedule` does each time that it fires. The other arguments are those of `prepare` and `schedule`.
+
+    Args:
+        model: The model to train, as in `train`.
 
     Raises:
         NotPromotedError: If a floor or the gate rejects the model. The lists of the model in service are written first.
@@ -384,7 +395,9 @@ def schedule(
     """Refresh a recipe's dataset and model on a schedule, until the process is stopped. Others are as in `train`.
 
     Under the list tasks, each run measures its model on the latest period, refits it on all rows, and promotes it only
-    if it passes the gate.
+    if it passes the gate. Each run reads the files of `items`, `only` and `exclude` anew.
+
+    The other arguments are those of `prepare` and `Model.recommend`.
 
     Args:
         cron: When to run, in five fields such as "0 3 * * *".
@@ -393,8 +406,12 @@ def schedule(
         port: The port of the local Prefect server, which is started unless PREFECT_API_URL is set.
         recommend: A file or database, like `out` of `recommend_all`, that gets every user's list after each run.
         table: The table of that database.
-        top: The length of those lists. The arguments from `where` to `bestsellers` apply to them as in `recommend_all`,
-            and each run reads their files anew.
+        top: The length of those lists.
+        items: A file with the current table of items, as `Model.update_items` takes it.
+        source: The raw data, as in `prepare`, but not a table in memory.
+
+    Example:
+        >>> recmill.schedule("shop.toml", cron="0 3 * * *", model="hybrid", recommend="top.parquet")  # doctest: +SKIP
     """
     request = make_request(recipe, model, source, imdb, settings, data_dir, device)
     options = ListOptions(where, only, exclude, include_seen, exclude_seen, max_per, bestsellers)

@@ -38,7 +38,22 @@ VECTORS = "vectors"
 
 
 class Dataset:
-    """A prepared dataset, from `open_dataset`. A table is named as its file is, without .parquet."""
+    """A prepared dataset, from `open_dataset`. For its tables, see docs/formats.md#the-dataset-folder.
+
+    Attributes:
+        path: This is the dataset's folder.
+        manifest: This dict is the content of its manifest.json.
+        task: It is "ratings", "labels", "ranking" or "next-item".
+        n_users: The dataset has this many users.
+        n_items: The dataset has this many items.
+
+    Example:
+        >>> dataset = recmill.open_dataset(recmill.prepare("shop/recipe.toml"))
+        >>> dataset.polars("items").height == dataset.n_items
+        True
+        >>> sorted(next(iter(dataset.batches("train"))))
+        ['item_idx', 'rating', 'row_id', 'user_idx']
+    """
 
     def __init__(self, artifact: Artifact) -> None:
         self._artifact = artifact
@@ -56,14 +71,18 @@ class Dataset:
 
     @public
     def polars(self, table: str = "interactions") -> "pl.DataFrame":
-        """Read a table, such as "items" or "embeddings/bert/tags", with polars."""
+        """Read a table with polars.
+
+        Args:
+            table: The path of its file without .parquet, such as "items" or "embeddings/bert/tags".
+        """
         from pipeline.inspection.tables import read_table
 
         return read_table(self._artifact, f"{table}.parquet")
 
     @public
     def arrow(self, table: str = "interactions") -> "pa.Table":
-        """Read a table with pyarrow."""
+        """Read a table with pyarrow. The arguments are those of `polars`."""
         import pyarrow.parquet as pq
 
         from pipeline.inspection.tables import table_path
@@ -90,9 +109,9 @@ class Dataset:
         They are oldest first, and padded on the left with `n_items`.
 
         Args:
-            split: The split.
+            split: "train", "valid" or "test".
             batch_size: The largest number of rows in a batch.
-            shuffle: By default, only the training rows are shuffled.
+            shuffle: Whether to shuffle the rows in each epoch. By default, only the training rows are shuffled.
             seed: The seed of the order.
             history_length: How many of a user's latest events a history keeps. The default is 50, and 0 leaves it out.
             stream_above: A dataset with more interactions than this is streamed through a temporary file.
@@ -185,7 +204,7 @@ def similar(
         encoder: Whose vectors to compare. The default is the first of text, own, tfidf, bert and word2vec that has a
             vector for the query. If none has, the items are compared by their words, or else by their users.
         top: How many neighbours to return.
-        text_model: As in `load_model`.
+        text_model: The folder that was the dataset's text.model, if it has moved.
         data_dir: The data directory, as in `prepare`.
 
     Example:
@@ -231,13 +250,14 @@ def export(
     prefect: bool = False,
     trust_code: bool = False,
 ) -> Path:
-    """Write a dataset for another framework, or a model's vectors, and return the folder. Others are as in `prepare`.
+    """Write a dataset for another framework, or a model's vectors, and return the folder.
+
+    The other arguments are those of `prepare` and `load_model`.
 
     Args:
         recipe: A recipe, which is prepared first, or a dataset. For "vectors" it is a model, as in `load_model`.
         format: "recbole", "lenskit", or "vectors" for what `Model.export_vectors` writes.
         out: A new or empty folder. The default is ./RECIPE-FORMAT.
-        trust_code: As in `load_model`.
 
     Example:
         >>> recmill.export("shop/recipe.toml", format="lenskit", out="for-lenskit").name

@@ -73,7 +73,7 @@ def fit(
         module: Its `forward(user, item)` maps two (pairs,) tensors of indexes to a logit or a rating for each pair.
             Under the list tasks it may return any score, and is trained against sampled negatives.
         dataset: What `open_dataset` returned.
-        settings: "seed", and the train.* settings of the training loop.
+        settings: "seed", and the train.* settings of the training loop. See docs/python-api.md#your-own-torch-module.
         device: "auto", "cpu" or "cuda".
 
     Example:

@@ -70,7 +70,7 @@ class Recommending:
         bestsellers: bool = False,
         explain: bool = False,
     ) -> "pl.DataFrame":
-        """Return the rank, item_id, title and score of the best items that a user has not seen.
+        """Return a polars table with the rank, item_id, title and score of the best items that a user has not seen.
 
         Args:
             user_id: The user's id.
@@ -115,7 +115,9 @@ class Recommending:
         max_per: Mapping[str, int] | None = None,
         bestsellers: bool = False,
     ) -> "pl.DataFrame":
-        """Return the lists of several users in one table, with a column user_id. The options are those of `recommend`.
+        """Return the lists of several users in one table, with a column user_id.
+
+        This is quicker than asking for each in turn. The other arguments are those of `recommend`.
 
         Args:
             user_ids: The users, who are scored in blocks. Their lists come in this order, each user's once.
@@ -171,16 +173,13 @@ class Recommending:
         With tags or text, the order is by the chance that someone so described likes an item, and a share of the places
         goes to items on that subject. The first such call learns this chance from the dataset's users.
 
+        The other arguments are those of `recommend`.
+
         Args:
             attributes: The user's value, or list of values, for some of the dataset's fields.
             tags: Tags that describe what the user wants. The dataset need not have them.
             text: The same in free text, such as "a funny film about zombies".
-            top: The length of the list.
-            where: As in `recommend`.
-            only: As in `recommend`.
-            exclude: As in `recommend`.
-            max_per: As in `recommend`.
-            explain: As in `recommend`. It needs gmcf and `attributes`.
+            explain: Whether to add the column `matches`, as in `recommend`. It needs gmcf and `attributes`.
         """
         pairs = [
             (str(field), str(value))
@@ -234,8 +233,22 @@ def _explainer(loaded: "LoadedModel") -> "Explainer":
 class Model(Recommending):
     """A stored model, from `load_model`. Any number of threads may use it at once.
 
-    It has its folder as `path`, its `name`, its `metrics` and their `notes`. `newest_event` is the time of the newest
-    event that it has learned, in UTC, or None if that is not known.
+    Its methods take the source's own ids, as text or as whole numbers.
+
+    Attributes:
+        path: This is the model's folder.
+        name: This is the model's name, such as "hybrid".
+        metrics: It holds the metrics that were recorded in training, by split and name.
+        notes: They say over which candidates and users those metrics were computed.
+        newest_event: This is the time in UTC of the newest event that the model has learned, or None if that is not
+            known.
+
+    Example:
+        >>> model = recmill.load_model(recmill.train("shop/recipe.toml", model="popularity"))
+        >>> model.score(["1", "2"], ["10", "10"]).shape
+        (2,)
+        >>> model.recommend_many(["1", "2"], top=1, include_seen=True)["user_id"].to_list()
+        ['1', '2']
     """
 
     def __init__(self, path: Path, name: str, loaded: "LoadedModel") -> None:
@@ -250,7 +263,7 @@ class Model(Recommending):
 
     @property
     def newest_event_age(self) -> timedelta | None:
-        """How old the newest event that it has learned is now."""
+        """The newest event that the model has learned is this old now. It is None if that is not known."""
         return now() - self.newest_event if self.newest_event else None
 
     @public

@@ -62,12 +62,20 @@ class Store:
 
     @public
     def path(self, reference: StrPath) -> Path:
-        """Return an artifact's folder. Its files never change."""
+        """Return an artifact's folder. Its files never change.
+
+        Args:
+            reference: The artifact.
+        """
         return find_artifact(os.fspath(reference), self.data_dir, check="quick").path
 
     @public
     def ls(self, *, all_stages: bool = False) -> list[dict[str, Any]]:
-        """List the datasets, models and benchmarks, or with `all_stages` every artifact, the last used first."""
+        """List the datasets, models and benchmarks, the last used first.
+
+        Args:
+            all_stages: Whether to list the intermediate stages too.
+        """
         names, entries = list_latest(self._root), []
         for location in sorted(list_locations(self._root), key=lambda location: -location.folder.stat().st_mtime):
             manifest = read_manifest(location.folder)
@@ -93,7 +101,11 @@ class Store:
 
     @public
     def show(self, reference: StrPath) -> dict[str, Any]:
-        """Trace a model or a dataset back to the raw files that it was made from."""
+        """Trace a model or a dataset back to the raw files that it was made from.
+
+        Args:
+            reference: The model or the dataset.
+        """
         artifact = find_artifact(os.fspath(reference), self.data_dir, check="sizes")
         return {"what": describe_artifact(artifact.manifest), **trace_lineage(artifact, self.data_dir)}
 
@@ -118,7 +130,11 @@ class Store:
 
     @public
     def history(self, name: StrPath) -> dict[str, Any]:
-        """Say where RECIPE or RECIPE:MODEL points, whether it is held, and what has happened to it, newest first."""
+        """Say where a name points, whether it is held, and what has happened to it, newest first.
+
+        Args:
+            name: RECIPE:MODEL, or RECIPE for a dataset.
+        """
         return describe_history(find_name(os.fspath(name), self._root), self._root)
 
     @public
@@ -146,7 +162,11 @@ class Store:
 
     @public
     def verify(self, *, repair: bool = False) -> dict[str, Any]:
-        """Hash every file of the store and every download. With `repair`, get what is damaged again."""
+        """Hash every file of the store and every download, and report the damage.
+
+        Args:
+            repair: Whether to move what is damaged aside, and build or pull it again.
+        """
         self._require_store()
         verifier = Verifier()
         damage = list(verifier.find_damage(self._root, self.data_dir / RAW))
@@ -159,7 +179,12 @@ class Store:
 
     @public
     def pin(self, reference: StrPath, *, remove: bool = False) -> Path:
-        """Keep an artifact and all that it was made from safe from `gc`, or take the pin away. Return its folder."""
+        """Keep an artifact and all that it was made from safe from `gc`, and return its folder.
+
+        Args:
+            reference: The artifact.
+            remove: Whether to take the pin away instead.
+        """
         location = find_location(os.fspath(reference), self.data_dir)
         if remove:
             location.pin_file.unlink(missing_ok=True)
@@ -169,7 +194,12 @@ class Store:
 
     @public
     def gc(self, *, days: int = MIN_RETENTION_DAYS, dry_run: bool = False) -> dict[str, Any]:
-        """Remove what is not pinned, latest, kept for a rollback, being built, placed by hand or used in `days`."""
+        """Remove what is not pinned, latest, kept for a rollback, being built, placed by hand or recently used.
+
+        Args:
+            days: What was used within this many days is kept. It cannot be less than the default.
+            dry_run: Whether to only say what would be removed.
+        """
         self._require_store()
         collected = collect_garbage(self._root, check_at_least("days", days, MIN_RETENTION_DAYS), dry_run)
         snapshots = remove_unused(self.data_dir / RAW, days, dry_run)
@@ -209,7 +239,12 @@ class Store:
 
     @public
     def push(self, reference: StrPath, address: StrPath) -> str:
-        """Copy a dataset, or a model or tuned vectors with theirs, to a folder or to S3, and return its new address."""
+        """Copy a dataset, or a model or tuned vectors with theirs, to a folder or to S3, and return its new address.
+
+        Args:
+            reference: The artifact. If it is given by a name, that name moves in the shared place too.
+            address: The shared place: a folder, or "s3://BUCKET/PREFIX".
+        """
         from pipeline.store.remote import RemoteStore
 
         artifact = find_artifact(os.fspath(reference), self.data_dir, DATASET, MODEL, TUNED_VECTORS, check="quick")
@@ -226,7 +261,12 @@ class Store:
 
     @public
     def pull(self, reference: str, address: StrPath) -> Path:
-        """Copy a pushed name or key into this store, a model with its dataset, and return its folder."""
+        """Copy a pushed name or key into this store, a model with its dataset, and return its folder.
+
+        Args:
+            reference: A name that was pushed, or a whole key.
+            address: The shared place, as in `push`.
+        """
         from pipeline.store.remote import RemoteStore
 
         remote, name = RemoteStore(os.fspath(address)), parse_name(reference)

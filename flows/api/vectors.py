@@ -52,7 +52,9 @@ def tune_vectors(
     prefect: bool = False,
     dask: str | None = None,
 ) -> Prepared:
-    """Write a vector for every item, learned from its content and the training rows. Others are as in `prepare`.
+    """Write a vector for every item, learned from its content and the training rows.
+
+    The other arguments are those of `prepare`.
 
     Args:
         recipe: A recipe, or a dataset that is already prepared.

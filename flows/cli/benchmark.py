@@ -16,16 +16,20 @@ def benchmark(
         str, typer.Argument(metavar="BENCHMARK", help=f"A TOML file, or {', '.join(built_in_benchmarks())}.")
     ],
     recipes: Annotated[
-        list[str] | None, typer.Option("--recipe", metavar="RECIPE", help="In place of its own. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--recipe", metavar="RECIPE", help="Use this recipe in place of the benchmark's. May be repeated."
+        ),
     ] = None,
     rows: Annotated[
-        list[str] | None, typer.Option("--row", metavar="LABEL|MODEL", help="Only these rows. May be repeated.")
+        list[str] | None, typer.Option("--row", metavar="LABEL|MODEL", help="Run only this row. May be repeated.")
     ] = None,
     models: Annotated[
         list[str] | None, typer.Option("--model", metavar="NAME", help="Add a row for this model. May be repeated.")
     ] = None,
     seeds: Annotated[
-        list[int] | None, typer.Option("--seed", metavar="N", help="In place of its own. May be repeated.")
+        list[int] | None,
+        typer.Option("--seed", metavar="N", help="Use this seed in place of the benchmark's. May be repeated."),
     ] = None,
     folds: Annotated[
         int | None, typer.Option("--folds", metavar="K", help="Cross-validate, or with 0 use the recipe's split.")

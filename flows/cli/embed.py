@@ -16,7 +16,7 @@ def embed(
         str, typer.Argument(metavar="TAGS_FILE", help="A table with a column tag, and perhaps item_id and user_id.")
     ],
     out: Annotated[
-        str | None, typer.Option("--out", metavar="DIR", help="Copy it to this new or empty folder.")
+        str | None, typer.Option("--out", metavar="DIR", help="Copy the tables to this new or empty folder.")
     ] = None,
     assignments: options.Assignments = None,
     data_dir: options.DataDir = None,
@@ -46,9 +46,14 @@ def similar(
     item: Annotated[
         str | None, typer.Option("--item", metavar="ID|TITLE", help="Show the items nearest to this one.")
     ] = None,
-    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Show the items nearest to it.")] = None,
+    text: Annotated[
+        str | None, typer.Option("--text", metavar="TEXT", help="Show the items nearest to this text.")
+    ] = None,
     encoder: Annotated[
-        str | None, typer.Option("--embedding", metavar="ENCODER", help="Compare by it. Default: the best there is.")
+        str | None,
+        typer.Option(
+            "--embedding", metavar="ENCODER", help="Compare by this encoder's vectors. Default: the best there is."
+        ),
     ] = None,
     top: options.Top = options.DEFAULT_TOP,
     dataset: options.DatasetOfModel = None,

@@ -13,10 +13,10 @@ from flows.report.markup import escape_control_characters
 
 
 def forget(
-    users: Annotated[list[str], typer.Argument(metavar="USER...", help="Their ids, as the source has them.")],
+    users: Annotated[list[str], typer.Argument(metavar="USER...", help="The users' ids, as the source has them.")],
     recipes: Annotated[
         list[str] | None,
-        typer.Option("--recipe", metavar="RECIPE", help="Only this recipe's user of that id. May be repeated."),
+        typer.Option("--recipe", metavar="RECIPE", help="Look for the ids only in this recipe. May be repeated."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", metavar="", help="Remove without asking.")] = False,
     include_pinned: Annotated[

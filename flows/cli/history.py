@@ -31,7 +31,7 @@ def rollback(
     name: Name,
     to: Annotated[
         str | None,
-        typer.Option("--to", metavar="KEY", help="A key from recmill history. Default: the one before the present."),
+        typer.Option("--to", metavar="KEY", help="Go to this key from recmill history. Default: the previous one."),
     ] = None,
     lift: Annotated[
         bool, typer.Option("--lift", metavar="", help="End the hold, so that the next run moves the name again.")

@@ -11,7 +11,8 @@ RecipeOrDataset = Annotated[
     str, typer.Argument(metavar="RECIPE|DATASET_FOLDER", help="A built-in recipe, a TOML file or a dataset.")
 ]
 Model = Annotated[
-    str, typer.Option("--model", metavar="NAME", help=f"package.module:Class, or one of {', '.join(MODELS)}.")
+    str,
+    typer.Option("--model", metavar="NAME", help=f"The model: package.module:Class, or one of {', '.join(MODELS)}."),
 ]
 Source = Annotated[
     str | None,
@@ -29,9 +30,13 @@ Assignments = Annotated[
 ]
 DataDir = Annotated[
     str | None,
-    typer.Option("--data-dir", metavar="DIR", help="Downloads and the store. Default: $RECMILL_DATA_DIR, then ./data."),
+    typer.Option(
+        "--data-dir", metavar="DIR", help="Where downloads and the store lie. Default: $RECMILL_DATA_DIR, then ./data."
+    ),
 ]
-Device = Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where BERT and training run.")]
+Device = Annotated[
+    str, typer.Option("--device", metavar="auto|cpu|cuda", help="Where the encoders and the models run.")
+]
 AsJson = Annotated[bool, typer.Option("--json", metavar="", help="Print the result as one JSON object.")]
 NoPrefect = Annotated[
     bool, typer.Option("--no-prefect", metavar="", help="Run the stages in this process, one after another.")
@@ -44,35 +49,37 @@ Dask = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", metavar="", help="Only say what would be done, and why.")]
 LatestModel = Annotated[
-    str | None, typer.Option("--model", metavar="NAME", help="The recipe's latest model, in place of its dataset.")
+    str | None,
+    typer.Option("--model", metavar="NAME", help="Use the recipe's latest model of this name, as RECIPE:NAME does."),
 ]
 DEFAULT_TOP = 10
-Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_000, help="How many.")]
+Top = Annotated[int, typer.Option("--top", "-k", metavar="K", min=1, max=1_000_000, help="How many items to list.")]
 ListTable = Annotated[
     str | None,
     typer.Option("--table", metavar="NAME", help="The database's table for the lists. Default: recommendations."),
 ]
 Where = Annotated[
     str | None,
-    typer.Option("--where", metavar="SQL", help='A condition on the items\' columns, as in "in_stock and price < 50".'),
+    typer.Option("--where", metavar="SQL", help='List only the items that meet it, as in "in_stock and price < 50".'),
 ]
 CurrentItems = Annotated[
     str | None,
-    typer.Option("--items", metavar="FILE", help="The current items, with their stock and prices. No other is listed."),
+    typer.Option("--items", metavar="FILE", help="Take stock and prices from this table, and list only its items."),
 ]
 Only = Annotated[
     str | None, typer.Option("--only", metavar="FILE", help="List only the items in this table's column item_id.")
 ]
 Exclude = Annotated[
-    str | None, typer.Option("--exclude", metavar="FILE", help="List none of the items in such a table.")
+    str | None, typer.Option("--exclude", metavar="FILE", help="List none of the items in this table's column item_id.")
 ]
 IncludeSeen = Annotated[bool, typer.Option("--include-seen", metavar="", help="Let a user's own items be listed.")]
 ExcludeSeen = Annotated[
-    bool, typer.Option("--exclude-seen", metavar="", help="Leave them out even under events.repeats=true.")
+    bool,
+    typer.Option("--exclude-seen", metavar="", help="Leave out a user's own items even under events.repeats=true."),
 ]
 MaxPer = Annotated[
     list[str] | None,
-    typer.Option("--max-per", metavar="COLUMN=N", help="At most N items with each value, as in category=2."),
+    typer.Option("--max-per", metavar="COLUMN=N", help="List at most N items with each value, as in category=2."),
 ]
 Bestsellers = Annotated[
     bool,

@@ -15,17 +15,20 @@ from pipeline.errors import RecmillError
 def recommend(
     reference: options.ModelReference,
     model: options.LatestModel = None,
-    user: Annotated[str | None, typer.Option("--user", metavar="ID", help="The source's own id.")] = None,
+    user: Annotated[
+        str | None, typer.Option("--user", metavar="ID", help="Recommend to the user who has this id in the source.")
+    ] = None,
     history: Annotated[
         list[str] | None,
         typer.Option("--history", metavar="ITEM", help="An item of a visitor. Repeat it for each, oldest first."),
     ] = None,
     everyone: Annotated[bool, typer.Option("--all", metavar="", help="Write every user's list.")] = False,
     attributes: Annotated[
-        list[str] | None, typer.Option("--attribute", metavar="FIELD=VALUE", help="Of a new user. May be repeated.")
+        list[str] | None,
+        typer.Option("--attribute", metavar="FIELD=VALUE", help="An attribute of a new user. May be repeated."),
     ] = None,
     tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TAG", help="Of a new user. May be repeated.")
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="A tag that a new user likes. May be repeated.")
     ] = None,
     text: Annotated[str, typer.Option("--text", metavar="TEXT", help="What a new user wants, in free text.")] = "",
     new_items: Annotated[
@@ -48,7 +51,9 @@ def recommend(
     ] = False,
     out: Annotated[
         str | None,
-        typer.Option("--out", metavar="FILE|URL", help="With --all: .parquet, .csv, .jsonl, .db or postgresql://."),
+        typer.Option(
+            "--out", metavar="FILE|URL", help="Where --all writes: .parquet, .csv, .jsonl, .db or postgresql://."
+        ),
     ] = None,
     table: options.ListTable = None,
     dataset: Annotated[

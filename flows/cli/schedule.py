@@ -67,11 +67,16 @@ def nightly(
 
 def schedule(
     recipe: Recipe,
-    cron: Annotated[str, typer.Option("--cron", metavar="WHEN", help='Five fields, as in "0 3 * * *".')],
+    cron: Annotated[
+        str, typer.Option("--cron", metavar="WHEN", help='When to run, in five fields such as "0 3 * * *".')
+    ],
     model: Annotated[str | None, typer.Option("--model", metavar="NAME", help="Train this model too.")] = None,
-    timezone: Annotated[str, typer.Option("--timezone", metavar="ZONE", help="Of --cron.")] = "UTC",
+    timezone: Annotated[str, typer.Option("--timezone", metavar="ZONE", help="The time zone of --cron.")] = "UTC",
     port: Annotated[
-        int, typer.Option("--port", metavar="N", min=0, max=65_535, help="Of the local server, if one is started.")
+        int,
+        typer.Option(
+            "--port", metavar="N", min=0, max=65_535, help="The port of the local Prefect server, if one is started."
+        ),
     ] = 4200,
     recommend: Recommend = None,
     table: options.ListTable = None,

@@ -7,7 +7,9 @@ import typer
 from flows.api.store import Store
 from flows.cli import options
 
-Address = Annotated[str, typer.Argument(metavar="FOLDER|s3://BUCKET/PREFIX", help="The shared place.")]
+Address = Annotated[
+    str, typer.Argument(metavar="FOLDER|s3://BUCKET/PREFIX", help="The folder or bucket that the team shares.")
+]
 
 
 def push(

@@ -32,11 +32,12 @@ class PlannedStage:
 class DryRun:
     """What a run would do."""
 
-    # The result's folder, if every stage is cached.
     path: Path | None
+    """This is the result's folder if every stage is cached, and otherwise None."""
     stages: list[PlannedStage]
-    # The downloads, databases and S3 addresses that a run would first ask for changes.
+    """Each stage has a `name`, a `status` ("cached", "build" or "may build") and the `causes` of a build."""
     due: list[str]
+    """A run would first ask these downloads, databases and S3 addresses for changes."""
 
 
 def compare_with_store(request: Request) -> DryRun:

@@ -17,8 +17,11 @@ class StageResult:
     """Whether a stage was built or found in the store, and how long that took."""
 
     name: str
+    """This is the stage's name, such as "split" or "train"."""
     status: Literal["built", "cached"]
+    """It is "built" if this run made the stage, and "cached" if the store had it."""
     seconds: float
+    """The stage took this long."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,9 @@ class Prepared:
     """A dataset, a folder of embeddings or a file of recommendations, and the stages behind it."""
 
     path: Path
+    """This is the folder or the file of the result."""
     stages: list[StageResult]
+    """Each stage behind the result has an entry here."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -34,45 +39,51 @@ class Prepared:
 
 @dataclass(frozen=True, kw_only=True)
 class Recommended(Prepared):
-    """A file of lists, with the time and the age of the newest event that their model has learned, if that is known."""
+    """A file of lists, and how old the data behind them is."""
 
     newest_event: str | None
+    """This is the time of the newest event that the model has learned, or None if that is not known."""
     newest_event_age_days: float | None
+    """That event is this many days old."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Probed(Prepared):
-    """The cold-item probe of the dataset in the folder `dataset`.
-
-    `vectors` has a row for each kind of vector, the best first, and `baseline` names the form of TF-IDF that they are
-    compared with. `sample` counts what they were measured on, and `verdict` says which are worth their cost.
-    """
+    """How well each kind of item vector finds cold items. See docs/embeddings.md#which-vectors-are-worth-their-cost."""
 
     dataset: Path
+    """This is the folder of the dataset that was probed."""
     vectors: list[dict[str, Any]]
+    """Each kind of vector has a row here, and the best comes first."""
     baseline: str
+    """It names the form of TF-IDF that the vectors are compared with."""
     sample: dict[str, int]
+    """It counts what the vectors were measured on."""
     verdict: str
+    """It says which vectors are worth their cost."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fitted:
-    """A model's metrics, beside those of the popularity baseline on the same rows.
-
-    `breakdown` has the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any.
-    `notes` says over which candidates and users the "held_out" and the "catalogue" metrics are computed, and
-    `warnings` whether the model fails to beat the baseline. Under the list tasks, `intervals` has the 95% confidence
-    interval of each metric, and `against_popularity` its paired test, both by split and then by metric.
-    """
+    """A model's metrics, beside those of the popularity baseline on the same rows."""
 
     metrics: Metrics
+    """It holds the model's metrics by split and name, as in `metrics["test"]["ndcg@10"]`. See
+    docs/evaluation.md#metrics."""
     popularity: Metrics
+    """It holds the same for the popularity baseline."""
     breakdown: Metrics
+    """It holds the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any."""
     popularity_breakdown: Metrics
+    """It holds that breakdown for the popularity baseline."""
     intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    """Under the list tasks, it holds each metric's 95% confidence interval, by split and name."""
     against_popularity: dict[str, Metrics] = field(default_factory=dict)
+    """Under the list tasks, it holds each metric's paired test against popularity, by split and name."""
     notes: dict[str, str] = field(default_factory=dict)
+    """They say over which candidates and users the "held_out" and the "catalogue" metrics are computed."""
     warnings: list[str] = field(default_factory=list)
+    """They say where the model fails to beat the baseline."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,15 +106,17 @@ class PromotionResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Trained(Fitted):
-    """A trained model. `path` is its folder, and `dataset` the folder of its dataset.
-
-    It has no `promotion` if it was tuned, or trained on a dataset that was given as a folder.
-    """
+    """A trained model with its metrics. It can be given wherever a model is asked for."""
 
     path: Path
+    """This is the model's folder."""
     stages: list[StageResult]
+    """Each stage behind the model has an entry here."""
     dataset: Path
+    """This is the folder of the model's dataset."""
     promotion: PromotionResult | None = None
+    """It says what became of the model's name. It is None if the model was tuned, or trained on a dataset that was
+    given as a folder. See docs/nightly.md#when-a-model-is-rejected."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -122,12 +135,16 @@ class NotPromotedError(RecmillError):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluated(Fitted):
-    """The evaluation of the model in the folder `model`. `path` holds metrics.json and predictions.parquet."""
+    """The evaluation of a stored model."""
 
     path: Path
+    """This folder holds metrics.json and predictions.parquet."""
     stages: list[StageResult]
+    """Each stage behind the evaluation has an entry here."""
     model: Path
+    """This is the folder of the model that was measured."""
     dataset: Path
+    """This is the folder of the dataset that it was measured on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,18 +157,22 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Tuned(Trained):
-    """The model of the best trial. `settings` has the values that the search chose for it."""
+    """The model of the best trial, with all the trials of the search."""
 
     settings: dict[str, Any]
+    """The search chose these values for the model."""
     trials: list[Trial]
+    """Each trial has the `settings` that it tried and its `valid` metrics, which are None if training diverged."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmarked:
-    """A benchmark. `path` holds its tables, and each of `cells` has a run's labels, model folder and status."""
+    """A finished benchmark, with the runs behind its tables."""
 
     path: Path
+    """This folder holds the benchmark's tables."""
     cells: list[dict[str, Any]]
+    """Each run has a dict here, with its `recipe`, `case`, `row`, `seed`, `fold`, model `path` and `status`."""
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -29,13 +29,22 @@ Weights = Annotated[
 class EventSettings(Section):
     """The [events] section says how much each row of a log counts in training, and which rows evaluation counts."""
 
-    # A type with the weight 0 is left out, and one with a negative weight is a return.
     weights: Weights = Field(default_factory=dict)
+    """It gives each type of event its weight, as in `{view = 1, purchase = 5}`. A type with the weight 0 is left out,
+    and one with a negative weight is a return. If it is not set, every type weighs 1. See
+    docs/event-logs.md#types-and-weights."""
     targets: Names = ()
+    """Evaluation counts only these types of event. If it is not set, it counts every type."""
     returns: Literal["cancel", "drop"] = "cancel"
+    """With `cancel`, a return cancels the purchase before it. With `drop`, only the return itself is dropped. See
+    docs/event-logs.md#returns."""
     half_life_days: Annotated[float, Field(gt=0)] | None = None
-    # If it is None, a held-out repeat counts although it is never listed, as in the published protocols.
+    """An event's weight halves for each period of this many days before the newest training row. If it is not set,
+    weights do not decay."""
     repeats: bool | None = None
+    """If it is true, items that a user already has may be recommended, and repeat purchases count in evaluation. If it
+    is false, neither holds. If it is not set, they are not recommended and count as misses, as in the published
+    protocols. See docs/event-logs.md#repeats."""
 
     @model_validator(mode="after")
     def _check_targets_have_weights(self) -> Self:

@@ -1,4 +1,4 @@
-"""Assemble the recipe from the sections that the stages declare. docs/recipes.md explains each setting."""
+"""Assemble the recipe from the sections that the stages declare."""
 
 import re
 from pathlib import Path
@@ -42,33 +42,55 @@ class Download(Section):
     """The [download] section says how raw files are fetched. It does not affect their content."""
 
     mirror: Address | None = None
+    """This address is asked in place of the publishers' hosts. It serves each file under the name that the file has in
+    `data/raw`."""
     proxy: Address | None = None
+    """Downloads go through the HTTP proxy at this address. If it is not set, the environment's proxy is used."""
     ca_bundle: Path | None = None
+    """The certificate authorities in this PEM file are trusted in place of the usual ones."""
     offline: bool = False
+    """If it is true, nothing is downloaded and no source is asked for changes. The flag `--offline` sets it."""
     max_age_hours: Annotated[float, Field(ge=0)] | None = None
+    """A source that can change is asked for changes once this many hours have passed since its last answer. If it is
+    not set, that is 168 hours, and on a schedule 0. See docs/operations.md#refresh."""
 
 
 class LatestSettings(Section):
     """The [latest] section names a recipe's newest results, and says what a model needs to become one."""
 
     name: Annotated[str, AfterValidator(_check_name)] | None = None
+    """The recipe's latest dataset and models are stored under this name. If it is not set, it is the recipe's name,
+    which for a file is its stem, and for `recipe.toml` its folder's name. A recipe does not inherit it. See
+    docs/nightly.md#names."""
     min_auc: Bound | None = None
+    """A model becomes the latest only if its validation AUC is at least this. A prepared dataset keeps all its recipe's
+    floors, so `train` on its folder also fails if one is missed."""
     min_ndcg: Bound | None = None
+    """A model becomes the latest only if its NDCG@10 on the validation rows is at least this."""
     max_logloss: Annotated[float, Field(ge=0)] | None = None
+    """A model becomes the latest only if its validation log loss is at most this."""
     max_rmse: Annotated[float, Field(ge=0)] | None = None
+    """A model becomes the latest only if its validation RMSE is at most this."""
     max_mae: Annotated[float, Field(ge=0)] | None = None
+    """A model becomes the latest only if its validation MAE is at most this."""
 
-    # These bound any validation metric, by its name.
     min: dict[str, float] = Field(default_factory=dict)
+    """It gives a lower bound for any validation metric, as in `--set latest.min.recall@20=0.1`. See
+    docs/nightly.md#floors."""
     max: dict[str, float] = Field(default_factory=dict)
-    # If it is None, it is true under the list tasks.
+    """It gives an upper bound for any validation metric, in the same form."""
     fresh: bool | None = None
-    # If it is None, the gate guards the names of a schedule whose recipe is fresh.
+    """If it is true, `nightly` and `schedule` measure the model on the latest period, refit it on all rows and use the
+    gate, wherever the recipe does not say otherwise. If it is not set, it is true under `ranking` and `next-item`. See
+    docs/nightly.md#fresh-by-default."""
     gate: bool | None = None
-    # If it is None, it depends on the metric that the gate compares.
+    """If it is true, a model must pass the gate to become the latest. If it is not set, `nightly` and `schedule` follow
+    `latest.fresh`, and `train` has no gate. See docs/nightly.md#the-gate."""
     tolerance: Bound | None = None
-    # A nightly run keeps the old lists if the new ones have fewer than this share of their rows.
+    """The gate lets a model be worse than its rival by this share. If it is not set, it is 0.05 for NDCG and 0.01 for a
+    loss."""
     min_list_ratio: Bound = 0.5
+    """A nightly run fails, and keeps the old lists, if the new ones have less than this share of their rows."""
 
     def floors(self) -> dict[str, Any]:
         """Return the bounds that are set."""
@@ -79,7 +101,11 @@ class _Recipe(Section):
     """A recipe holds every setting of a dataset, and those of the models that are trained on it."""
 
     seed: Seed = 0
+    """It seeds the split, the negatives, oversampling, trained word vectors and the model."""
     task: Task = "auto"
+    """It says what models predict. `ratings` is a rating, `labels` the probability of a positive, `ranking` a user's
+    top items, and `next-item` the item that comes next. `auto` is `ratings` for a source with ratings, unless
+    `labels.enabled` is true, and otherwise `labels`. See docs/protocols.md#tasks."""
     source: SourceSettings
     columns: Columns = Columns()
     events: EventSettings = EventSettings()

@@ -25,8 +25,8 @@ TRAINING_HISTORIES = "training_histories.npz"
 class MemorySettings(Settings):
     """The setting of the models whose memory is known before they are fitted."""
 
-    # A model that would need more gigabytes than this refuses to start.
     memory_limit_gb: Annotated[float, Bounds(1e-6, 1_000_000)] = 8.0
+    """A model that would need more gigabytes than this refuses to start, and says what would fit."""
 
     def check_memory(self, model: str, n_bytes: float, remedy: str) -> None:
         """Refuse a model that would pass the limit. `remedy` is a sentence without its full stop."""

@@ -19,7 +19,10 @@ class AttributeSettings(PairSettings):
     """The settings that every model on attributes has."""
 
     dimension: Dimension = 64
+    """Each id and attribute has an embedding of this length."""
     attributes: Attributes = "both"
+    """It says whose attributes the model reads: those of `both` sides, the `user`, the `item` or `none`. Ids are always
+    read."""
 
     def required_tables(self) -> tuple[str, ...]:
         return (*super().required_tables(), USER_ATTRIBUTES, ITEM_ATTRIBUTES)

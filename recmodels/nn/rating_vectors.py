@@ -22,9 +22,10 @@ AUTO, NONE = "auto", "none"
 class AutoencoderSettings(PairSettings):
     """The settings that both autoencoders have."""
 
-    # The prediction for a user or an item without training rows: a number, "auto" for the paper's, or "none" to leave
-    # it to the network.
     default_rating: str = AUTO
+    """This number is predicted for a user or an item without training rows. `auto` is the paper's number of stars,
+    converted to the dataset's scale, and `none` leaves the prediction to the network. See
+    docs/models.md#the-tag-models."""
 
     def __post_init__(self) -> None:
         if self.default_rating in (AUTO, NONE):

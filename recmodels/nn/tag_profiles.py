@@ -33,8 +33,12 @@ class TagSettings(PairSettings):
     learning_rate: float = 2e-3
     shrinkage: float = 5.0
     embedding: EncoderName = "bert"
+    """The profile vectors come from this encoder. If the dataset has only one, that is the default. With `none`, the
+    model learns id embeddings in their place."""
     dimension: Dimension = 100
+    """Projected profiles and hidden states have this length."""
     dropout: Dropout = 0.1
+    """Training drops this share of the hidden units."""
 
     @classmethod
     def defaults_for(cls, tables: Collection[str]) -> dict[str, Value]:

@@ -29,10 +29,10 @@ LOGITS_PER_CHUNK = 1 << 24
 class NegativeSettings(Settings):
     """The settings of the sampled negatives. A model that has only one loss derives its settings from these."""
 
-    # The number of items that each positive is compared with, under `sampled-softmax` and `bpr`.
     negatives: Annotated[int, Bounds(1, 1_000_000)] = 256
-    # Negatives are drawn in proportion to their popularity to this power, so 0 draws them uniformly.
+    """Under the losses `sampled-softmax` and `bpr`, each positive is compared with this many sampled items."""
     popularity_power: Annotated[float, Bounds(0, 2)] = 0.0
+    """A negative is drawn in proportion to its training rows plus one, to this power. 0 draws uniformly."""
 
     def choose_loss(self, n_items: int, max_items_for_softmax: int = DEFAULT_SOFTMAX_LIMIT) -> str:
         """Return the name of the loss for a catalogue of this size."""
@@ -43,6 +43,8 @@ class ListLossSettings(NegativeSettings):
     """The settings of the loss under the tasks `ranking` and `next-item`."""
 
     loss: Literal["auto", "softmax", "sampled-softmax", "bpr"] = "auto"
+    """It chooses the loss under `ranking` and `next-item`. `auto` is the full `softmax` on a small catalogue, and
+    otherwise `sampled-softmax`. See docs/training.md#losses-for-lists."""
 
     def choose_loss(self, n_items: int, max_items_for_softmax: int = DEFAULT_SOFTMAX_LIMIT) -> str:
         """Return the name of the loss. `auto` samples negatives only where the full softmax would cost more."""

@@ -24,6 +24,9 @@ class PairSettings(ListLossSettings, StreamingSettings):
     """The settings of the training loop, and those of the loss for lists."""
 
     shrinkage: Shrinkage = TrainerSettings.shrinkage
+    """This L2 penalty on all weights counts as so many further rows that pull each weight to zero, so it suits a
+    dataset of any size. Under `ranking` and `next-item`, -1 follows the density of the data. See
+    docs/training.md#shrinkage-for-lists."""
     # Each negative costs as much as the positive.
     negatives: int = 4
 

@@ -32,17 +32,26 @@ class TrainerSettings(Settings):
     """The settings of the training loop."""
 
     epochs: Annotated[int, Bounds(1, 100_000)] = 100
-    # Training stops after this many epochs without a better validation loss.
+    """Training takes at most this many epochs. The epoch with the best validation log loss, RMSE or NDCG@10 is kept."""
     patience: Annotated[int, Bounds(1, 100_000)] = 2
+    """Training stops after this many epochs without a better validation metric, but it waits for at least 50 steps."""
     batch_size: Annotated[int, Bounds(1, 100_000_000)] = 2048
+    """Each step of Adam takes this many rows. Under `ranking` and `next-item`, a small dataset gets smaller batches, so
+    that an epoch has at least eight."""
     learning_rate: Annotated[float, Bounds(1e-12, 10), LogUniform(5e-4, 3e-2)] = 5e-3
-    # The next two add up to one L2 penalty. Papers state it as a weight decay beside the mean loss. Shrinkage states
-    # it as a number of further rows that pull each weight to zero, which suits a dataset of any size.
+    """This is Adam's learning rate, which stays constant."""
     weight_decay: Annotated[float, Bounds(0, 10)] = 0.0
+    """This L2 penalty on all weights is added to the mean loss, which is how papers state it. It adds to
+    `train.shrinkage`."""
     shrinkage: Annotated[float, Bounds(0, 1_000_000), LogUniform(0.5, 200.0)] = 28.0
-    # The weights that are validated and saved are a moving average over about this many epochs.
+    """This L2 penalty on all weights is stated as a number of further rows that pull each weight to zero. Unlike a
+    weight decay, it needs no change when the dataset grows."""
     averaging: Annotated[float, Bounds(0, 100)] = 0.5
+    """The weights that are validated and saved are a moving average over about this many epochs. 0 turns the averaging
+    off."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`bfloat16` trains in mixed precision, and `auto` chooses it on a GPU or an x86 CPU that has it natively.
+    Evaluation is always in float32."""
 
     def max_epochs(self, n_samples: int) -> int:
         """Return the largest number of epochs to train for, if each has `n_samples` rows."""
@@ -59,8 +68,9 @@ class TrainerSettings(Settings):
 class StepSettings(TrainerSettings):
     """The setting of the models whose training step also has a form with fixed shapes, which is meant for a GPU."""
 
-    # `captured` replays the `fixed` step from a CUDA graph, and `compiled` passes it through torch.compile first.
     step: Literal["ragged", "fixed", "captured", "compiled"] = "ragged"
+    """It says how a training step is computed. `ragged` suits a CPU. `fixed`, `captured` and `compiled` use tensors of
+    fixed shapes, and are meant for a GPU. See docs/training.md#fixed-shapes-on-a-gpu."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class OwnVectorSettings(EncoderSettings):
     name = "own"
 
     path: Path | None = None
+    """The item vectors in this Parquet file are added to the dataset. See docs/embeddings.md#your-own-vectors."""
 
     def stage(self, recipe: "Recipe", raw: "RawInputs", device: str) -> Stage | None:
         if not self.path:

@@ -27,11 +27,17 @@ class TextSettings(EncoderSettings):
     name = "text"
 
     enabled: bool = False
+    """If it is true, each item's text is embedded with a sentence encoder. See docs/embeddings.md."""
     columns: Annotated[Names, Field(min_length=1)] = (TITLE,)
+    """These columns make an item's text, for the sentence encoder and for TF-IDF. See docs/embeddings.md#item-text."""
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """It names a sentence encoder on Hugging Face, or a folder. See docs/embeddings.md#sentence-encoders."""
     revision: str = "main"
+    """It names a branch or a commit of the encoder, as `bert.revision` does for BERT."""
     precision: Precision = "float32"
+    """It chooses the encoder's arithmetic, as `bert.precision` does for BERT."""
     batch_tokens: Size | None = None
+    """It sizes the encoder's batches, as `bert.batch_tokens` does for BERT."""
 
     def stage(self, recipe: "Recipe", raw: "RawInputs", device: str) -> Stage | None:
         if not self.enabled:

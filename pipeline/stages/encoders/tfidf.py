@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
 
 class TfidfSettings(EncoderSettings):
-    """The [tfidf] section sets the length of the vectors. Unless `enabled` is set, it follows text.enabled."""
+    """The [tfidf] section says whether the items' text is encoded by TF-IDF, and into how many numbers."""
 
     name = "tfidf"
     other_tables = (TERMS, ITEM_TERMS)
 
     enabled: bool | None = None
+    """If it is true, each item's text is encoded by TF-IDF, which needs no download. If it is not set, it follows
+    `text.enabled`. See docs/embeddings.md#tf-idf."""
     dimension: Annotated[int, Field(ge=1, le=4096)] = 256
+    """A truncated SVD reduces the TF-IDF vectors to at most this length."""
 
     def stage(self, recipe: "Recipe", raw: "RawInputs", device: str) -> Stage | None:
         if not (recipe.text.enabled if self.enabled is None else self.enabled):

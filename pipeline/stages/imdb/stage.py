@@ -12,10 +12,17 @@ class ImdbSettings(Section):
     """The [imdb] section says where IMDb's files are, how titles are matched and how many of the cast to keep."""
 
     enabled: bool = False
+    """If it is true, each movie gets its directors and leading cast from IMDb as attributes. See docs/imdb.md."""
     path: Path | None = None
+    """This folder of IMDb's TSV files, or this cinemagoer database, is read in place of the download. The flag `--imdb`
+    sets it."""
     cast: Count = 3
+    """Each movie gets this many of its cast, in billing order."""
     search: bool | None = None
+    """If it is true, cinemagoer's search looks for the titles that are still unmatched. If it is not set, it is true
+    for a database and false for TSV files."""
     corrections: Path | None = None
+    """The IMDb ids in this file override any match. See docs/imdb.md#corrections."""
 
 
 def match_stage(title_files: Inputs) -> Stage:

@@ -51,8 +51,9 @@ class Popularity(Recommender):
 class RecentPopularitySettings(Settings):
     """The settings of `popularity` under the list tasks."""
 
-    # Only the events of this many days before the last training event count. With 0, all do.
     window_days: Annotated[float, Bounds(0, 100_000), Choice([0.0, 1.0, 7.0, 14.0, 30.0, 90.0, 365.0])] = 0.0
+    """Only the events of this many days before the last training event count, and older ones break ties. 0 counts all
+    events."""
 
 
 class RecentPopularity(Popularity):

@@ -27,11 +27,14 @@ ITEMS_PER_BLOCK = 16_384
 
 
 class ContentSettings(ItemContentSettings):
-    """The settings of `content`. `dimension` is that of the tuned vectors."""
+    """The settings of `content`."""
 
     dimension: Dimension = 256
+    """The tuned item vectors have this length."""
     epochs: Annotated[int, Bounds(1, 100_000)] = 6
+    """Training makes this many passes over the events, but takes between 20 and 150 steps."""
     learning_rate: Annotated[float, Bounds(1e-7, 10), LogUniform(3e-4, 1e-2)] = 2e-3
+    """The map from an item's content to its tuned vector is trained with this learning rate."""
 
 
 class Content(HistoryRecommender):

@@ -19,10 +19,12 @@ PROJECTION_GAIN = 30.0
 
 
 class AfmSettings(AttributeSettings):
-    """The settings of `afm`. `hidden` is the size of the attention network."""
+    """The settings of `afm`."""
 
     hidden: HiddenSize = 64
+    """The attention network's hidden layer has this width."""
     dropout: Dropout = 0.0
+    """Training drops this share of the elements of the attributes' pairwise products."""
 
 
 class Afm(PairRecommender):

@@ -20,7 +20,9 @@ class AttentionSettings(AttributeSettings):
 
     learning_rate: float = 2e-3
     heads: Annotated[int, Bounds(1, 64)] = 2
+    """The attention among the fields has this many heads. It must divide `train.dimension`."""
     rounds: Annotated[int, Bounds(1, 16)] = 2
+    """The fields go through this many rounds of attention or propagation."""
 
     def __post_init__(self) -> None:
         if self.dimension % self.heads:

@@ -25,11 +25,14 @@ PRODUCT_GAIN = 8.0
 
 
 class L0SignSettings(AttributeSettings):
-    """The settings of `l0-sign`. The penalties weight the L0 norm of the gates and the L2 norm of the interactions."""
+    """The settings of `l0-sign`."""
 
     hidden: HiddenSize = 256
+    """The network that models an interaction has one hidden layer of this width."""
     edge_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
+    """The L0 norm of the edges' gates enters the loss with this weight."""
     interaction_penalty: Annotated[float, Bounds(0, 100)] = 1e-3
+    """The L2 norm of the interactions enters the loss with this weight."""
 
 
 class L0Sign(PairRecommender):

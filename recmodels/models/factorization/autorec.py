@@ -14,11 +14,12 @@ DEFAULT_STARS = 3.0
 
 
 class AutoRecSettings(AutoencoderSettings):
-    """The settings of `autorec`. `dimension` is the size of the hidden layer."""
+    """The settings of `autorec`."""
 
     learning_rate: float = 2e-3
     shrinkage: float = 40.0
     dimension: Dimension = 200
+    """The autoencoder's hidden layer has this width."""
 
 
 class AutoRec(PairRecommender):

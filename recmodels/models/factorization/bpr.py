@@ -10,14 +10,16 @@ from recmodels.training.pair_settings import BY_DENSITY, Shrinkage, StreamingSet
 
 
 class BprSettings(NegativeSettings, StreamingSettings):
-    """The settings of `bpr`. `dimension` is the number of latent factors."""
+    """The settings of `bpr`."""
 
     patience: int = 4
     averaging: float = 2.0
     batch_size: int = 8192
     learning_rate: float = 0.01
     shrinkage: Annotated[Shrinkage, LogUniform(0.2, 30.0)] = BY_DENSITY
+    """It is the same L2 penalty as that of `mf`, and -1 follows the density of the data."""
     dimension: Dimension = 64
+    """Each user and item has this many latent factors."""
     negatives: int = 16
     popularity_power: Annotated[float, Choice([0.0, 0.25, 0.5])] = 0.0
 

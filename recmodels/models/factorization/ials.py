@@ -34,14 +34,18 @@ RELAXATION = 1.4
 
 
 class IalsSettings(MemorySettings):
-    """The settings of `ials`. The last two are multiplied by the root of the matrix's density, to suit most data."""
+    """The settings of `ials`."""
 
     dimension: Annotated[int, Bounds(1, 8192), Choice([32, 64, 128, 256, 512])] = 128
+    """Each user and item has this many latent factors."""
     iterations: Annotated[int, Bounds(1, 1000)] = 10
-    # The weight with which every pair is pulled to zero. An observed pair is pulled to one with a weight of 1.
+    """The users' and the items' factors are updated in turn this many times."""
     unobserved_weight: Annotated[float, Bounds(1e-6, 1e6), LogUniform(0.2, 10.0)] = 1.0
-    # A user's or item's L2 penalty is this times the total weight of its pairs.
+    """Every pair is pulled to zero with this weight, times the root of the matrix's density. A pair with one plain
+    event is pulled to one with a weight of 1."""
     regularization: Annotated[float, Bounds(1e-6, 1e6), LogUniform(0.005, 0.3)] = 0.08
+    """A vector's L2 penalty is this times the total weight of its pairs, times the root of the matrix's density. See
+    docs/list-models.md#formulas."""
 
 
 class Ials(LinearRecommender):

@@ -20,15 +20,18 @@ from recmodels.training.trainer import TrainerSettings
 
 
 class LightGcnSettings(ListLossSettings, TrainerSettings):
-    """The settings of `lightgcn`. `layers` is the number of rounds of propagation."""
+    """The settings of `lightgcn`."""
 
     patience: int = 4
     # Every step propagates over the whole graph, whatever its batch. So an epoch takes few steps, and long ones.
     batch_size: int = 65_536
     learning_rate: Annotated[float, LogUniform(5e-3, 0.2)] = 0.05
     shrinkage: Annotated[Shrinkage, LogUniform(0.05, 20.0)] = BY_DENSITY
+    """It is the same L2 penalty as that of `mf`, and -1 follows the density of the data."""
     dimension: Dimension = 64
+    """Each user and item has an embedding of this length."""
     layers: Annotated[LayerCount, Choice([1, 2, 3, 4])] = 3
+    """The embeddings go through this many rounds of propagation."""
     loss: Literal["auto", "softmax", "sampled-softmax", "bpr"] = "sampled-softmax"
     negatives: int = 32
 

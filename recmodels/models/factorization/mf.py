@@ -19,11 +19,12 @@ BIAS_GAIN = 2.0
 
 
 class MfSettings(BiasesSettings):
-    """The settings of `mf`. `dimension` is the number of latent factors."""
+    """The settings of `mf`."""
 
     learning_rate: float = 0.01
     shrinkage: float = 11.0
     dimension: Dimension = 64
+    """Each user and item has this many latent factors."""
 
     @classmethod
     def defaults_for_lists(cls) -> dict[str, Value]:

@@ -17,9 +17,13 @@ class NcfSettings(PairSettings):
     learning_rate: float = 2e-3
     shrinkage: float = 10.0
     dimension: Dimension = 100
+    """Each user and item has an embedding of this length."""
     hidden: HiddenSize = 128
+    """Each hidden layer of the MLP has this width."""
     layers: LayerCount = 2
+    """The MLP has this many hidden layers."""
     dropout: Dropout = 0.2
+    """Training drops this share of the MLP's hidden units."""
 
 
 class NcfMlp(PairRecommender):

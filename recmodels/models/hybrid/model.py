@@ -40,20 +40,23 @@ NEW_ITEM_FACTORS = "new_item_factors.npz"
 
 
 class HybridSettings(ItemVectorSettings, TrainerSettings):
-    """The settings of `hybrid`. `hidden` and `layers` size the stacking network."""
+    """The settings of `hybrid`."""
 
     batch_size: int = 512
     learning_rate: float = 2e-3
     shrinkage: float = 40.0
     averaging: float = 1.0
-    # The rank of the truncated SVDs.
     dimension: Dimension = 256
+    """The truncated SVDs behind the meta-features have this rank."""
     hidden: HiddenSize = 64
+    """Each hidden layer of the stacking network has this width."""
     layers: LayerCount = 2
+    """The stacking network has this many hidden layers."""
     folds: Annotated[int, Bounds(2, 100)] = 5
-    # Training ends with the epoch that reaches this many steps. The network is small, and has converged by then, but
-    # on a large dataset its validation loss would go on falling in the fifth decimal, and early stopping would wait.
+    """The out-of-fold meta-features are fitted on this many folds."""
     max_steps: Annotated[int, Bounds(1, 1_000_000_000)] = 10_000
+    """Training ends with the epoch that reaches this many steps. The network has converged by then, but on a large
+    dataset its validation loss would go on falling in the fifth decimal, and early stopping would wait."""
 
     @classmethod
     def legacy_values(cls) -> dict[str, Value]:

@@ -19,17 +19,21 @@ SVD_ITERATIONS = 6
 
 
 class ChebyCfSettings(MemorySettings):
-    """The settings of `chebycf`. The paper calls them K, phi, alpha, eta and beta."""
+    """The settings of `chebycf`."""
 
     order: Annotated[int, Bounds(1, 64)] = 8
-    # The higher it is, the wider is the band of middle frequencies that the filter passes alike.
+    """The filter is a Chebyshev polynomial of this order, the paper's K."""
     flatness: Annotated[float, Bounds(0.01, 100), Choice([1.0, 1.5, 2.0, 3.0, 4.0, 8.0, 20.0])] = 4.0
-    # An ideal low-pass filter on the `low_pass_rank` lowest frequencies is added with this weight.
+    """The higher it is, the wider is the band of middle frequencies that the filter passes alike. It is the paper's
+    phi."""
     low_pass_weight: Annotated[float, Bounds(0, 100), Choice([0.0, 0.1, 0.2, 0.3, 0.6, 1.0])] = 0.3
-    # With 0, it is one for each 2,500 training pairs, from 8 to 256.
+    """An ideal low-pass filter is added with this weight, the paper's alpha."""
     low_pass_rank: Annotated[int, Bounds(0, 8192), Choice([32, 64, 128, 256, 512])] = 0
-    # The history is divided by each item's degree to this power, and the scores are multiplied by it.
+    """The ideal filter passes this many of the lowest frequencies, the paper's eta. 0 takes one for each 2,500 training
+    pairs, from 8 to 256."""
     degree_power: Annotated[float, Bounds(0, 1), Choice([0.0, 0.1, 0.2, 0.3, 0.4, 0.5])] = 0.3
+    """The history is divided by each item's degree to this power, and the scores are multiplied by it. It is the
+    paper's beta."""
 
 
 class ChebyCf(LinearRecommender):

@@ -21,11 +21,12 @@ from recmodels.settings import Bounds, Choice, LogUniform
 class EaseSettings(DenseItemSettings):
     """The settings of `ease`."""
 
-    # The L2 penalty is this times the root of an item's mean number of users, so that one value suits most datasets.
     regularization: Annotated[float, Bounds(1e-3, 1e6), LogUniform(2.0, 200.0)] = 30.0
-    # A user's row is divided by its length to this power, so that the longest histories do not decide every weight.
-    # The paper has 0.
+    """The L2 penalty is this times the root of an item's mean number of users, so that one value suits most datasets.
+    See docs/list-models.md#formulas."""
     user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.125, 0.25, 0.375, 0.5])] = 0.25
+    """A user's row is divided by its length to this power, so that the longest histories do not decide every weight.
+    The paper has 0."""
 
 
 class Ease(LinearRecommender):

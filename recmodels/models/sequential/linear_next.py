@@ -25,12 +25,13 @@ MAX_SPARSE_DENSITY = 0.05
 class LinearNextSettings(DenseItemSettings):
     """The settings of `linear-next`."""
 
-    # Each event of a history counts this many times as much as the one after it.
     decay: Annotated[float, Bounds(0, 1), Choice([0.3, 0.5, 0.6, 0.7, 0.8, 0.9])] = 0.8
-    # Only this many of the latest events count.
+    """Each event of a history counts this many times as much as the one after it."""
     history: Annotated[int, Bounds(1, 10_000)] = 20
-    # The L2 penalty is this times the root of the Gram matrix's mean diagonal, so that one value suits most datasets.
+    """The model reads this many of a user's latest events."""
     regularization: Annotated[float, Bounds(1e-3, 1e6), LogUniform(2.0, 200.0)] = 17.0
+    """The L2 penalty is this times the root of the Gram matrix's mean diagonal, so that one value suits most
+    datasets."""
 
 
 class LinearNext(LinearRecommender):

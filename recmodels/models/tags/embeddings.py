@@ -33,17 +33,23 @@ class TagModelSettings(TagSettings):
     shrinkage: float = 22.0
     averaging: float = 2.0
     dimension: int = 32
+    """Each profile vector is projected to this length."""
     dropout: float = 0.0
-    # Whether profile vectors are whitened and given one length. Otherwise they are only centred and scaled.
+    """Training drops this share of the hidden units."""
     whiten: bool = True
-    # Whether an embedding of the id is added to each projected profile.
+    """If it is true, profile vectors are whitened and given one length. Otherwise they are only centred and scaled. It
+    has no effect under `train.embedding=none`. See docs/models.md#the-tag-models."""
     ids: bool = True
-    # Whether a user also reads the mean profile of the items in their training rows, and an item that of its users.
+    """If it is true, an embedding of the id is added to each projected profile. It has no effect under
+    `train.embedding=none`."""
     neighbour_profiles: bool = True
-    # The share of training rows in which the item goes without those two, as a new item does.
+    """If it is true, a user also reads the mean profile of the items in their training rows, and an item that of its
+    users. It has no effect under `train.embedding=none`."""
     id_dropout: Annotated[float, Bounds(0, 0.99)] = 0.2
-    # Whether the dot product of the user and the item, and their biases, are added to the network's output.
+    """In this share of the training rows, the item goes without its id and its neighbours' profiles, as a new item
+    does. It has no effect under `train.embedding=none`."""
     dot_product: bool = True
+    """If it is true, the dot product of the user and the item, and their biases, are added to the network's output."""
 
     @classmethod
     def legacy_values(cls) -> dict[str, Value]:

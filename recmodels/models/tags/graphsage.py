@@ -25,10 +25,13 @@ class GraphSageSettings(PairSettings):
     """The settings that every GraphSAGE model has."""
 
     dimension: Dimension = 64
+    """Each node's state has this length."""
     dropout: Dropout = 0.0
-    # In training, each layer samples this many neighbours of a node.
+    """Training drops this share of the elements of the nodes' states."""
     neighbours: Annotated[int, Bounds(1, 1000)] = 2
+    """In training, each graph layer samples this many neighbours of a node."""
     layers: LayerCount = 1
+    """The MLP that scores an edge from its two ends has this many hidden layers."""
 
     def search_grid(self) -> dict[str, Choice]:
         """Return the tag paper's grid for its graph models, which varies the dropout in place of the dimension."""

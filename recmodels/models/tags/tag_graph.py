@@ -13,8 +13,8 @@ from recmodels.settings import Value
 class TagGraphSettings(TagModelSettings, GraphSageSettings):
     """The settings of `tag-gnn` and `tag-gcn`."""
 
-    # Whether each layer adds its output to a node's state. Otherwise the output replaces that state.
     residual: bool = True
+    """If it is true, each graph layer adds its output to a node's state. Otherwise the output replaces that state."""
 
     @classmethod
     def legacy_values(cls) -> dict[str, Value]:

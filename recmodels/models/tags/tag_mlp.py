@@ -14,7 +14,9 @@ class TagMlpSettings(TagModelSettings):
     """The settings of `tag-mlp`."""
 
     hidden: HiddenSize = 64
+    """Each hidden layer of the MLP has this width."""
     layers: LayerCount = 1
+    """The MLP has this many hidden layers."""
 
 
 class TagMlp(PairRecommender):

@@ -23,9 +23,12 @@ class TrsdlSettings(TagSettings):
     batch_size: int = 2048
     learning_rate: float = 4e-3
     embedding: EncoderName = "word2vec"
+    """The tags' vectors come from this encoder, which cannot be `none`. If the dataset has only one encoder, that is
+    the default."""
     layers: LayerCount = 2
-    # The LSTM reads this many of a user's latest tags.
+    """The item's network has this many layers, and at least two."""
     history: Annotated[int, Bounds(1, 1000)] = 20
+    """The LSTM reads this many of a user's latest tags."""
 
     def __post_init__(self) -> None:
         if self.embedding == "none":
