@@ -7,7 +7,7 @@ from recmodels.settings import DeclaredSetting, Value
 PRESET = DeclaredSetting("preset", Literal["none", "gmcf-paper", "tag-paper"], "none")
 """It gives a model the form that it has in a paper, and your other settings override it. `gmcf-paper` has the sizes and
 the optimisation of GMCF's paper. `tag-paper` gives the four tag models their paper's form, and changes no other model.
-See docs/reference/model-defaults.md#presets."""
+"""
 
 # These are from section 5.1.3 of GMCF's paper, which uses them for its baselines too.
 GMCF_PAPER: dict[str, Value] = {

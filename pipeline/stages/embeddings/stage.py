@@ -21,26 +21,44 @@ class ProfileSettings(Section):
     """The [profiles] section says whose tags are kept out of the profiles."""
 
     exclude: Literal["held-out", "rated"] = "held-out"
+    """With `held-out`, the profiles leave out the tags of validation and test pairs. With `rated`, they leave out the
+    tags of every pair that a kept user rated. The default was chosen on validation data. See docs/protocols.md#tags."""
 
 
 class Word2vecSettings(Section):
-    """The [word2vec] section says where word vectors come from. `dimension` and `epochs` apply to trained ones."""
+    """The [word2vec] section says where word vectors come from."""
 
     enabled: bool = False
+    """If it is true, the tags and the users' and items' tag profiles are embedded with word vectors."""
     vectors: str = GOOGLE_NEWS
+    """`google-news` downloads the GoogleNews vectors, and `train` trains vectors on the dataset's own tags. Any other
+    value is a file in word2vec's binary format, or in its text format if the name ends in `.txt` or `.vec`. The file
+    may be gzipped."""
     dimension: Annotated[int, Field(ge=1, le=4096)] = 100
+    """Trained vectors have this length. It applies only if `word2vec.vectors` is `train`."""
     epochs: Size = 20
+    """Training makes this many passes over the tags. It applies only if `word2vec.vectors` is `train`."""
 
 
 class BertSettings(Section):
     """The [bert] section chooses the encoder, and how a profile's tags are pooled."""
 
     enabled: bool = False
+    """If it is true, the tags and the users' and items' tag profiles are embedded with BERT."""
     model: str = "bert-base-uncased"
+    """It names a model on Hugging Face, or a folder. The model's tokenizer needs `[CLS]` and `[SEP]` tokens."""
     revision: str = "main"
+    """It names a branch or a commit of the model. A branch is resolved to a commit once for each data directory, so
+    give a commit to get the same weights everywhere."""
     precision: Precision = "auto"
+    """The encoder computes in `float32` or `bfloat16`. `auto` chooses bfloat16 on a GPU or an x86 CPU that has it
+    natively."""
     pooling: Pooling = "sequence"
+    """With `sequence`, a profile's tags are encoded together as one text. With `mean`, the profile is the mean of its
+    tags' own vectors. See docs/protocols.md#tags."""
     batch_tokens: Size | None = None
+    """A batch holds at most this many tokens. If it is not set, that is 2,048 on a CPU and 65,536 on CUDA. A batch that
+    exhausts a GPU's memory is halved and tried again. Changing it rebuilds nothing."""
 
 
 def profiles_stage(interactions: Stage, profiles: ProfileSettings, split: SplitSettings) -> Stage:
