@@ -33,7 +33,7 @@ from recmodels.tasks import Task, find_task
 # About this many rows are read, and shuffled, at a time.
 BUFFER_ROWS = 1 << 20
 # Models are validated and evaluated on as many users as have this many rows in all splits.
-SAMPLE_ROWS = 4_000_000
+SAMPLE_ROWS = 2_000_000
 # The step of a rating scale is found among this many of its lowest levels. A scale with more has next to no step.
 MAX_LEVELS = 10_000
 
@@ -87,13 +87,11 @@ def open_streamed_dataset(folder: Path, settings: Settings) -> StreamedDataset:
     manifest = read_checked_manifest(folder, settings)
     task = find_task(manifest["task"])
     is_sampled, n_held_out_users, present = _sample_users(folder)
-    chunks = read_chunks(folder / INTERACTIONS, BUFFER_ROWS)
-    sample = [table.filter(is_sampled[table["user_idx"].to_numpy()]) for table in chunks]
     names = [name for name in SPLITS if name != "test" or name in present or expects_test_rows(manifest)]
     for name in names:
         if name not in present:
             check_split(torch.zeros(0), name, task)
-    splits = {name: split_rows(pa.concat_tables(sample), name, task) for name in names}
+    splits = _read_rows_of_users(folder, is_sampled, names, task)
     for name in names[1:]:
         if not splits[name]:
             raise ModelError(
@@ -104,6 +102,8 @@ def open_streamed_dataset(folder: Path, settings: Settings) -> StreamedDataset:
     stream = TrainingStream(folder, task, ("train",), BUFFER_ROWS)
     statistics, totals = _summarise(stream)
     task.check_targets(torch.tensor([statistics["target_min"], statistics["target_max"]]), "train")
+    # Arrow would keep the chunks' memory, which torch cannot reuse.
+    pa.default_memory_pool().release_unused()
     return StreamedDataset(
         load_features(folder, manifest, settings, statistics),
         splits,
@@ -152,6 +152,14 @@ def _sample_users(folder: Path) -> tuple[NDArray[np.bool_], int, set[str]]:
     is_sampled = np.zeros_like(is_held_out)
     is_sampled[candidates[rows_before < SAMPLE_ROWS]] = True
     return is_sampled, len(candidates), present
+
+
+def _read_rows_of_users(
+    folder: Path, is_wanted: NDArray[np.bool_], splits: Iterable[str], task: Task
+) -> dict[str, Interactions]:
+    chunks = read_chunks(folder / INTERACTIONS, BUFFER_ROWS)
+    rows = pa.concat_tables([table.filter(is_wanted[table["user_idx"].to_numpy()]) for table in chunks])
+    return {name: split_rows(rows, name, task) for name in splits}
 
 
 def _summarise(stream: TrainingStream) -> tuple[dict[str, Any], ItemTotals]:
