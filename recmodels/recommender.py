@@ -44,7 +44,8 @@ class Recommender(ABC):
     tensor or as a numpy array.
 
     Args:
-        features: The numbers of users and items, the task, and the attributes or vectors that the settings ask for.
+        features: It has `n_users`, `n_items`, the `task`, and in `tensors` the attributes or vectors that the settings
+            ask for.
         settings: An instance of `settings_class`.
     """
 
@@ -71,7 +72,7 @@ class Recommender(ABC):
 
     @property
     def scores_unknown_users(self) -> bool:
-        """Whether `score_items` takes a history whose user is UNKNOWN_USER, as `recommend --history` needs.
+        """Whether `score_items` takes a history whose user index is -1, as `recommend --history` needs.
 
         By default, that is a model for lists that reads histories in a `score_items` of its own.
         """
@@ -83,9 +84,10 @@ class Recommender(ABC):
         """Learn from the training rows.
 
         Args:
-            train: The training rows.
-            valid: Rows for early stopping, or None in a refit.
-            context: The seed, the device and a folder for checkpoints.
+            train: The training rows. They have the (rows,) tensors `user`, `item` and `target`, which is the label, the
+                rating or the event's weight, and `timestamp` if the dataset has times.
+            valid: Rows of the same form for early stopping, or None in a refit.
+            context: It has the `seed`, the `device`, and a `checkpoint_dir` that outlasts a killed run.
 
         Returns:
             Nothing, or a JSON-serialisable log, which metrics.json keeps under `training`.

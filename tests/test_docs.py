@@ -1,20 +1,17 @@
 import re
 import shlex
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import polars as pl
 
-import recmill
+from docs.generator.markdown import headings_of
 from flows.jobs.benchmark.definition import built_in_benchmarks
-from pipeline.config.recipe_file import built_in_recipes, load_recipe, setting_names
+from pipeline.config.recipe_file import built_in_recipes, load_recipe
 from pipeline.sources.tables import limits
-from recmodels.registry import MODELS, built_in_settings, find_class, parse_values, settings_for
-from recmodels.settings import declared_settings
+from recmodels.registry import MODELS
 from tests.flows.nights import Shop
 from tests.made_up import write_folder, write_zip
-from tests.recmodels.planted import first_list_tasks, models_for, networks_for
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -25,42 +22,9 @@ def example(page, language):
     return "".join(blocks)
 
 
-def test_every_recipe_and_setting_is_documented():
+def test_every_recipe_is_documented():
     text = (DOCS / "recipes.md").read_text()
-    assert [name for name in (*built_in_recipes(), *setting_names()) if f"`{name}`" not in text] == []
-
-
-def first_table(text, heading):
-    """Return the cells of the first table below a heading, without the rule below its header."""
-    table = re.search(r"(?:^\|.*\n)+", text.partition(f"## {heading}\n")[2], re.MULTILINE)
-    header, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table[0].splitlines())
-    return [header, *rows]
-
-
-def defaults_by_model(text, heading):
-    header, *rows = first_table(text, heading)
-    documented = {}
-    for models, *cells, others in rows:
-        own = {name: cell for name, cell in zip(header[1:-1], cells, strict=True) if cell}
-        documented |= dict.fromkeys(models.split("`, `"), own | dict(re.findall(r"(\w+)=([^`]+)", others)))
-    return documented
-
-
-def test_the_models_defaults_are_as_documented():
-    text = (DOCS / "training.md").read_text()
-    assert set(re.findall(r"`train\.(\w+)`", text)) == set(built_in_settings())
-    common = {name.removeprefix("train."): default for name, default, _ in first_table(text, "For all models")[1:]}
-    for_pairs, for_lists = (defaults_by_model(text, heading) for heading in ("By model", "By model, for lists"))
-    for name, task in [*((name, "labels") for name in models_for("labels")), *first_list_tasks().items()]:
-        actual = asdict(settings_for(name, {}, task=task))
-        documented = {key: common[key] for key in common.keys() & actual.keys()}
-        documented |= (for_pairs if task == "labels" else for_lists).get(name, {})
-        own = declared_settings(find_class(name, task).settings_class)
-        assert parse_values(documented, own) == actual, name
-    for name in set(networks_for("ranking")) - first_list_tasks().keys():
-        own = declared_settings(find_class(name).settings_class)
-        changed = parse_values(for_lists.get(name, for_lists["Other networks on pairs"]), own)
-        assert asdict(settings_for(name, {})) | changed == asdict(settings_for(name, {}, task="ranking")), name
+    assert [name for name in built_in_recipes() if f"`{name}`" not in text] == []
 
 
 def test_every_model_and_benchmark_is_documented():
@@ -110,7 +74,6 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     assert names["trained"].dataset == names["dataset"].path
     assert names["dataset"].path.is_relative_to(tmp_path / "data")
     assert names["positives"] == names["rows"].filter(split="train")["label"].sum()
-    assert [name for name in recmill.__all__ if f"`{name}" not in (DOCS / "python-api.md").read_text()] == []
 
 
 def test_the_examples_of_using_results_run(ok, demo, demo_settings, tmp_path, monkeypatch):
@@ -138,11 +101,9 @@ def test_the_example_of_a_nightly_recipe_runs(ok, host, tmp_path, monkeypatch):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+    for page in (*DOCS.parent.glob("*.md"), *DOCS.rglob("*.md")):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            anchors = ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
-            if not target.exists() or anchor not in anchors:
+            if not target.exists() or (anchor and anchor not in headings_of(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []

@@ -42,8 +42,8 @@ class Download(Section):
     """The [download] section says how raw files are fetched. It does not affect their content."""
 
     mirror: Address | None = None
-    """This address is asked in place of the publishers' hosts. It serves each file under the name that the file has in
-    `data/raw`."""
+    """Published files are fetched from this address in place of their own hosts. It serves each file under the name
+    that the file has in `data/raw`."""
     proxy: Address | None = None
     """Downloads go through the HTTP proxy at this address. If it is not set, the environment's proxy is used."""
     ca_bundle: Path | None = None

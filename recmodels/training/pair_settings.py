@@ -16,8 +16,9 @@ Shrinkage = Annotated[float, Bounds(BY_DENSITY, 1_000_000)]
 class StreamingSettings(TrainerSettings):
     """The setting of the networks whose training rows may stay on disk."""
 
-    # A dataset with more interactions than this is streamed, and not loaded.
     stream_above: Annotated[int, Bounds(0, 10**15)] = STREAM_ABOVE
+    """A dataset with more interactions than this is streamed from disk, and 0 always streams. A model that needs all
+    its training rows at once warns and loads them."""
 
 
 class PairSettings(ListLossSettings, StreamingSettings):
