@@ -14,13 +14,13 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/recmill train demo --model gmcf
+	$(BIN)/recmill demo
 
 test: $(INSTALLED)
 	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-servers: $(INSTALLED)
-	$(PYTEST) -m "servers or processes"
+	$(PYTEST) -m "servers or processes or tutorials"
 
 test-real-data: $(INSTALLED)
 	$(PYTEST) -m real_data

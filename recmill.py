@@ -1,7 +1,8 @@
-"""Raw recommender data to cached Parquet datasets with tag embeddings, and models trained on them."""
+"""Turn a log of events or ratings into measured recommendations, and keep them fresh every night."""
 
 import os as _os
 import sys as _sys
+from importlib.metadata import version as _version
 from importlib.util import find_spec as _find_spec
 from pathlib import Path as _Path
 from pkgutil import resolve_name as _resolve_name
@@ -128,6 +129,8 @@ _FLOWS = {
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "__version__":
+        return _version("recmill")
     if name not in _FLOWS:
         raise AttributeError(f"module 'recmill' has no attribute {name!r}")
     for variable, value in _NO_TELEMETRY.items():

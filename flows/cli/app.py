@@ -5,12 +5,15 @@ import io
 import sys
 from collections.abc import Callable
 from gc import freeze, set_threshold
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from flows.cli.audit import audit
 from flows.cli.benchmark import benchmark
 from flows.cli.catalog import models, recipes
+from flows.cli.demo import demo
 from flows.cli.embed import embed, similar
 from flows.cli.evaluate import evaluate
 from flows.cli.export import export
@@ -34,35 +37,39 @@ from pipeline.errors import RecmillError
 USER_MISTAKE, INTERRUPTED = 2, 130
 
 app = typer.Typer(
-    help="Raw recommender data to cached Parquet datasets with tag embeddings, and models trained on them.",
-    epilog="To begin: recmill train demo --model gmcf",
+    help="Turn a log of events or ratings into measured recommendations, and keep them fresh every night.",
+    epilog="To see it work: recmill demo. To begin with your own data: recmill init FILE_OR_FOLDER.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Build": [
-        recipes,
-        models,
-        init,
-        prepare,
-        audit,
-        train,
-        evaluate,
-        tune,
-        benchmark,
-        embed,
-        probe,
-        tune_vectors,
-        nightly,
-        schedule,
-    ],
-    "Use the results": [path, recommend, similar, export, report],
-    "The store": [ls, show, diff, history, rollback, verify, pin, gc, forget, push, pull],
+    "Get started": [demo, init, recipes, models],
+    "Prepare a dataset": [prepare, audit, export],
+    "Train and compare models": [train, evaluate, tune, benchmark, report],
+    "Recommend": [recommend, similar],
+    "Run every night": [nightly, schedule, history, rollback, forget],
+    "Embed tags and text": [embed, probe, tune_vectors],
+    "Manage the store": [ls, path, show, diff, verify, pin, gc, push, pull],
 }
 for panel, commands in COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"recmill {version('recmill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    show_version: Annotated[
+        bool, typer.Option("--version", metavar="", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Declare the options that come before a command."""
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Printing results on standard output."""
 
 import json
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -11,6 +12,8 @@ from flows.report.markup import Rows, escape_control_characters
 from flows.report.summary import gate_table, metric_tables
 from flows.runtime.dry_run import DryRun
 from flows.runtime.results import Evaluated, NotPromotedError, Trained
+from pipeline.config.schema import USER_ID, USERS
+from pipeline.progress import log
 from pipeline.store.artifact import MANIFEST
 from recmodels.data.model_folder import read_description, read_json
 
@@ -27,9 +30,10 @@ def print_whether_synthetic(dataset: Path) -> None:
 
 
 def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
-    """Print a model's metrics beside popularity's, and its folders."""
+    """Print a model's metrics beside popularity's, and its folders. Only an evaluation gets every metric of lists."""
     print_whether_synthetic(result.dataset)
-    for rows, note in metric_tables(vars(result), read_description(model_folder)["model"]):
+    name = read_description(model_folder)["model"]
+    for rows, note in metric_tables(vars(result), name, brief=isinstance(result, Trained)):
         print(note)
         print_rows(rows)
     if isinstance(result, Trained) and result.promotion and result.promotion.comparisons:
@@ -37,8 +41,8 @@ def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
     print(f"Model:   {model_folder}\nDataset: {result.dataset}")
 
 
-def print_trained(train: Callable[[], Trained], as_json: bool) -> None:
-    """Train a model and print the result, also if it is rejected, which then ends the command."""
+def print_trained(train: Callable[[], Trained], as_json: bool) -> Trained:
+    """Train a model, print the result and return it. A rejected one is printed too, and then ends the command."""
 
     def show(result: Trained) -> None:
         if as_json:
@@ -47,10 +51,27 @@ def print_trained(train: Callable[[], Trained], as_json: bool) -> None:
             print_metrics(result, result.path)
 
     try:
-        show(train())
+        result = train()
     except NotPromotedError as error:
         show(error.result)
         raise
+    show(result)
+    return result
+
+
+def suggest_next_commands(result: Trained, data_dir: str | None) -> None:
+    """Say how to get a first list and a report from a new model. It goes to the log, since it is not a result."""
+    import pyarrow.parquet as pq
+
+    has_name = result.promotion is not None and result.promotion.status in ("promoted", "unchanged")
+    model = [result.promotion.name if result.promotion and has_name else result.path.name]
+    model += ["--data-dir", data_dir] if data_dir else []
+    trust = ["--trust-code"] if ":" in read_description(result.path)["model"] else []
+    with pq.ParquetFile(result.dataset / USERS.table.file) as users:
+        user = next(users.iter_batches(1, columns=[USER_ID]))[USER_ID][0].as_py()
+    sys.stdout.flush()
+    log.info("Next, try: %s", shlex.join(["recmill", "recommend", *model, *trust, f"--user={user}"]))
+    log.info("       or: %s", shlex.join(["recmill", "report", *model]))
 
 
 def print_dry_run(result: DryRun, as_json: bool) -> None:

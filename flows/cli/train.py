@@ -4,7 +4,7 @@ from functools import partial
 
 from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_dry_run, print_trained
+from flows.cli.output import print_dry_run, print_trained, suggest_next_commands
 
 
 def train(
@@ -46,4 +46,6 @@ def train(
         prefect=not no_prefect,
         dask=dask,
     )
-    print_trained(run, as_json)
+    trained = print_trained(run, as_json)
+    if not as_json:
+        suggest_next_commands(trained, data_dir)

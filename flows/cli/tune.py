@@ -55,6 +55,6 @@ def tune(
     if as_json:
         print_json(tuned)
     else:
-        print_rows(trial_table(tuned))
+        print_rows(trial_table(tuned, metric))
         print(f"Chosen: {as_options(tuned.settings)}")
         print_metrics(tuned, tuned.path)

@@ -39,8 +39,11 @@ def format_p(p: float) -> str:
     return "p < 1e-10" if p < 1e-10 else f"p = {p:.2g}"
 
 
-def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, str]]:
-    """Set a model's metrics beside popularity's: on held-out rows, and then over the catalogue. Each has its note."""
+def metric_tables(results: Mapping[str, Any], model: str, brief: bool = False) -> list[tuple[Rows, str]]:
+    """Set a model's metrics beside popularity's: on held-out rows, and then over the catalogue. Each has its note.
+
+    With `brief`, lists get only their NDCG and recall.
+    """
     breakdown = results["breakdown"]
     by_model = {
         model: results["metrics"] | breakdown,
@@ -62,10 +65,10 @@ def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, st
         # A terminal has no room for every metric of lists at every cut-off.
         main = [name for name in names if name.startswith(MAIN_LIST_METRICS)]
         others = [name for name in names if name.endswith("@10") and name not in main]
-        return [
-            (table("held-out rows", parts, main), results["notes"]["held_out"]),
-            (table("held-out rows", {split: split for split in splits}, others), OTHER_CUTOFFS_NOTE),
-        ]
+        tables = [(table("held-out rows", parts, main), results["notes"]["held_out"])]
+        if not brief:
+            tables.append((table("held-out rows", {split: split for split in splits}, others), OTHER_CUTOFFS_NOTE))
+        return tables
     tables = [(table("held-out rows", parts, names), results["notes"]["held_out"])]
     if "catalogue" in results["notes"]:
         labels = {
@@ -76,9 +79,11 @@ def metric_tables(results: Mapping[str, Any], model: str) -> list[tuple[Rows, st
     return tables
 
 
-def trial_table(tuned: Tuned) -> Rows:
-    """List each trial's settings and validation metrics."""
+def trial_table(tuned: Tuned, metric: str | None = None) -> Rows:
+    """List each trial's settings and validation metrics. Lists get their NDCG and recall, and the tuned `metric`."""
     names = list(tuned.metrics["valid"])
+    if "coverage@10" in names:
+        names = [name for name in names if name.startswith(MAIN_LIST_METRICS) or name == (metric or "").lower()]
     rows = [["trial", *tuned.settings, *(f"valid rows {name}" for name in names)]]
     for number, trial in enumerate(tuned.trials, 1):
         metrics = ("diverged" if trial.valid is None else f"{trial.valid[name]:.4f}" for name in names)

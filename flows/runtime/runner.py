@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from flows.runtime.plan import Plan
 from flows.runtime.request import Request
-from pipeline.progress import log
+from pipeline.progress import log, reporting_silent_steps
 from pipeline.sources.download.remote_file import DEFAULT_MAX_AGE_HOURS, refresh
 from pipeline.sources.snapshots.snapshot import refresh_snapshots
 from pipeline.store.integrity import DamagedStageError, find_damaged_file
@@ -43,7 +43,8 @@ class Runner(ABC):
         cached = plan.lookup()
         if len(cached) == len(plan.stages):
             return cached
-        return self.build(plan, cached)
+        with reporting_silent_steps():
+            return self.build(plan, cached)
 
     @abstractmethod
     def build(self, plan: Plan, cached: Outcomes) -> Outcomes:

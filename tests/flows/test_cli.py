@@ -1,13 +1,20 @@
 import json
+import logging
 import re
+import shlex
+from importlib.metadata import version
 
 import pytest
 
+import recmill
 from flows.cli.app import COMMANDS
 from pipeline.config.recipe_file import built_in_recipes
+from pipeline.progress import reporting_silent_steps
 from recmodels.registry import MODELS
 from tests import made_up
 from tests.command import recmill_command
+from tests.made_up import write_folder
+from tests.servers import eventually
 
 HEAVY = {"torch", "transformers", "gensim", "prefect", "polars", "pyarrow", "numpy", "huggingface_hub"}
 
@@ -51,6 +58,39 @@ def test_long_work_shows_a_bar_on_a_terminal_and_lines_in_a_log(cli, shop, monke
     _, _, err = cli("train", shop, "--model", "mf", "--set", "train.batch_size=45", "--no-prefect")
     assert ("\repoch 1  25% " in err.replace("\x1b[K", "")) == is_terminal
     assert ("\nepoch 1: 1 of 4 (25%) steps\n" in err) == (not is_terminal) == ("\x1b" not in err)
+
+
+def test_the_version_is_the_installed_one(ok):
+    assert ok("--version") == f"recmill {version('recmill')}" == f"recmill {recmill.__version__}"
+
+
+def test_training_word_vectors_shows_its_progress(cli, monkeypatch):
+    monkeypatch.setattr("pipeline.progress.SECONDS_BETWEEN_LINES", 0)
+    _, _, err = cli("prepare", "demo", "--set=bert.enabled=false", "--set=word2vec.epochs=2", "--no-prefect")
+    assert "word-vectors: 1 of 2 (50%) epochs\n" in err
+
+
+def test_a_silent_step_says_that_it_is_still_working(caplog, monkeypatch):
+    monkeypatch.setattr("pipeline.progress.FIRST_SILENCE_SECONDS", 0.01)
+    with caplog.at_level("INFO", "recmill"), reporting_silent_steps():
+        eventually(lambda: "Still working" in caplog.text)
+    assert not logging.getLogger("recmill").filters
+
+
+def test_the_commands_that_train_suggests_run_as_they_are(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    users = ["-a b", "it's", "x;y", "z"]
+    rows = "".join(f"{user},{(number + step) % 9}\n" for number, user in enumerate(users) for step in range(6))
+    write_folder(tmp_path, {"log/interactions.csv": "user_id,item_id\n" + rows})
+    options = ("--source=log", "--set=task=ranking", "--data-dir=my data", "--no-prefect")
+    _, out, err = cli("train", "custom", "--model=item-knn", *options)
+    assert "ndcg@10" in out
+    assert "coverage@10" not in out
+    suggested = [shlex.split(line) for line in re.findall(r": recmill (.*)", err)]
+    assert [(words[:2], cli(*words)[0]) for words in suggested] == [
+        (["recommend", "custom:item-knn"], 0),
+        (["report", "custom:item-knn"], 0),
+    ]
 
 
 def test_train_prints_a_table_or_json(cli, demo, tmp_path):

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 from gensim.models import KeyedVectors, Word2Vec
+from gensim.models.callbacks import CallbackAny2Vec
 
 from pipeline.config.schema import ITEM_ID, PROFILE_TAGS, TAG, WORD, WORD_VECTORS_FILE, WORDS
 from pipeline.errors import RecmillError
+from pipeline.progress import Progress
 from pipeline.stages import tables
 from pipeline.stages.embeddings.words import split_words
 from pipeline.stages.randomness import generator
@@ -59,8 +61,17 @@ def train(context: BuildContext, word2vec: Mapping[str, int], seed: int) -> Stag
         min_count=1,
         workers=1,
         seed=int(rng.integers(2**31)),
+        callbacks=[_EpochProgress(word2vec["epochs"])],
     )
     return _save(context, model.wv)
+
+
+class _EpochProgress(CallbackAny2Vec):  # type: ignore[misc]
+    def __init__(self, epochs: int) -> None:
+        self._progress = Progress("word-vectors", epochs, "epochs")
+
+    def on_epoch_end(self, model: Word2Vec) -> None:
+        self._progress.advance(1)
 
 
 def _save(context: BuildContext, vectors: KeyedVectors) -> StageReport:
