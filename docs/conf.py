@@ -7,6 +7,7 @@ the same page on the site as on a git host.
 import shutil
 from pathlib import Path
 
+from pygments.lexers.special import TextLexer
 from sphinx.application import Sphinx
 
 # The pages are in docs/, unless their names begin with a slash.
@@ -76,6 +77,7 @@ def add_index_page(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
-    """Register this file's hooks."""
+    """Register this file's hooks, and a language that git hosts know and Pygments does not."""
+    app.add_lexer("csv", TextLexer)
     app.connect("source-read", add_navigation)
     app.connect("build-finished", add_index_page)

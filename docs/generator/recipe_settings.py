@@ -39,7 +39,7 @@ def recipe_settings_page() -> Iterator[str]:
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
     }
     yield INTRODUCTION
-    yield "## Outside the sections"
+    yield "## At the top of a recipe"
     yield _settings_table(Recipe, "", [name for name in Recipe.model_fields if name not in (*sections, "train")])
     for name, section in sections.items():
         yield f"## `{name}`"
@@ -55,7 +55,7 @@ def _settings_table(section: type[Section], prefix: str, names: list[str]) -> st
     for name in names:
         field = schema["properties"][name]
         default = "required" if name in schema.get("required", ()) else _default(field.get("default"))
-        rows.append([f"`{prefix}{name}`<br>{_values(field)}", default, prose(field_doc(section, name))])
+        rows.append([f"**`{prefix}{name}`**<br>{_values(field)}", default, prose(field_doc(section, name))])
     return table(["Setting and its values", "Default", "Meaning"], rows)
 
 

@@ -94,7 +94,7 @@ def model_defaults_page() -> Iterator[str]:
     yield "## All models"
     rows = ([_setting_link(name), code(one.default), _values(one)] for name, one in shared.items())
     yield table(["Setting", "Default", "Values"], rows)
-    for model, built_in in MODELS.items():
+    for model, built_in in sorted(MODELS.items()):
         yield f"## `{model}`"
         yield f"{built_in.summary}."
         for variant in _variants(model):
