@@ -11,8 +11,8 @@ from flows.api.building import prepare
 from flows.api.model import load_model
 from flows.runtime.errors import public
 from flows.runtime.output_folder import check_output_folder, writing_folder
-from flows.runtime.references import find_artifact, find_dataset_of, find_model, is_model, is_recipe
-from flows.runtime.request import StrPath, check_at_least, data_directory, optional_path
+from flows.runtime.references import find_artifact, find_dataset_of, find_folder, find_model, is_model, is_recipe
+from flows.runtime.request import STORE, StrPath, check_at_least, data_directory, optional_path
 from flows.runtime.table_argument import Source, accepts_tables
 from pipeline.config.recipe import to_valid_name
 from pipeline.config.recipe_file import parse_audit_bounds
@@ -20,7 +20,7 @@ from pipeline.config.schema import ITEMS, USERS
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.stages.plan import DATASET, EMBEDDINGS
-from pipeline.store.artifact import Artifact
+from pipeline.store.artifact import MANIFEST, Artifact
 from pipeline.store.copies import record_copy
 from recmodels.data.dataset_folder import STREAM_ABOVE
 
@@ -162,12 +162,15 @@ def open_dataset(dataset: StrPath, *, data_dir: StrPath | None = None) -> Datase
 
 
 @public
-def audit(dataset: StrPath, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def audit(
+    dataset: StrPath, *, settings: Mapping[str, Any] | None = None, data_dir: StrPath | None = None
+) -> dict[str, Any]:
     """Check a finished dataset for leakage and damage.
 
     Args:
-        dataset: What `prepare` returned, or its folder.
+        dataset: What `prepare` returned, its folder or key, or a recipe's name for its latest dataset.
         settings: Values of audit.* settings, which override those of the dataset's recipe.
+        data_dir: The data directory, as in `prepare`.
 
     Returns:
         Whether it `passed`, the problems that each of the `checks` found, the `figures` that were measured, and any
@@ -179,7 +182,10 @@ def audit(dataset: StrPath, *, settings: Mapping[str, Any] | None = None) -> dic
     """
     from pipeline.stages.audit.builder import audit_folder
 
-    return audit_folder(Path(dataset).expanduser().absolute(), parse_audit_bounds(settings or {}))
+    folder = Path(dataset).expanduser().absolute()
+    if not (folder / MANIFEST).exists():
+        folder = find_folder(os.fspath(dataset), data_directory(data_dir) / STORE)
+    return audit_folder(folder, parse_audit_bounds(settings or {}))
 
 
 @public

@@ -13,15 +13,18 @@ AUDIT_FAILED = 1
 
 
 def audit(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET_FOLDER", help="The folder that recmill prepare prints.")],
+    dataset: Annotated[
+        str, typer.Argument(metavar="RECIPE|KEY|FOLDER", help="A recipe's latest dataset, its key, or its folder.")
+    ],
     assignments: options.Assignments = None,
+    data_dir: options.DataDir = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Check a finished dataset for leakage and damage. Exits with status 1 if it finds any.
 
-    Example: recmill audit FOLDER --set audit.max_cold_items=0.05
+    Example: recmill audit demo --set audit.max_cold_items=0.05
     """
-    result = api.audit(dataset, settings=options.parse_assignments(assignments))
+    result = api.audit(dataset, settings=options.parse_assignments(assignments), data_dir=data_dir)
     if as_json:
         print_json(result)
     else:

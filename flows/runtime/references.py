@@ -96,7 +96,7 @@ def parse_name(reference: str) -> LatestName | None:
 def find_artifact(reference: str, data_dir: Path, *kinds: str, check: Check = "full") -> Artifact:
     """Open and check an artifact, which counts as a use of it. If `kinds` are given, it must be one of them."""
     root = data_dir / STORE
-    folder = _find_folder(reference, root)
+    folder = find_folder(reference, root)
     if folder.is_relative_to(root):
         mark_used(folder)
     if not (artifact := open_artifact(folder)):
@@ -131,12 +131,12 @@ def check_manifest(artifact: Artifact) -> None:
 
 def is_model(reference: str, data_dir: Path) -> bool:
     """Tell whether a reference leads to a folder with a model's description."""
-    return (_find_folder(reference, data_dir / STORE) / DESCRIPTION).is_file()
+    return (find_folder(reference, data_dir / STORE) / DESCRIPTION).is_file()
 
 
 def find_model(reference: str, data_dir: Path, trust_code: bool = False, check: Check = "full") -> ModelFolder:
     """Find a model. A caller who writes out the model's class, as in RECIPE:package.module:Class, trusts it."""
-    folder = _find_folder(reference, data_dir / STORE)
+    folder = find_folder(reference, data_dir / STORE)
     # A folder from a bare GPU node or from recmill.fit has no manifest.
     if (folder / MANIFEST).exists() or not (folder / DESCRIPTION).is_file():
         artifact = find_artifact(reference, data_dir, MODEL, check=check)
@@ -189,7 +189,8 @@ def _hashes_for(artifact: Artifact, data_dir: Path, rereads: bool) -> FileHashes
     return FileHashes((store_of(artifact.path) or data_dir / STORE) / HASHES, rereads)
 
 
-def _find_folder(reference: str, root: Path) -> Path:
+def find_folder(reference: str, root: Path) -> Path:
+    """Return the folder that a name, a key or a path stands for in the store at `root`, without checking it."""
     # A name comes first, because a user's tables often lie in a folder of the same name.
     if (name := parse_name(reference)) and (location := read_latest(root, name)):
         return location.folder

@@ -93,6 +93,11 @@ def test_the_commands_that_train_suggests_run_as_they_are(cli, tmp_path, monkeyp
     ]
 
 
+def test_audit_takes_a_datasets_name(ok, shop):
+    folder = ok("prepare", shop)
+    assert ok("audit", shop, "--json") == ok("audit", folder, "--json")
+
+
 def test_train_prints_a_table_or_json(cli, demo, tmp_path):
     arguments = (
         "train",
