@@ -4,7 +4,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 
-.PHONY: install demo test test-servers test-real-data test-lowest lint
+.PHONY: install demo test test-servers test-real-data test-lowest lint docs reference
 
 install: $(INSTALLED)
 
@@ -40,3 +40,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Any warning, such as a broken link or a page that the navigation lacks, fails the build.
+docs: $(INSTALLED)
+	rm -rf build/site build/doctrees
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+
+reference: $(INSTALLED)
+	$(BIN)/python -m docs.generator

@@ -12,8 +12,9 @@ from sphinx.application import Sphinx
 
 # The pages are in docs/, unless their names begin with a slash.
 NAVIGATION = {
-    "Tutorials": [],
+    "Tutorials": ["tutorials/nightly-lists", "tutorials/papers", "tutorials/own-model", "tutorials/embeddings"],
     "How-to guides": [
+        "choosing",
         "recipes",
         "own-data",
         "event-logs",
@@ -39,7 +40,7 @@ NAVIGATION = {
         "audit",
     ],
     "Explanation": ["list-models", "models", "protocols", "evaluation", "results", "performance", "architecture"],
-    "Project": ["development"],
+    "Project": ["/CHANGELOG", "/CONTRIBUTING"],
 }
 
 project = html_title = "recmill"

@@ -13,7 +13,11 @@ def evaluate(
     reference: options.ModelReference,
     dataset: Annotated[
         str | None,
-        typer.Option("--dataset", metavar="DATASET", help="A name, key or folder. Default: the model's own."),
+        typer.Option(
+            "--dataset",
+            metavar="DATASET",
+            help="The dataset to measure on, by name, key or folder. Default: the model's own.",
+        ),
     ] = None,
     assignments: options.Assignments = None,
     trust_code: options.TrustCode = False,
