@@ -18,13 +18,14 @@ from recmodels.models.neural import NeuralRecommender
 from recmodels.models.sequential.fixed_shapes import FixedShapeSasRec
 from recmodels.models.sequential.item_embedding import ItemEmbedding
 from recmodels.models.sequential.sasrec_settings import SasRecSettings
+from recmodels.models.sequential.shared_softmax import shared_softmax_loss
 from recmodels.models.sequential.transformer import MASKED, CausalTransformer
 from recmodels.models.sequential.windows import EventStream, pack_latest
 from recmodels.nn.device import choose_precision, to_device
 from recmodels.nn.ragged import gather
 from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, FitContext
-from recmodels.tasks.list_losses import SAMPLED_LOSSES, Negatives, NegativeSampler, softmax_loss
+from recmodels.tasks.list_losses import Negatives, NegativeSampler, bpr_loss
 from recmodels.training.trainer import Trainer
 
 # Above this many items, a few hundred negatives learn more in the same time than the full softmax does.
@@ -126,20 +127,27 @@ class SasRec(NeuralRecommender):
         stream, positions = self.stream, batch.flatten()
         targets = stream.items[positions + 1]
         weights = None if stream.weights is None else stream.weights[positions + 1]
-        if self.loss_name == "softmax":
-            states, vectors = self._forward(batch, self.warm_items)
-            columns = torch.searchsorted(self.warm_items, targets)
-            return softmax_loss(
-                self._logits(states, vectors, positions, self.warm_items, columns), columns, weights
-            ), 0.0
-
-        drawn = self.sampler.sample(self.settings.negatives)
-        negatives = Negatives(self.warm_items[drawn.items], drawn.log_q)
+        negatives = self._draw_negatives()
         states, vectors = self._forward(batch, torch.cat([targets, negatives.items]))
-        target_vectors, negative_vectors = vectors.split([len(targets), len(negatives.items)])
+        target_vectors, vectors = vectors.split([len(targets), len(negatives.items)])
         target_logits = (states * target_vectors).sum(dim=1) + self.log_popularity(targets)
-        negative_logits = self._logits(states, negative_vectors, positions, negatives.items)
-        return SAMPLED_LOSSES[self.loss_name](target_logits, negative_logits, targets, negatives, weights), 0.0
+        offsets = self.log_popularity(negatives.items)
+        masked = stream.find_candidates(positions, negatives.items, self.features.n_items, self.masks_seen_items)
+        if self.loss_name == "bpr":
+            logits = torch.addmm(offsets, states, vectors.T)
+            cells = to_device(logits, masked[0] * len(vectors) + masked[1])
+            logits = logits.flatten().index_fill(0, cells, MASKED).view_as(logits)
+            return bpr_loss(target_logits, logits, targets, negatives, weights), 0.0
+        # This is the logQ correction of `sampled_softmax_loss`.
+        offsets = offsets - to_device(offsets, negatives.log_q + math.log(len(vectors)))
+        return shared_softmax_loss(states, vectors, offsets, target_logits, masked, weights), 0.0
+
+    def _draw_negatives(self) -> Negatives:
+        """Return the (negatives,) items of a step. The full softmax is a uniform draw that gives each item once."""
+        if self.loss_name == "softmax":
+            return Negatives(self.warm_items, torch.full(self.warm_items.shape, -math.log(len(self.warm_items))))
+        drawn = self.sampler.sample(self.settings.negatives)
+        return Negatives(self.warm_items[drawn.items], drawn.log_q)
 
     def fixed_shape_loss(self, rows: Interactions) -> FixedShapeSasRec:
         return FixedShapeSasRec(self, rows)
@@ -159,18 +167,6 @@ class SasRec(NeuralRecommender):
         root = math.sqrt(self.settings.dimension)
         states: Tensor = self.transformer(inputs * root, n_earlier, wanted) * (1 / root / self.settings.temperature)
         return states
-
-    def _logits(
-        self, states: Tensor, vectors: Tensor, positions: Tensor, candidates: Tensor, targets: Tensor | None = None
-    ) -> Tensor:
-        """Return the (events, candidates) logits. The (events,) columns in `targets` are never masked."""
-        offsets = self.log_popularity(candidates)
-        if self.masks_seen_items:
-            is_seen = self.stream.is_seen(positions, candidates, self.features.n_items, like=states)
-            if targets is not None:
-                is_seen.scatter_(1, to_device(states, targets)[:, None], 0.0)
-            offsets = torch.add(offsets, is_seen, alpha=MASKED)
-        return torch.addmm(offsets, states, vectors.T)
 
     def log_popularity(self, items: Tensor) -> Tensor:
         """Return the term that is added to the scores of (n,) items."""

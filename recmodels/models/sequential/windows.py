@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from recmodels.data.histories import Histories
-from recmodels.nn.device import to_device
-from recmodels.nn.ragged import concat_ranges, gather
+from recmodels.nn.ragged import concat_ranges, offsets_of
 
 
 @dataclass(frozen=True)
@@ -40,32 +39,32 @@ class EventStream:
         windows = torch.cat([inputs, inputs[: -len(inputs) % length]]).view(-1, length)
         return windows[torch.randperm(len(windows))]
 
-    def is_seen(self, positions: Tensor, candidates: Tensor, n_items: int, like: Tensor) -> Tensor:
-        """Tell which candidates a user has had up to an event, in the whole history and not only in its window.
+    def find_candidates(
+        self, positions: Tensor, candidates: Tensor, n_items: int, with_seen: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Find the candidates that are an event's next item, or that the user has had up to the event.
 
         Args:
             positions: The (rows,) positions of the events.
             candidates: The (candidates,) items, which may repeat.
             n_items: The size of the catalogue.
-            like: A tensor on the device that the result should be on.
+            with_seen: Whether the items that the user has had count, in the whole history and not only in its window.
 
         Returns:
-            A (rows, candidates) tensor of 1.0 for seen and 0.0 for unseen.
+            The (pairs,) rows in ascending order, and the (pairs,) positions in `candidates`.
         """
-        n_earlier = self.n_earlier[positions]
-        starts, history = (positions - n_earlier).unique(return_inverse=True)
-        lengths = torch.zeros_like(starts).scatter_reduce_(0, history, n_earlier + 1, "amax")
-        events, owner = concat_ranges(starts, lengths)
-        # The items that are no candidates share a spare column.
-        width = len(candidates) + 1
-        column = torch.full((n_items,), width - 1)
-        column[candidates] = torch.arange(width - 1)
-        first_step = torch.full((len(starts) * width,), torch.inf)
-        first_step.scatter_reduce_(
-            0, owner * width + column[self.items[events]], self.n_earlier[events].float(), "amin"
-        )
-        first_step = first_step.view(-1, width).gather(1, column[candidates].expand(len(starts), -1))
-        return gather(to_device(like, first_step), history).le_(to_device(like, n_earlier.float())[:, None])
+        ends = positions + 2
+        starts = positions - self.n_earlier[positions] if with_seen else positions + 1
+        # The rows of one history share its events, so these are looked up once.
+        distinct_starts, history = starts.unique(return_inverse=True)
+        lengths = torch.zeros_like(distinct_starts).scatter_reduce_(0, history, ends - starts, "amax")
+        events, _ = concat_ranges(distinct_starts, lengths)
+        items, copies = self.items[events], torch.bincount(candidates, minlength=n_items)
+        sorted_columns, matched = concat_ranges(offsets_of(copies)[items], copies[items])
+        # The matches are in the order of the stream, so those of a row are a range of them.
+        first, last = torch.searchsorted(events[matched], torch.stack([starts, ends]))
+        matches, rows = concat_ranges(first, last - first)
+        return rows, candidates.argsort()[sorted_columns][matches]
 
 
 def pack_latest(histories: Histories, max_length: int) -> tuple[Tensor, Tensor, Tensor]:
