@@ -110,6 +110,12 @@ class Trainer:
         self._step_kind = settings.step if isinstance(settings, StepSettings) else "ragged"
         self._fixed_steps: FixedShapeSteps | None = None
 
+    def update_averaged_model(self) -> NeuralRecommender:
+        """Give the copy with the averaged weights the model's running buffers, and return it ready to score."""
+        _copy_into(self._averaged.running_buffers(), self.model.running_buffers())
+        # A model may keep what it has computed from its weights until its mode is set again.
+        return self._averaged.eval()
+
     def train(
         self, train: Interactions, valid: Interactions | None, epochs: int, checkpoint: Path | None
     ) -> list[Epoch]:
@@ -200,9 +206,8 @@ class Trainer:
         if not (math.isfinite(train_loss) and all(weight.isfinite().all() for weight in self._averages)):
             raise DivergenceError(f"The loss is not finite in epoch {number}.\nLower train.learning_rate.")
 
-        _copy_into(self._averaged.running_buffers(), self.model.running_buffers())
-        # A model may keep what it has computed from its weights until its mode is set again.
-        metrics = task.validate(self._averaged.eval(), train, valid) if valid else {}
+        averaged = self.update_averaged_model()
+        metrics = task.validate(averaged, train, valid) if valid else {}
         listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
         validation = f"; validation {listed}" if valid else ""
         log.info("epoch %d: loss %.4f%s (%.1f s)", number, train_loss, validation, time.monotonic() - started)

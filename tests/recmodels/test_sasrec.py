@@ -13,6 +13,7 @@ from recmodels.data.dataset import Features, Interactions, load_dataset
 from recmodels.data.histories import UNKNOWN_USER, Histories
 from recmodels.errors import ModelError
 from recmodels.models.sequential.sasrec import SasRec, SasRecSettings
+from recmodels.models.sequential.shared_softmax import shared_softmax_loss
 from recmodels.models.sequential.transformer import DISTANCE_BIAS_GAIN, ByteDropout
 from recmodels.models.sequential.windows import EventStream
 from recmodels.recommender import FitContext
@@ -109,10 +110,12 @@ def literal_loss(loss, scores, target, allowed, drawn):
     return (scores[target].exp() + negatives.exp().sum() / (len(drawn) / 10)).log() - scores[target]
 
 
-@pytest.mark.parametrize(
-    ("loss", "repeats"), [("softmax", False), ("sampled-softmax", False), ("bpr", False), ("softmax", True)]
-)
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("loss", ["softmax", "sampled-softmax", "bpr"])
 def test_a_batchs_loss_and_gradients_are_those_of_its_events_one_by_one(monkeypatch, loss, repeats):
+    # The batch then has several tiles, and the last is not full.
+    monkeypatch.setattr("recmodels.models.sequential.shared_softmax.LOGITS_PER_TILE", 0)
+    monkeypatch.setattr("recmodels.models.sequential.shared_softmax.MIN_TILE_ROWS", 7)
     lists, drawn = [*LISTS, [3, 3, 6, 3]] if repeats else LISTS, [3, 1, 9, 3, 6, 10]
     model, rows = random_model(lists, loss=loss)
     negatives = Negatives(torch.tensor(drawn) - 1, torch.full((6,), math.log(0.1)))
@@ -132,6 +135,27 @@ def test_a_batchs_loss_and_gradients_are_those_of_its_events_one_by_one(monkeypa
     actual, _ = model.training_loss(rows, batch)
     found = [(value, *torch.autograd.grad(value, list(model.parameters()))) for value in (actual, expected)]
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_candidates", [15, 16])
+def test_the_shared_softmax_in_bfloat16_is_near_the_cross_entropy(n_candidates):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((6, 4), (n_candidates, 4), (6,))]
+    (states, vectors, target_logits), offsets = inputs, torch.randn(n_candidates)
+    masked = torch.tensor([0, 0, 5]), torch.tensor([3, 14, 0])
+    logits = (states @ vectors.T + offsets).index_put(masked, torch.tensor(-math.inf))
+    expected = -torch.cat([target_logits[:, None], logits], dim=1).log_softmax(dim=1)[:, 0].mean()
+    with torch.autocast("cpu", torch.bfloat16):
+        actual = shared_softmax_loss(states, vectors, offsets, target_logits, masked, None)
+    found = [(value, *torch.autograd.grad(3 * value, inputs)) for value in (actual, expected)]
+    torch.testing.assert_close(*found, atol=0.01, rtol=0.01)
+
+
+def test_a_target_whose_probability_underflows_has_a_finite_loss_and_its_whole_gradient():
+    target_logits, no_pairs = torch.tensor([-500.0], requires_grad=True), (torch.arange(0), torch.arange(0))
+    loss = shared_softmax_loss(torch.ones(1, 2), torch.ones(3, 2), torch.zeros(3), target_logits, no_pairs, None)
+    assert loss.isfinite()
+    assert torch.autograd.grad(loss, target_logits)[0].tolist() == [-1]
 
 
 def test_a_rare_repeat_is_not_masked_as_a_target(monkeypatch):

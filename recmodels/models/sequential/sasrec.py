@@ -30,7 +30,7 @@ from recmodels.training.trainer import Trainer
 
 # Above this many items, a few hundred negatives learn more in the same time than the full softmax does.
 MAX_ITEMS_FOR_SOFTMAX = 512
-# A step keeps about four float32 copies of its logits.
+# A step with fixed shapes or under BPR keeps about four float32 copies of its logits.
 BYTES_PER_LOGIT = 16
 # If more of the rows than this repeat an item, the model has to learn when that happens.
 MAX_SHARE_OF_REPEATS = 0.01
