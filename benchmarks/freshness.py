@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import polars as pl
 
+from pipeline.partitioned import Partitioned
 from pipeline.stages.audit.freshness import DAY, check_freshness
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.audit.statistics import count_days
@@ -20,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
     lines = pl.read_parquet(parser.parse_args().file).drop_nulls("CustomerID")
-    recorded = count_days(lines.select(timestamp=pl.col("InvoiceDate").dt.epoch("s")))
+    recorded = count_days(Partitioned([lines.select(timestamp=pl.col("InvoiceDate").dt.epoch("s"))]))
     days = {date.fromisoformat(last[:10]): (last, rows) for last, rows in recorded.items()}
     calendar = pl.date_range(min(days), max(days), eager=True).to_list()
     holidays = [day for day in calendar if day not in days and day.weekday() != SATURDAY]

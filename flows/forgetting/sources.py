@@ -153,7 +153,7 @@ def _user_columns(recipe: Recipe, files: SourceFiles) -> Iterator[tuple[str, pl.
     reader = TableReader(files, reading, recipe.columns.names)
     if files.layout.reader != OWN_TABLES.reader:
         raw = pkgutil.resolve_name(files.layout.reader)(reader)
-        tables = (raw.interactions, raw.tags, raw.user_fields)
+        tables = (raw.interactions.counts(USER_ID), raw.tags, raw.user_fields)
         yield from (("", _distinct(rows)) for rows in tables if USER_ID in rows.columns)
         return
     for table, header in match_tables(reader, recipe.columns, predicts_lists(recipe.task)).items():

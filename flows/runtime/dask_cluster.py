@@ -6,13 +6,17 @@ import os
 import platform
 import socket
 import tempfile
-from collections.abc import Iterator
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from dask.system import cpu_count
-from distributed import Client, LocalCluster, Worker, WorkerPlugin
+from distributed import Client, Future, LocalCluster, Worker, WorkerPlugin, worker_client
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
@@ -20,10 +24,13 @@ from flows.runtime.prefect_settings import NO_TELEMETRY, bypass_proxy_for_loopba
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.locks import locked_if_free
+from pipeline.store.stage import Item, Result, Workers
 
 LOCAL = "local"
 LOCAL_CPU_WORKERS = 2
 WAIT_SECONDS = 60
+# So many partitions for each worker are started ahead of the one that a stage waits for. Their results wait in memory.
+PARTITIONS_AHEAD = 2
 # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, as high as glibc would raise them by itself.
 _MALLOC_THRESHOLDS = {-1: 64 << 20, -3: 32 << 20}
 
@@ -32,8 +39,8 @@ _gpu_lock = ExitStack()
 
 
 @contextmanager
-def connect_to_cluster(address: str, root: Path) -> Iterator[tuple[DaskTaskRunner, int]]:
-    """Connect to a scheduler, or start a local cluster, and yield its task runner and its number of workers."""
+def connect_to_cluster(address: str, root: Path) -> Iterator[tuple[DaskTaskRunner, "DaskWorkers"]]:
+    """Connect to a scheduler, or start a local cluster, and yield its task runner and its workers."""
     with ExitStack() as stack:
         if address == LOCAL:
             address = stack.enter_context(_local_cluster()).scheduler_address
@@ -51,7 +58,30 @@ def connect_to_cluster(address: str, root: Path) -> Iterator[tuple[DaskTaskRunne
         client.forward_logging(log.name)
         workers = len(client.nthreads())
         log.info("Dask: %d workers at %s", workers, address)
-        yield runner, workers
+        yield runner, DaskWorkers(workers)
+
+
+@dataclass(frozen=True)
+class DaskWorkers(Workers):
+    """Lets a stage that is running on one worker hand its partitions to all of them."""
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        # Inside this block the stage does not count against its worker's threads, so that worker takes partitions too.
+        with worker_client() as client:
+            # The function may hold all the users' ids, so it travels to each worker once and not with every item.
+            [shared] = client.scatter([function], broadcast=True, hash=False)
+            started: deque[Future[Result]] = deque()
+            for item in items:
+                # As an argument of its own, an item that is a tuple would be searched for Dask's keys and tasks.
+                started.append(client.submit(partial(_call_on, item), shared, key=f"partition-{uuid.uuid4().hex}"))
+                if len(started) > PARTITIONS_AHEAD * self.count:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
+
+
+def _call_on(item: Item, function: Callable[[Item], Result]) -> Result:
+    return function(item)
 
 
 def claim_gpu(root: Path, gpus: list[str]) -> str:
@@ -103,7 +133,9 @@ def _local_cluster() -> LocalCluster:
         dashboard_address="127.0.0.1:0",
         # Dask would restart a worker for memory that is torch's, and that it cannot spill.
         memory_limit=0,
-        env=dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
+        env=dict.fromkeys(
+            ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], threads
+        ),
         silence_logs=logging.CRITICAL,
     )
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -30,7 +31,7 @@ from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.store.integrity import DamagedStageError
 from pipeline.store.locks import running_job
-from pipeline.store.stage import Stage
+from pipeline.store.stage import Stage, Workers
 from pipeline.store.store import StageOutcome, Store, map_stages
 
 # There are more shards than workers, so that no worker waits long for the slowest.
@@ -48,10 +49,10 @@ def prefect_runner(job: Job[Any], dask: str | None) -> Iterator[Runner]:
                 from flows.runtime.dask_cluster import connect_to_cluster
 
                 with connect_to_cluster(dask, job.request.store_root) as (task_runner, workers):
-                    yield PrefectRunner(task_runner, SHARDS_PER_WORKER * workers)
+                    yield PrefectRunner(task_runner, workers)
             else:
                 with ThreadPoolTaskRunner[Any]() as threads, _StageThreads().interrupted_with_flow():
-                    yield PrefectRunner(threads, n_shards=0)
+                    yield PrefectRunner(threads)
     finally:
         job.request.catalog.save()
 
@@ -76,12 +77,13 @@ class PrefectRunner(Runner):
 
     Args:
         task_runner: Where the tasks run.
-        n_shards: Into how many tasks a stage is split if it can be, and how many plans run side by side. It is 0
-            without a cluster.
+        cluster: The workers to which a stage hands its partitions, if the tasks run on a cluster.
     """
 
-    def __init__(self, task_runner: TaskRunner[Any], n_shards: int) -> None:
-        self._task_runner, self._n_shards = task_runner, n_shards
+    def __init__(self, task_runner: TaskRunner[Any], cluster: Workers | None = None) -> None:
+        self._task_runner, self._cluster = task_runner, cluster
+        # A stage that has shards is split into so many tasks, and so many plans run side by side.
+        self._n_shards = SHARDS_PER_WORKER * cluster.count if cluster else 0
         # A stage that several plans share is one task, or each copy would hold a worker while it waits for the lock.
         self._futures: dict[str, PrefectFuture[StageOutcome]] = {}
         self._lock = threading.Lock()
@@ -89,8 +91,9 @@ class PrefectRunner(Runner):
     def build(self, plan: Plan, cached: Outcomes) -> Outcomes:
         if plan.heading:
             log.info("%s", plan.heading)
+        store = replace(plan.store, workers=self._cluster) if self._cluster else plan.store
         with self._lock:
-            futures = map_stages(plan.stages, partial(self._submit, plan.store, cached))
+            futures = map_stages(plan.stages, partial(self._submit, store, cached))
         progress = create_progress_artifact(0, description=plan.heading or f"Stages up to {plan.stages[-1].name}")
         assert isinstance(progress, UUID)
         for done, future in enumerate(futures.values(), 1):

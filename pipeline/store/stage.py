@@ -1,10 +1,10 @@
 """Define a stage: named inputs and settings, and a builder function that writes files from them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from pipeline.store.artifact import Artifact
 from pipeline.store.hashing import FileHashes
@@ -12,6 +12,8 @@ from pipeline.store.locks import locked
 
 # The entries that a builder adds to its artifact's manifest.
 StageReport = dict[str, Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,21 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Workers:
+    """Runs the tasks into which a builder divides its work. This class runs them here, and a subclass on a cluster.
+
+    Attributes:
+        count: How many tasks can run at once.
+    """
+
+    count: int = 1
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yield `function(item)` for each item in order, while holding only a few of the results."""
+        return map(function, items)
+
+
+@dataclass(frozen=True)
 class BuildContext:
     """Holds the inputs and folders of one build of a stage.
 
@@ -98,6 +115,7 @@ class BuildContext:
         work: A folder for checkpoints, from which a build of this key can resume after a kill. It may not exist.
         hashes: The store's hashes of files, by which a builder can find what it has cached for one.
         rows: The row count of each table written, which goes into the manifest.
+        workers: What runs the builder's tasks, such as one for each partition of a table.
     """
 
     inputs: Mapping[str, Path]
@@ -108,3 +126,9 @@ class BuildContext:
     work: Path
     hashes: FileHashes
     rows: dict[str, int] = field(default_factory=dict)
+    workers: Workers = field(default_factory=Workers)
+
+    @property
+    def scratch(self) -> Path:
+        """Return a folder for temporary files, which may not exist. It lies in `out`, and so goes if a build fails."""
+        return self.out / ".scratch"

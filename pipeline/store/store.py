@@ -19,7 +19,7 @@ from pipeline.store.hashing import HASHES, FileHashes, hash_value
 from pipeline.store.integrity import DamagedStageError, find_damaged_file, open_intact
 from pipeline.store.location import CACHE, ArtifactLocation, mark_used
 from pipeline.store.locks import locked
-from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, locking_inputs
+from pipeline.store.stage import BuildContext, RawInput, Stage, StageOutput, Workers, locking_inputs
 
 KEY_LENGTH = 20
 LIBRARIES = ("recmill", "numpy", "polars", "pyarrow", "gensim", "torch", "transformers")
@@ -61,11 +61,13 @@ class Store:
         provenance: The request that is being run. It is saved with each artifact that is built, so that a damaged one
             can be rebuilt.
         marks_used: Whether a lookup counts as a use for garbage collection. A dry run sets it to false.
+        workers: What runs the tasks into which a builder divides its work.
     """
 
     root: Path
     provenance: Mapping[str, Any] = field(default_factory=dict)
     marks_used: bool = True
+    workers: Workers = field(default_factory=Workers)
 
     @property
     def hashes(self) -> FileHashes:
@@ -174,12 +176,15 @@ class Store:
             cache=self.root / CACHE / stage.name,
             work=location.work_folder,
             hashes=self.hashes,
+            workers=self.workers,
         )
         return location, context
 
     def _build(self, stage: Stage, context: BuildContext, earlier: Mapping[str, Artifact], key: str) -> dict[str, Any]:
         """Run the builder, check that no input changed meanwhile, and write and return the manifest."""
         report = import_object(stage.builder)(context, **stage.settings, **stage.options)
+        if context.scratch.exists():
+            shutil.rmtree(context.scratch)
         try:
             _check_upstream(stage, earlier, self.hashes)
             for name, fingerprint in self.fingerprints(stage, earlier).items():

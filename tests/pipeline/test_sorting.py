@@ -28,6 +28,16 @@ def test_ids_are_indexed_in_natural_order_whatever_was_a_category_before():
     assert earlier.to_list() == ["b", "10", "zz"]
 
 
+@pytest.mark.parametrize("values", [[7, -3, 7, 0], [7, 2**50, 7], [7, None, 7], ["b", "a", "b"], ["b", None], []])
+def test_dictionary_encoding_and_arrow_keep_the_values(values):
+    rows = pl.DataFrame({"value": pl.Series(values, dtype=None if values else pl.Int64)}).cast(
+        {pl.String: pl.Categorical}
+    )
+    distinct, indexes = sorting.dictionary_encode(rows["value"])
+    assert (distinct.gather(indexes).to_list(), len(distinct)) == (values, len(set(values)))
+    assert pl.DataFrame(sorting.to_arrow(rows)).equals(rows)
+
+
 def test_a_code_without_a_key_becomes_null():
     codes = pl.Series("code", [7, 0, 3, 9])
     assert sorting.map_codes(codes, pl.Series([3, 7]), pl.Series(["a", "b"])).to_list() == ["b", None, "a", None]

@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.config.schema import ITEM_ID, RATING, TITLE, USER_ID, YEAR
-from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
+from pipeline.sources.catalog import ITEM_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import values
@@ -80,7 +80,7 @@ def _read(
                 fields.categories(users, USER_ID, "country", country),
             ]
         ),
-        interactions=reader.read(INTERACTION_ROWS, RATINGS),
+        interactions=reader.read_interactions(RATINGS),
     )
 
 

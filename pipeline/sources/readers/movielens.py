@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from pipeline.config.schema import IMDB_ID, ITEM_ID, RATING, TIMESTAMP, TITLE, USER_ID, VALUE, YEAR
-from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, LINK_ROWS, TAG_ROWS, USER_ROWS
+from pipeline.sources.catalog import ITEM_ROWS, LINK_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import times, values
@@ -122,7 +122,7 @@ def read_100k(reader: TableReader) -> RawTables:
         item_fields=fields.lists(movies, ITEM_ID, GENRE, genres),
         user_fields=_demographics(users),
         users=users,
-        interactions=reader.read(INTERACTION_ROWS, RATINGS, "\t"),
+        interactions=reader.read_interactions(RATINGS, "\t"),
     )
 
 
@@ -136,7 +136,7 @@ def _read(reader: TableReader, separator: str | None) -> RawTables:
         user_fields=_demographics(users),
         users=users,
         tags=reader.read(TAG_ROWS, TAGS, separator),
-        interactions=reader.read(INTERACTION_ROWS, RATINGS, separator),
+        interactions=reader.read_interactions(RATINGS, separator),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from pipeline.sources.tables.chunks import ChunkedTable
 from pipeline.store.stage import StageReport
 
 
@@ -25,7 +26,7 @@ class RawTables:
         warnings: What the audit is to repeat on every run. Each has a line on the fault, and one on its remedy.
     """
 
-    interactions: pl.DataFrame
+    interactions: ChunkedTable
     items: pl.DataFrame
     user_fields: pl.DataFrame
     item_fields: pl.DataFrame

@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.config.schema import ITEM_ID, LABEL, TIMESTAMP, USER_ID
-from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, USER_ROWS
+from pipeline.sources.catalog import ITEM_ROWS, USER_ROWS
 from pipeline.sources.readers import fields
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables import times, values
@@ -54,7 +54,7 @@ def read(reader: TableReader) -> RawTables:
             ]
         ),
         user_fields=pl.concat(fields.categories(users, USER_ID, name) for name in USER_CODES),
-        interactions=reader.read(INTERACTION_ROWS, LOG),
+        interactions=reader.read_interactions(LOG),
     )
 
 

@@ -49,7 +49,8 @@ class Column:
         may_be_empty: Whether a missing cell gives null. Otherwise it makes a bad row.
         optional: Whether the file may lack the column.
         may_contain_separator: Whether a cell may contain the separator, in a file that has no quoting.
-        finish: Post-processes a whole file's values. It may be given only the distinct ones.
+        finish: Post-processes a whole file's values. It may be given only the distinct ones. In the interactions, it
+            is skipped if it leaves the first value alone.
         convert: Parses typed cells, into the same dtype as `parse`. It may be `parse` itself. Columns whose
             values are strings, such as ids, need none: each distinct cell is formatted and given to `parse`.
         fraction: For a column of times, parses what `parse` rounds off. If any of it is not 0, the table gets the
@@ -63,7 +64,7 @@ class Column:
     may_be_empty: bool = False
     optional: bool = False
     may_contain_separator: bool = False
-    finish: Callable[[pl.Series], pl.Series] = lambda values: values
+    finish: Callable[[pl.Series], pl.Series] | None = None
     convert: Parser | None = None
     fraction: FractionParser | None = None
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from pipeline.config.schema import ITEM_ID, USER_ID
 from pipeline.progress import log
+from pipeline.sources.tables.chunks import ChunkedTable
 
 # The errors of spreadsheets in English, and then the commonest in German, French and Spanish.
 ERROR_CELL = (
@@ -45,17 +46,17 @@ def missing_setting(markers: Sequence[str]) -> str:
     return "--set " + shlex.quote(f"source.missing={json.dumps(list(markers), ensure_ascii=False)}")
 
 
-def warn_of_markers_among_ids(rows: pl.DataFrame, file_name: str, markers: Sequence[str]) -> None:
+def warn_of_markers_among_ids(rows: ChunkedTable, file_name: str, markers: Sequence[str]) -> None:
     """Warn if ids such as NA or NULL were read, since the rows of all guests would then be one user's."""
     for name in (USER_ID, ITEM_ID):
         if name not in rows.columns:
             continue
-        ids = rows[name].filter(rows[name].is_in(_USUAL_MARKERS)).cast(pl.String)
-        if found := ids.unique(maintain_order=True).to_list():
+        counts = dict(rows.counts(name).filter(pl.col(name).is_in(_USUAL_MARKERS)).rows())
+        if found := [marker for marker in _USUAL_MARKERS if marker in counts]:
             log.warning(
                 "read: in %s of the %s rows of %s, %s is %s, which is read as an id. If it stands for a missing value, "
                 "leave those rows out with %s",
-                f"{len(ids):,}",
+                f"{sum(counts.values()):,}",
                 f"{rows.height:,}",
                 file_name,
                 name,

@@ -27,7 +27,7 @@ def warn_of_differences(reader: PartReader, parts: Mapping[Part, ReadPart]) -> N
 
     dated = [part for part, read in parts.items() if read.rows_dated_by_folder]
     count = sum(read.rows_dated_by_folder for read in parts.values())
-    if 0 < count < sum(read.parsed.rows.height for read in parts.values()):
+    if 0 < count < sum(read.height for read in parts.values()):
         log.warning("read: %s rows of %s have no time, and get their folder's date.", f"{count:,}", _some_of(dated))
 
 

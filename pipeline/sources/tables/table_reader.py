@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from pipeline.config.recipe import Reading
 from pipeline.config.schema import ITEM_ID, LABEL, SPLIT, TITLE, TRAIN, USER_ID
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Workspace
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.tables.archive import Part
+from pipeline.sources.tables.chunks import ChunkedTable, concat_tables
 from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.discovery import SourceFiles
 from pipeline.sources.tables.headers import header_key
@@ -29,6 +32,7 @@ class TableReader:
         reading: The recipe's settings for layout, encoding, quoting, numbers, dates, bad rows and the rows to keep.
         column_names: The columns of interactions that have no header.
         cache: Keeps what is read from the parts of partitioned interactions.
+        workspace: Where the interactions are read and spilled. Without one, they are held in memory like other tables.
 
     Attributes:
         rows_in: The number of rows in each table's files. Held-out files count as interactions.
@@ -39,9 +43,15 @@ class TableReader:
     """
 
     def __init__(
-        self, files: SourceFiles, reading: Reading, column_names: Sequence[str] = (), cache: PartCache | None = None
+        self,
+        files: SourceFiles,
+        reading: Reading,
+        column_names: Sequence[str] = (),
+        cache: PartCache | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
         self.files, self.reading, self._cache = files, reading, cache
+        self.workspace = workspace or Workspace()
         self._column_names = column_names or files.layout.column_names
         self.has_sequences = (reading.layout or files.layout.lines) == "sequences"
         self.rows_in: dict[str, int] = {}
@@ -56,7 +66,8 @@ class TableReader:
         is_partitioned = table == INTERACTION_ROWS and (len(parts) > 1 or "=" in parts[0].member)
         cache = self._cache if is_partitioned else None
         layout, names = self.files.layout, self._column_names
-        return PartReader(table, layout, self.reading, columns, names, separator, len(parts) > 1, cache)
+        workspace = self.workspace if table == INTERACTION_ROWS else Workspace()
+        return PartReader(table, layout, self.reading, columns, names, separator, len(parts) > 1, cache, workspace)
 
     def first_part(self, table: str, columns: Sequence[Column]) -> Part:
         """Return the table's first part that has rows, or its first part if none has."""
@@ -102,10 +113,10 @@ class TableReader:
         separator: str | None = None,
         preprocess: Preprocessor | None = None,
     ) -> pl.DataFrame:
-        """Read and validate all parts of a table.
+        """Read and validate all parts of a table, into memory.
 
         Args:
-            table: The table's name, such as INTERACTION_ROWS.
+            table: The table's name, such as ITEM_ROWS.
             columns: The columns to read.
             separator: The field separator of a file without a header. `columns` must then list all of the file's
                 columns, in order.
@@ -113,27 +124,31 @@ class TableReader:
 
         Returns:
             The valid rows, in file order. A table that the source lacks has no rows. If there is a column NANOSECOND,
-            it is null in the blocks that have whole seconds only. The interactions are followed by the rows of any
-            held-out files, and then have a column SPLIT. Sequences give only the two ids, and a LABEL of 1.
+            it is null in the blocks that have whole seconds only.
         """
         if table not in self.files.parts:
             return empty_table(columns)
-        self.dropped = {reason: count for reason, count in self.dropped.items() if not reason.startswith(f"{table}_")}
-        self.rows_in[table] = self.dropped[f"{table}_bad_row"] = 0
-        if table != INTERACTION_ROWS:
-            return self._read_files(table, [table], columns, separator, preprocess)[table]
+        if table == INTERACTION_ROWS:
+            return pl.concat(self.read_interactions(columns, separator).partitions())
+        return self._read_files(table, [table], columns, separator, preprocess)[table].held
 
+    def read_interactions(self, columns: Sequence[Column], separator: str | None = None) -> ChunkedTable:
+        """Read the interactions as `read` does, but spill them if they are many.
+
+        They are followed by the rows of any held-out files, and then have a column SPLIT. Sequences give only the two
+        ids, and a LABEL of 1.
+        """
         if self.has_sequences:
             columns = [replace(c, headers=(c.name,)) for c in columns if c.name in (USER_ID, ITEM_ID)]
-            preprocess = None
         held_out = [split for split in HELD_OUT_ROWS if split in self.files.parts]
-        found = self._read_files(table, [table, *held_out], columns, separator, preprocess)
-        rows = found.pop(table)
+        found = self._read_files(INTERACTION_ROWS, [INTERACTION_ROWS, *held_out], columns, separator, None)
+        rows = found.pop(INTERACTION_ROWS)
         if held_out:
             if SPLIT not in rows.columns:
-                rows = _with_split(rows, TRAIN)
-            rows = pl.concat([rows, *(_with_split(found[split], split) for split in held_out)], how="diagonal")
-        return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if self.has_sequences else rows
+                rows = rows.map(partial(_with_split, TRAIN))
+            others = (found[split].map(partial(_with_split, split)) for split in held_out)
+            rows = concat_tables([rows, *others], self.workspace)
+        return rows.map(as_positives) if self.has_sequences else rows
 
     def _read_files(
         self,
@@ -142,23 +157,24 @@ class TableReader:
         columns: Sequence[Column],
         separator: str | None,
         preprocess: Preprocessor | None,
-    ) -> dict[str, pl.DataFrame]:
+    ) -> dict[str, ChunkedTable]:
         """Read each of the `groups` of files, which are keys of `SourceFiles.parts` and all have the table's form."""
+        self.dropped = {reason: count for reason, count in self.dropped.items() if not reason.startswith(f"{table}_")}
+        self.rows_in[table] = self.dropped[f"{table}_bad_row"] = 0
         reader = self.part_reader(table, columns, separator)
         may_be_absent = self._may_be_absent(table, columns)
-        parts = {
-            part: reader.read(part, preprocess, may_be_absent) for group in groups for part in self.files.parts[group]
-        }
+        found, parts = {}, dict[Part, ReadPart]()
+        for group in groups:
+            found[group], read = reader.read_all(self.files.parts[group], preprocess, may_be_absent)
+            parts.update(zip(self.files.parts[group], read, strict=True))
         if reader.condition:
             names = {name: None for read in parts.values() for name in read.header}
             reader.condition.columns_in(list(names), self.files.describe(table))
-        found = {}
         for group in groups:
             read = [parts[part] for part in self.files.parts[group]]
             for each in read:
                 self._count(table, each.parsed)
-            found[group] = pl.concat((each.parsed.rows for each in read), how="diagonal")
-            if found[group].is_empty() and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
+            if not found[group].height and table in {INTERACTION_ROWS, *self.files.layout.required} - {TAG_ROWS}:
                 raise self._no_rows_error(table, group, read)
             if table == INTERACTION_ROWS:
                 warn_of_markers_among_ids(found[group], self.files.describe(group), self.reading.missing)
@@ -208,5 +224,10 @@ class TableReader:
             self.examples.setdefault(f"{table}_{reason}", example)
 
 
-def _with_split(rows: pl.DataFrame, split: str) -> pl.DataFrame:
+def as_positives(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give every row the LABEL 1."""
+    return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL))
+
+
+def _with_split(split: str, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.lit(split, pl.Categorical).alias(SPLIT))

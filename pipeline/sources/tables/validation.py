@@ -1,18 +1,21 @@
 """Parse the cells of one file into typed columns. A bad row is reported with its file and line, or counted."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
 from pipeline.config.recipe import Reading
 from pipeline.config.schema import ITEM_ID, NANOSECOND, TAG, TIMESTAMP, USER_ID, WEIGHT
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Workspace
 from pipeline.progress import log
-from pipeline.sorting import map_codes
+from pipeline.sorting import dictionary_encode, map_codes
 from pipeline.sources.catalog import INTERACTION_ROWS
 from pipeline.sources.tables import times
+from pipeline.sources.tables.chunks import ChunkedTable, concat_tables
 from pipeline.sources.tables.columns import FIELD_COUNT, LINE, AmbiguousError, Column, TableStream, TextFormat
 from pipeline.sources.tables.missing import ERROR_CELL, is_error_cell, is_marked, missing_setting
 from pipeline.sources.tables.totals import is_totals_row
@@ -26,36 +29,44 @@ _SKIP = "Fix the line, or skip such lines with --set source.bad_rows=skip."
 
 @dataclass(frozen=True)
 class ParsedPart:
-    """Holds what was read from one file.
+    """Counts what was read from one file.
 
     Attributes:
-        rows: The valid rows.
         rows_in: The number of rows that the file has.
         dropped: The number of rows that were left out, by reason.
         examples: The place and the fault of the first row that was left out, by reason.
     """
 
-    rows: pl.DataFrame
     rows_in: int
     dropped: dict[str, int]
     examples: dict[str, str] = field(default_factory=dict)
 
 
 def parse_part(
-    file: TableStream, table: str, positions: Mapping[Column, int], reading: Reading, preprocess: Preprocessor | None
-) -> ParsedPart:
-    """Parse one file block by block, and raise on its first bad row unless bad rows are skipped."""
+    file: TableStream,
+    table: str,
+    positions: Mapping[Column, int],
+    reading: Reading,
+    preprocess: Preprocessor | None,
+    workspace: Workspace,
+) -> tuple[ChunkedTable, ParsedPart]:
+    """Return one file's valid rows and its counts. Raise on its first bad row, unless bad rows are skipped."""
     # The strings of interactions repeat, and take a quarter of the memory as categoricals.
     string_dtype = pl.Categorical if table == INTERACTION_ROWS else pl.String
     parser = _BlockParser(file, positions, reading, string_dtype)
     blocks = filter(len, file.blocks({column.name: index for column, index in positions.items()}))
-    parts, rows_in = [], 0
-    for block, following in itertools.pairwise(itertools.chain(blocks, [pl.DataFrame()])):
-        rows_in += block.height
-        parts.append(parser.parse(preprocess(block) if preprocess else block, is_last=following.is_empty()))
-    part = pl.concat(parts or [empty_table(list(positions)).cast({pl.String: string_dtype})], how="diagonal")
-    rows = pl.DataFrame(part.to_dict() | {column.name: _finish(column, part[column.name]) for column in positions})
-    return ParsedPart(rows, rows_in, parser.dropped, parser.examples)
+    rows_in = 0
+
+    def parsed_blocks() -> Iterator[pl.DataFrame]:
+        nonlocal rows_in
+        for block, following in itertools.pairwise(itertools.chain(blocks, [pl.DataFrame()])):
+            rows_in += block.height
+            yield parser.parse(preprocess(block) if preprocess else block, is_last=following.is_empty())
+        if not rows_in:
+            yield empty_table(list(positions)).cast({pl.String: string_dtype})
+
+    rows = _finish(concat_tables(parsed_blocks(), workspace), positions, workspace)
+    return rows, ParsedPart(rows_in, parser.dropped, parser.examples)
 
 
 def empty_table(columns: Sequence[Column]) -> pl.DataFrame:
@@ -201,11 +212,10 @@ def _parse(column: Column, cells: pl.Series, text_format: TextFormat, string_dty
     if cells.dtype == pl.List or cells.is_empty():
         return column.parse(to_text(cells), text_format)
     # Ids repeat, so each distinct one in the block is formatted only once.
-    distinct = cells.unique()
+    distinct, indexes = dictionary_encode(cells)
     values = column.parse(to_text(distinct), text_format)
     if values.dtype == pl.String:
         values = values.cast(string_dtype)
-    indexes = cells.to_physical().replace_strict(distinct.to_physical(), pl.int_range(len(distinct), eager=True))
     return values.gather(indexes)
 
 
@@ -213,10 +223,27 @@ def _is_invalid(column: Column, cells: pl.Series, values: pl.Series) -> pl.Serie
     return values.is_null() & ~is_missing(cells) if column.may_be_empty else values.is_null()
 
 
-def _finish(column: Column, values: pl.Series) -> pl.Series:
-    """Apply `column.finish`, to only the distinct values of a categorical."""
-    if values.dtype != pl.Categorical:
-        return column.finish(values)
-    distinct = values.unique()
-    finished = column.finish(distinct.cast(pl.String)).cast(pl.Categorical)
-    return values if finished.equals(distinct) else map_codes(values.to_physical(), distinct.to_physical(), finished)
+def _finish(rows: ChunkedTable, columns: Iterable[Column], workspace: Workspace) -> ChunkedTable:
+    """Apply each column's `finish`. For a categorical, it is given only the distinct values of the whole file."""
+    changes, schema = {}, rows.held.schema
+    first = rows.partitions().first_row()
+    for column in columns:
+        if column.finish and schema[column.name] != pl.Categorical:
+            # Only the interactions are ever spilled, and all their strings are categoricals.
+            changes[column.name] = column.finish
+        elif column.finish and not column.finish(text := first[column.name].cast(pl.String)).equals(text):
+            distinct = rows.counts(column.name)[column.name]
+            texts = distinct.cast(pl.String)
+            if not (finished := column.finish(texts)).equals(texts):
+                changes[column.name] = partial(_recode, distinct, finished.cast(pl.Categorical))
+    if not changes:
+        return rows
+
+    def changed(chunk: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame(chunk.to_dict() | {name: change(chunk[name]) for name, change in changes.items()})
+
+    return concat_tables(map(changed, rows.partitions()), workspace)
+
+
+def _recode(old: pl.Series, new: pl.Series, values: pl.Series) -> pl.Series:
+    return map_codes(values.to_physical(), old.to_physical(), new)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.config.schema import INTERACTIONS, LABEL, SPLIT, TEST, TRAIN, VALID
 from pipeline.config.task import predicts_lists
+from pipeline.partitioned import count_by
 from pipeline.sources.catalog import SYNTHETIC
 from pipeline.stages import tables
 from pipeline.store.stage import BuildContext, StageReport
@@ -31,11 +32,12 @@ _SECTIONS = (
 
 def build(context: BuildContext, recipe: dict[str, Any], sources: dict[str, list[str]]) -> StageReport:
     """Assemble the dataset folder, and add its task and split sizes to the manifest."""
-    interactions = tables.read(context, INTERACTIONS, SPLIT, LABEL)
+    interactions = tables.partitions(context, INTERACTIONS, SPLIT, LABEL)
+    sizes = dict(count_by(interactions, SPLIT).rows())
     pair_task = "labels" if LABEL in interactions.columns else "ratings"
     return {
         "task": recipe["task"] if predicts_lists(recipe["task"]) else pair_task,
-        "splits": {name: int((interactions[SPLIT] == name).sum()) for name in (TRAIN, VALID, TEST)},
+        "splits": {name: sizes.get(name, 0) for name in (TRAIN, VALID, TEST)},
         **collect_files(context, recipe, sources),
     }
 

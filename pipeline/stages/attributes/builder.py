@@ -22,7 +22,7 @@ from pipeline.config.schema import (
     Side,
 )
 from pipeline.progress import log
-from pipeline.sorting import sort_by_id
+from pipeline.sorting import sort_by_id, sort_by_index
 from pipeline.stages import tables
 from pipeline.stages.attributes.stage import AttributeSettings
 from pipeline.stages.imdb.corrections import write_unmatched
@@ -70,17 +70,27 @@ def attribute_pairs(side: Side, index: pl.DataFrame, fields: list[pl.DataFrame],
 
     Args:
         side: The users or the items.
-        index: The ids and indexes of those that were kept.
+        index: The ids and indexes of those that were kept, in the order of both.
         fields: Tables of id, field, value and optionally weight.
         first_attribute: The index of the first distinct attribute. Users and items share one range of indexes.
     """
-    ids = index.select(side.id, pl.lit(ID_FIELD).alias(FIELD), pl.col(side.id).alias(VALUE))
-    pairs = pl.concat([ids, *fields], how="diagonal").join(index.select(side.id, side.idx), on=side.id)
+    columns = pl.DataFrame(schema={side.id: pl.String, FIELD: pl.String, VALUE: pl.String, WEIGHT: pl.Float32})
+    pairs = pl.concat([columns, *fields], how="diagonal_relaxed").join(index.select(side.id, side.idx), on=side.id)
     # A user's own tables may repeat a director from IMDb, or a year from a title.
-    pairs = pairs.with_columns(pl.col(WEIGHT).fill_null(1)).unique()
-    vocabulary = sort_by_id(pairs.select(FIELD, VALUE).unique(), FIELD, VALUE)
-    numbered = pairs.join(vocabulary.with_row_index(ATTRIBUTE_IDX, first_attribute), on=[FIELD, VALUE])
-    return numbered.sort(side.idx, ATTRIBUTE_IDX)
+    pairs = pairs.select(side.idx, FIELD, VALUE, pl.col(WEIGHT).fill_null(1)).unique()
+    # The ids may be many millions, and are in order already. So one entry stands for them while the others are sorted.
+    ids = index.select(side.idx, pl.lit(ID_FIELD).alias(FIELD), pl.col(side.id).alias(VALUE), pl.lit(1.0).alias(WEIGHT))
+    vocabulary = sort_by_id(
+        pl.concat(rows.select(FIELD, VALUE) for rows in (ids.head(1), pairs)).unique(), FIELD, VALUE
+    )
+    sizes = pl.when(pl.col(FIELD) == ID_FIELD).then(ids.height).otherwise(1).cast(pl.Int64)
+    vocabulary = vocabulary.with_columns((first_attribute + sizes.cum_sum() - sizes).alias(ATTRIBUTE_IDX))
+    first_id = vocabulary.filter(pl.col(FIELD) == ID_FIELD)[ATTRIBUTE_IDX].item()
+    numbered = [
+        ids.with_columns((first_id + pl.col(side.idx)).alias(ATTRIBUTE_IDX)),
+        pairs.join(vocabulary, on=[FIELD, VALUE]),
+    ]
+    return sort_by_index(pl.concat(numbered, how="vertical_relaxed"), side.idx, ATTRIBUTE_IDX)
 
 
 def imdb_coverage(items: pl.DataFrame, credits: pl.DataFrame) -> StageReport:

@@ -6,18 +6,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-import pyarrow as pa
-
 from pipeline import clock
 from pipeline.config.schema import RAW_INTERACTIONS, TIMESTAMP
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Workspace
 from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.assemble.builder import merge_reports
-from pipeline.stages.audit.checks import CHECKS
+from pipeline.stages.audit.checks import CHECK_NAMES, CHECKS, describe_offence
 from pipeline.stages.audit.data_warnings import WARNINGS
-from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.dataset import READ_ERRORS, AuditedDataset
 from pipeline.stages.audit.freshness import DAYS, check_freshness
 from pipeline.stages.audit.list_warnings import LIST_WARNINGS
 from pipeline.stages.audit.stage import AuditSettings
@@ -27,19 +25,17 @@ from pipeline.store.artifact import read_manifest
 from pipeline.store.hashing import hash_file
 from pipeline.store.stage import BuildContext, StageReport
 
-_READ_ERRORS = (OSError, pa.ArrowException, pl.exceptions.PolarsError, KeyError)
-
 
 def build(context: BuildContext, recipe: dict[str, Any]) -> StageReport:
     """Audit the files that are about to be published, and fail the run if any check fails."""
     settings = AuditSettings(**recipe["audit"])
-    report = run_checks(AuditedDataset(context.inputs, merge_reports(context, recipe)), settings)
+    report = run_checks(AuditedDataset(context.inputs, merge_reports(context, recipe), Workspace.of(context)), settings)
     if failures := list(chain.from_iterable(report["checks"].values())):
         raise RecmillError(
             f"The audit failed: {'; '.join(failures)}.\nNo dataset was published. Fix the data or the recipe."
         )
     if settings.checks_freshness:
-        report[DAYS] = count_days(tables.read(context, RAW_INTERACTIONS, TIMESTAMP))
+        report[DAYS] = count_days(tables.partitions(context, RAW_INTERACTIONS, TIMESTAMP))
     statistics = report["figures"]
     log.info(
         "audit: passed, with %d cold users and %d cold items",
@@ -71,12 +67,13 @@ def audit_folder(folder: Path, bounds: Mapping[str, Any]) -> StageReport:
 
     def freshness(data: AuditedDataset) -> Iterator[str]:
         # A dataset that was prepared without these bounds has no record of its source's days.
-        found = check_freshness(manifest["audit"].get(DAYS) or count_days(data.observed), settings, clock.now())
+        days = manifest["audit"].get(DAYS) or count_days(data.partitions.map(lambda own: own.observed))
+        found = check_freshness(days, settings, clock.now())
         warnings.extend(found.warnings)
         yield from found.failures
 
     extra_checks = [files_unchanged, freshness] if settings.checks_freshness else [files_unchanged]
-    report = run_checks(AuditedDataset(files, manifest), settings, *extra_checks)
+    report = run_checks(AuditedDataset(files, manifest, Workspace()), settings, *extra_checks)
     return report | {"warnings": [*report["warnings"], *warnings]}
 
 
@@ -104,12 +101,16 @@ def run_checks(
         statistics.update(compute_statistics(data))
         yield from check_bounds(statistics, bounds)
 
-    checks: dict[str, list[str]] = {}
-    for check in (*extra_checks, *CHECKS, *VECTOR_CHECKS, within_bounds):
-        failures = checks[check.__name__] = []
+    last_checks = (*VECTOR_CHECKS, within_bounds)
+    functions = {check.__name__: check for check in (*extra_checks, *CHECKS, *last_checks)}
+    names = [*(check.__name__ for check in extra_checks), *CHECK_NAMES, *(check.__name__ for check in last_checks)]
+    checks: dict[str, list[str]] = {name: [] for name in names}
+    for name, failures in checks.items():
         try:
-            failures.extend(check(data))
-        except _READ_ERRORS as error:
+            failures.extend(functions[name](data) if name in functions else ())
+            for message, offence in data.offences(name):
+                failures.extend(describe_offence(data, message, offence))
+        except READ_ERRORS as error:
             # One damaged table must not hide what the other checks find.
             failures.append(
                 f"the dataset could not be checked ({type(error).__name__}: {str(error).splitlines()[0][:200]})"
@@ -117,6 +118,6 @@ def run_checks(
     warnings: list[str] = []
     for find_warnings in (*WARNINGS, *LIST_WARNINGS) if data.has_lists else WARNINGS:
         # The checks have reported any table that cannot be read.
-        with suppress(*_READ_ERRORS):
+        with suppress(*READ_ERRORS):
             warnings.extend(find_warnings(data))
     return {"passed": not any(checks.values()), "checks": checks, "figures": statistics, "warnings": warnings}

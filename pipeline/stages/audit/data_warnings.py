@@ -7,8 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from pipeline.config.schema import ITEM_ID, ITEM_TEXTS, RATING, SPLIT, TEST, TEXT, USER_ID, USER_IDX, VALID
-from pipeline.stages.audit.checks import identical_rows_in_two_splits
-from pipeline.stages.audit.dataset import PAIR, AuditedDataset
+from pipeline.partitioned import COUNT
+from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.files import PAIR, AuditedPartition
+from pipeline.stages.audit.row_checks import identical_rows_in_two_splits
 from pipeline.stages.audit.stage import NEGATIVES_LEAK, negatives_avoid_held_out
 from pipeline.stages.filter.stage import threshold_below
 from pipeline.stages.split.stage import PER_USER_KINDS, TIME_KINDS
@@ -38,7 +40,9 @@ def leaking_negatives(data: AuditedDataset) -> Warnings:
 def identical_rows_across_given_splits(data: AuditedDataset) -> Warnings:
     """Warn if a source's own split puts copies of a row into two splits."""
     is_log_with_own_split = data.split_kind.startswith("given") and data.manifest["read"]["repeats"] == "keep"
-    if is_log_with_own_split and not data.has_lists and (count := identical_rows_in_two_splits(data).height):
+    if not is_log_with_own_split or data.has_lists:
+        return
+    if count := sum(data.partitions.map(identical_rows_in_two_splits).map(len)):
         yield (
             f"The source's split column puts identical rows into two splits ({count:,} distinct ones). If they are "
             "copies of one event, every held-out metric is inflated.\n"
@@ -48,11 +52,10 @@ def identical_rows_across_given_splits(data: AuditedDataset) -> Warnings:
 
 def constant_ratings(data: AuditedDataset) -> Warnings:
     """Warn if all ratings are equal, which usually means that the rows are implicit feedback."""
-    if RATING not in data.rows.columns:
+    if RATING not in data.columns:
         return
-    ratings = data.rows[RATING]
-    if len(ratings) > 1 and (ratings == ratings[0]).all(ignore_nulls=False):
-        rating = ratings[0]
+    ratings = data.totals(RATING)[RATING]
+    if data.counts["rows"] > 1 and len(ratings) == 1 and (rating := ratings[0]) is not None:
         yield (
             f"Every rating is the same, {rating:g}, so there is nothing to predict and any model looks perfect.\n"
             "If each row means that the user liked the item, make them positives with --set task=labels "
@@ -62,17 +65,17 @@ def constant_ratings(data: AuditedDataset) -> Warnings:
 
 def outlying_ratings(data: AuditedDataset) -> Warnings:
     """Warn if a few ratings lie far outside the rest, and name the farthest."""
-    if RATING not in data.rows.columns:
+    if RATING not in data.columns:
         return
-    counts = data.rows[RATING].filter(data.rows[RATING].is_finite()).value_counts().sort(RATING)
-    if counts["count"].sum() < _MIN_RATINGS:
+    counts = data.totals(RATING).filter(pl.col(RATING).is_finite()).sort(RATING)
+    if counts[COUNT].sum() < _MIN_RATINGS:
         return
-    low, high = usual_range(counts[RATING].to_numpy().astype(np.float64), counts["count"].to_numpy())
+    low, high = usual_range(counts[RATING].to_numpy().astype(np.float64), counts[COUNT].to_numpy())
     distance = pl.max_horizontal(low - pl.col(RATING).cast(pl.Float64), pl.col(RATING).cast(pl.Float64) - high)
-    outliers = data.rows.filter(pl.col(RATING).is_finite(), distance > 0)
-    if outliers.height:
-        farthest = data.with_ids(outliers.filter(distance == distance.max()).head(1)).row(0, named=True)
-        others = f" It is the farthest of {outliers.height:,} such ratings." if outliers.height > 1 else ""
+    if n_outliers := int(counts.filter(distance > 0)[COUNT].sum()):
+        is_farthest = distance == counts.select(distance.max()).item()
+        farthest = data.with_ids(data.rows.map(lambda rows: rows.filter(is_farthest)).first_row()).row(0, named=True)
+        others = f" It is the farthest of {n_outliers:,} such ratings." if n_outliers > 1 else ""
         yield (
             f"The rating {farthest[RATING]:g} of user {farthest[USER_ID]!r} for item {farthest[ITEM_ID]!r} lies far "
             f"outside the rest, which run from {low:g} to {high:g}, and will dominate training and RMSE.{others}\n"
@@ -110,7 +113,8 @@ def _last_before_gap(values: NDArray[np.float64], counts: NDArray[np.integer]) -
 
 def empty_splits(data: AuditedDataset) -> Warnings:
     """Warn if a held-out split that the recipe asks for has no rows, and say what would give it some."""
-    kind, shares, present = data.split_kind, data.recipe["split"], set(data.observed[SPLIT].unique())
+    kind, shares = data.split_kind, data.recipe["split"]
+    present = {name for name in (VALID, TEST) if data.counts[f"observed {name}"]}
     if kind == "given":
         if VALID not in present and shares[VALID]:
             yield (
@@ -124,10 +128,7 @@ def empty_splits(data: AuditedDataset) -> Warnings:
     if not (empty := [name for name in wanted if name not in present]):
         return
     problem = f"The dataset has no {' or '.join(empty)} rows"
-    split_rows = data.observed.filter(pl.col(SPLIT) != TEST) if kind == "given-test" else data.observed
-    # Under the list tasks, a random split keeps all rows of a pair together.
-    event = PAIR if data.has_lists and kind not in TIME_KINDS else [*PAIR, *data.time_columns]
-    most_rows = split_rows.unique(event).group_by(USER_IDX).len().select(pl.max("len")).item() or 0
+    most_rows = max(data.partitions.map(_most_events_of_a_user))
     if kind in PER_USER_KINDS and most_rows <= len(wanted):
         yield (
             f"{problem}, because no user has more than {'one row' if most_rows <= 1 else 'two rows'} to split, and "
@@ -140,6 +141,14 @@ def empty_splits(data: AuditedDataset) -> Warnings:
             f"{problem}, because its share of so few rows is none.\n"
             f"Prepare it with more data, or a larger {' and '.join(f'split.{name}' for name in empty)}."
         )
+
+
+def _most_events_of_a_user(data: AuditedPartition) -> int:
+    """Return the greatest number of distinct rows that the split had to divide for one user."""
+    rows = data.observed.filter(pl.col(SPLIT) != TEST) if data.split_kind == "given-test" else data.observed
+    # Under the list tasks, a random split keeps all rows of a pair together.
+    event = PAIR if data.has_lists and data.split_kind not in TIME_KINDS else [*PAIR, *data.time_columns]
+    return rows.unique(event).group_by(USER_IDX).len().select(pl.max("len")).item() or 0
 
 
 def encoder_warnings(data: AuditedDataset) -> Warnings:

@@ -1,150 +1,195 @@
-"""Give the audit access to a dataset's tables and manifest."""
+"""Go over a dataset's interactions once, partition by partition, and combine what the audit needs to know of them."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
-import pyarrow.parquet as pq
+import pyarrow as pa
 
 from pipeline.config.schema import (
     INTERACTIONS,
+    IS_TARGET,
     ITEM_IDX,
-    ITEMS,
-    NANOSECOND,
+    RATING,
+    ROW_ID,
     SAMPLED,
+    SEEN,
     SIDES,
     SPLIT,
-    TAG_VECTORS,
-    TERMS,
-    TEST,
-    TIMESTAMP,
-    TRAIN,
     USER_IDX,
-    VALID,
-    VECTOR,
     Side,
-    Table,
 )
-from pipeline.config.task import is_sequential, predicts_lists
-from pipeline.stages.split.stage import TIME_KINDS
+from pipeline.partitioned import GroupedSums, Partitioned, Workspace, count_by, group_sums, value_counts
+from pipeline.stages.audit.files import IS_HELD_OUT, AuditedFiles, AuditedPartition, rows_after_a_later_split
+from pipeline.stages.audit.row_checks import ROW_CHECKS, first_held_out_times
+from pipeline.stages.parquet_partitions import read_partitions
 
-PAIR = [USER_IDX, ITEM_IDX]
-PAIR_KEY = pl.col(USER_IDX).cast(pl.Int64) * 2**32 + pl.col(ITEM_IDX)
-IS_HELD_OUT = pl.col(SPLIT) != TRAIN
-SPLIT_ORDER = pl.col(SPLIT).replace_strict({TRAIN: 0, VALID: 1, TEST: 2}, default=0, return_dtype=pl.Int8)
-_VECTORS_PER_BATCH = 1 << 13
-
-
-def is_duplicated(rows: pl.DataFrame, key: pl.Expr) -> pl.Series:
-    """Flag the rows whose `key` another row has too."""
-    # Stored rows are in order, and sorting those takes a fraction of the time and memory of hashing them.
-    keys = rows.select(key).to_series()
-    ordered = keys.sort()
-    return keys.is_in(ordered.filter(ordered == ordered.shift()).implode())
+READ_ERRORS = (OSError, pa.ArrowException, pl.exceptions.PolarsError, KeyError)
+# These columns count the observed rows of a user or an item that are in training, and those that are held out.
+TRAINING, HELD_OUT = "training", "held_out"
 
 
-def repeats_of_earlier_splits(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the held-out rows whose pair is in an earlier split too."""
-    return rows.filter(is_duplicated(rows, PAIR_KEY)).filter(SPLIT_ORDER.min().over(PAIR) < SPLIT_ORDER)
+@dataclass(frozen=True)
+class Offence:
+    """Holds the number of rows that break a rule, and a table with the least of them, or with none."""
+
+    count: int
+    example: pl.DataFrame
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> Self:
+        """Sum up the offending rows."""
+        return cls(rows.height, rows.sort(rows.columns).head(1) if rows.height else rows.clear())
+
+    def __add__(self, other: "Offence") -> "Offence":
+        if not (self.count and other.count):
+            return self if self.count else other
+        return Offence(self.count + other.count, Offence.of(pl.concat([self.example, other.example])).example)
 
 
-class AuditedDataset:
-    """This class reads the dataset under audit, whether it is published already or about to be.
+@dataclass
+class Findings:
+    """Holds what was found in the interactions, of one partition or of several.
 
-    Args:
-        files: The path of each file, by its name in the dataset folder.
-        manifest: The dataset's manifest, or the merged reports that will become it.
+    Attributes:
+        offences: By the name of each row check, and then by message, the rows that break a rule.
+        errors: By the name of a row check or of an attribute below, what kept it from being computed.
+        counts: Numbers of rows and of users, under the names that `_count_rows` gives them.
+        tables: Tables that add up by their first column: TRAINING and HELD_OUT by user and by item, and the COUNT of
+            each rating.
     """
 
-    def __init__(self, files: Mapping[str, Path], manifest: Mapping[str, Any]) -> None:
-        self.files, self.manifest, self.recipe = files, manifest, manifest["recipe"]
+    offences: dict[str, dict[str, Offence]] = field(default_factory=dict)
+    errors: dict[str, Exception] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
 
-    def __contains__(self, table: Table) -> bool:
-        return table.file in self.files
+    def raise_error_of(self, name: str) -> None:
+        """Raise the error that is recorded under this name, if there is one."""
+        if name in self.errors:
+            raise self.errors[name]
 
-    def read(self, table: Table) -> pl.DataFrame:
-        """Read a table without its vectors, which can take gigabytes."""
-        with pq.ParquetFile(self.files[table.file]) as file:
-            return pl.DataFrame(file.read([name for name in file.schema_arrow.names if name != VECTOR]))
 
-    def vector_batches(self, table: Table) -> Iterator[pl.Series]:
-        """Yield a table's vectors in batches of bounded size."""
-        with pq.ParquetFile(self.files[table.file]) as file:
-            for batch in file.iter_batches(_VECTORS_PER_BATCH, columns=[VECTOR]):
-                yield pl.Series(batch[VECTOR])
+class AuditedDataset(AuditedFiles):
+    """This class adds the interactions, as partitions and as totals. A cluster's workers compute them."""
+
+    def __init__(self, files: Mapping[str, Path], manifest: Mapping[str, Any], workspace: Workspace) -> None:
+        super().__init__(files, manifest)
+        self._workspace = workspace
 
     @cached_property
-    def rows(self) -> pl.DataFrame:
+    def rows(self) -> Partitioned[pl.DataFrame]:
         """Return all interactions, sampled negatives included."""
-        return self.read(INTERACTIONS)
+        # No partition could see that its users or row ids are another's too, so such a file is read as one.
+        return read_partitions(self.files[INTERACTIONS.file], self._workspace, increasing=[ROW_ID])
 
     @cached_property
-    def observed(self) -> pl.DataFrame:
-        """Return the interactions that came from the source."""
-        return self.rows.filter(~pl.col(SAMPLED)) if SAMPLED in self.rows.columns else self.rows
+    def partitions(self) -> Partitioned[AuditedPartition]:
+        """Return the partitions of `rows`, for a further pass over them."""
+        return self.rows.map(partial(AuditedPartition, self.files, self.manifest))
 
-    @cached_property
-    def _is_held_out(self) -> pl.Series:
-        return self.observed.select(IS_HELD_OUT).to_series()
+    def offences(self, check: str) -> Iterator[tuple[str, Offence]]:
+        """Yield what the row check of this name found, if there is one. Raise if it could not be finished."""
+        if any(check == each.__name__ for each in ROW_CHECKS):
+            yield from self._findings.offences[check].items()
+            self._findings.raise_error_of(check)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """Return the numbers of rows and of users that `_count_rows` names."""
+        self._findings.raise_error_of("counts")
+        return self._findings.counts
+
+    def totals(self, column: str) -> pl.DataFrame:
+        """Return TRAINING and HELD_OUT for each USER_IDX or ITEM_IDX of any row, or the COUNT of each RATING."""
+        self._findings.raise_error_of("tables")
+        return self._findings.tables[column]
 
     def held_out_and_cold(self, side: Side) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return the indexes of the users or items that have a held-out row, and of those without a training row."""
-        indexes = self.observed.select(side.idx)
-        held_out = indexes.filter(self._is_held_out).unique()
-        return held_out, held_out.join(indexes.filter(~self._is_held_out).unique(), on=side.idx, how="anti")
+        held_out = self.totals(side.idx).filter(pl.col(HELD_OUT) > 0)
+        return held_out.select(side.idx), held_out.filter(pl.col(TRAINING) == 0).select(side.idx)
 
-    @property
-    def split_kind(self) -> str:
-        """Return the kind of split that was used, which is `given` for the source's own."""
-        return str(self.manifest["split"]["kind"])
+    def seen_indexes(self, side: Side) -> pl.DataFrame:
+        """Return the distinct users or items of the seen pairs."""
+        pairs = read_partitions(self.files[SEEN.file], self._workspace, [side.idx])
+        return count_by(pairs, side.idx).select(side.idx)
 
-    @property
-    def has_lists(self) -> bool:
-        """Return whether the dataset is for a list task. The recipes of release 0.1.0 have no task."""
-        return predicts_lists(self.recipe.get("task", "auto"))
+    @cached_property
+    def first_held_out(self) -> pl.DataFrame:
+        """Return the `first_held_out_times`: of all rows under `time`, and otherwise of each user."""
+        first_times = partial(first_held_out_times, per_user=self.split_kind != "time")
+        return first_times(pl.concat(self.rows.map(first_times)))
 
-    @property
-    def is_sequential(self) -> bool:
-        """Return whether the dataset's models predict the next item."""
-        return is_sequential(self.recipe.get("task", "auto"))
+    @cached_property
+    def _findings(self) -> Findings:
+        total, sums, users = Findings(), dict[str, GroupedSums](), []
+        for found in self.partitions.map(_inspect):
+            for check, offences in found.offences.items():
+                known = total.offences.setdefault(check, {})
+                known |= {text: known[text] + own if text in known else own for text, own in offences.items()}
+            total.errors |= found.errors
+            total.counts.update(found.counts)
+            for name, table in found.tables.items():
+                # No user is in two partitions.
+                (users.append if name == USER_IDX else sums.setdefault(name, GroupedSums(name)).add)(table)
+        total.tables = {name: each.total() for name, each in sums.items()}
+        if users:
+            total.tables[USER_IDX] = pl.concat(users)
+        return total
 
-    @property
-    def is_split_by_timestamps(self) -> bool:
-        """Return whether the split goes by timestamps. Under the list tasks, it may go by the order of the file."""
-        return self.split_kind in TIME_KINDS and (TIMESTAMP in self.rows.columns or not self.has_lists)
 
-    @property
-    def time_columns(self) -> list[str]:
-        """Return the names of the interactions' columns that hold their time, with the coarser one first."""
-        return [name for name in (TIMESTAMP, NANOSECOND) if name in self.rows.columns]
+def _inspect(data: AuditedPartition) -> Findings:
+    """Run the row checks on a partition, and count its rows. One that fails does not stop the others."""
+    found = Findings()
 
-    @property
-    def tag_encoders(self) -> list[str]:
-        """Return the names of the encoders that embedded the dataset's tags and profiles."""
-        return [name for name, table in TAG_VECTORS.items() if table in self]
+    def attempt(name: str, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except READ_ERRORS as error:
+            found.errors[name] = error
 
-    @property
-    def item_encoders(self) -> list[str]:
-        """Return the names of the other encoders, which have only item vectors."""
-        return [name for name in ITEMS.encoders(self.files) if name not in self.tag_encoders]
+    def run_check(check: Callable[[AuditedPartition], Iterator[tuple[str, pl.DataFrame]]]) -> None:
+        offences = found.offences[check.__name__] = {}
+        offences.update((message, Offence.of(rows)) for message, rows in check(data))
 
-    @property
-    def vector_tables(self) -> list[Table]:
-        """Return every table that has vectors."""
-        tables = [table for table in (*TAG_VECTORS.values(), TERMS) if table in self]
-        return tables + [side.vectors(encoder) for side in SIDES for encoder in side.encoders(self.files)]
+    for check in ROW_CHECKS:
+        attempt(check.__name__, partial(run_check, check))
+    attempt("counts", lambda: found.counts.update(_count_rows(data)))
+    attempt("tables", lambda: found.tables.update(_count_values(data)))
+    return found
 
-    def with_ids(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Add the user and item ids that belong to the indexes in `rows`."""
-        for side in SIDES:
-            if side.idx in rows.columns and side.id not in rows.columns:
-                rows = rows.join(self.read(side.table).select(side.idx, side.id), on=side.idx, how="left")
-        return rows
 
-    def with_indexes(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Add the user and item indexes that belong to the ids in `rows`. An unknown id gets null."""
-        for side in SIDES:
-            rows = rows.join(self.read(side.table).select(side.idx, side.id), on=side.id, how="left")
-        return rows
+def _count_rows(data: AuditedPartition) -> dict[str, int]:
+    counts = {"rows": data.rows.height, "observed": data.observed.height}
+    counts |= {f"observed {name}": count for name, count in value_counts(data.observed, SPLIT).rows()}
+    counts["held out"] = data.observed.select(IS_HELD_OUT.sum()).item()
+    if not data.has_lists:
+        return counts
+    is_target = pl.col(IS_TARGET) if IS_TARGET in data.columns else pl.lit(True)
+    is_tied = pl.all_horizontal(
+        pl.col(name).eq_missing(pl.col(name).shift()) for name in (USER_IDX, *data.time_columns)
+    )
+    steps = data.rows.select(pl.col(ITEM_IDX).diff().filter(is_tied)).to_series()
+    return counts | {
+        "repeats": data.repeats.height,
+        "held-out targets": data.rows.select((IS_HELD_OUT & is_target).sum()).item(),
+        "repeated targets": data.repeated_targets.height,
+        # These rows have the user and the time of the row before, and a higher or a lower item.
+        "ties": len(steps),
+        "rising ties": int((steps > 0).sum()),
+        "falling ties": int((steps < 0).sum()),
+        "users with a row after a later split": rows_after_a_later_split(data.rows)[USER_IDX].n_unique(),
+    }
+
+
+def _count_values(data: AuditedPartition) -> dict[str, pl.DataFrame]:
+    is_observed = ~pl.col(SAMPLED) if SAMPLED in data.columns else pl.lit(True)
+    flags = {TRAINING: is_observed & ~IS_HELD_OUT, HELD_OUT: is_observed & IS_HELD_OUT}
+    rows = data.rows.select(USER_IDX, ITEM_IDX, **flags)
+    found = {side.idx: group_sums(rows.select(side.idx, *flags), side.idx) for side in SIDES}
+    return found | ({RATING: value_counts(data.rows, RATING)} if RATING in data.columns else {})

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import polars as pl
 
-from pipeline.config.schema import IS_TARGET, ITEM_ID, ITEM_IDX, ITEMS, SEEN, USER_ID, USER_IDX, USERS
+from pipeline.config.schema import ITEM_ID, ITEM_IDX, ITEMS, USER_ID, USERS
+from pipeline.partitioned import Partitioned
 from pipeline.sources.readers.custom.columns import format_names
-from pipeline.stages.audit.checks import rows_after_a_later_split
 from pipeline.stages.audit.data_warnings import Warnings
-from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset, repeats_of_earlier_splits
+from pipeline.stages.audit.dataset import AuditedDataset
+from pipeline.stages.audit.files import rows_after_a_later_split
 from pipeline.stages.filter.stage import LabelSettings, threshold_below
 from pipeline.stages.split.stage import TIME_KINDS
 
@@ -41,10 +42,10 @@ def held_out_repeats(data: AuditedDataset) -> Warnings:
     """Warn if a held-out pair is in an earlier split too, since evaluation does not rank such an item."""
     if data.recipe.get("events", {}).get("repeats") is not None:
         return
-    targets = data.rows.filter(IS_TARGET) if IS_TARGET in data.rows.columns else data.rows
-    if (repeats := repeats_of_earlier_splits(targets)).height:
+    if count := data.counts["repeated targets"]:
+        repeats = data.partitions.map(lambda own: own.repeated_targets)
         yield (
-            f"{repeats.height:,} of the {targets.select(IS_HELD_OUT.sum()).item():,} held-out rows repeat a pair of an "
+            f"{count:,} of the {data.counts['held-out targets']:,} held-out rows repeat a pair of an "
             f"earlier split, such as {_example(data, repeats)}. Evaluation leaves a user's earlier items out of the "
             "ranking, so no model can find these.\n"
             "Set events.repeats=true if repeats may be recommended, or events.repeats=false to measure only new items."
@@ -84,10 +85,12 @@ def users_without_history(data: AuditedDataset) -> Warnings:
 def items_without_events(data: AuditedDataset) -> Warnings:
     """Warn if most of the catalogue has no row, which happens when two tables spell their ids differently."""
     items = data.read(ITEMS.table)
-    with_events = pl.concat([data.read(SEEN)[ITEM_IDX].unique(), data.rows[ITEM_IDX].unique()])
-    unseen = items.filter(~pl.col(ITEM_IDX).is_in(with_events.implode()))
+    unseen = items.filter(~pl.col(ITEM_IDX).is_in(data.totals(ITEM_IDX)[ITEM_IDX].implode()))
+    # The seen pairs are many, and can only make these items fewer.
     if 2 * unseen.height >= items.height:
-        seen = data.with_ids(data.rows.head(1))[ITEM_ID].item()
+        unseen = unseen.filter(~pl.col(ITEM_IDX).is_in(data.seen_indexes(ITEMS)[ITEM_IDX].implode()))
+    if 2 * unseen.height >= items.height:
+        seen = data.with_ids(data.rows.first_row())[ITEM_ID].item()
         yield (
             f"{unseen.height:,} of the {items.height:,} items have no interaction, such as {unseen[ITEM_ID][0]!r}. "
             "They are ranked with the others, but only a model that reads attributes can tell them apart.\n"
@@ -100,11 +103,8 @@ def order_of_item_ids(data: AuditedDataset) -> Warnings:
     """Warn if the order of the file decides what comes last, and the file is sorted by item."""
     if not (data.is_sequential or data.split_kind in TIME_KINDS):
         return
-    is_tied = pl.all_horizontal(
-        pl.col(name).eq_missing(pl.col(name).shift()) for name in (USER_IDX, *data.time_columns)
-    )
-    steps = data.rows.select(pl.col(ITEM_IDX).diff().filter(is_tied).sign()).to_series()
-    if 2 * len(steps) > data.rows.height and steps.sum() >= _MIN_RISES and not (steps < 0).any():
+    counts = data.counts
+    if 2 * counts["ties"] > counts["rows"] and counts["rising ties"] >= _MIN_RISES and not counts["falling ties"]:
         cause = "Most rows share their time with the row before" if data.time_columns else "The source has no times"
         yield (
             f"{cause}, so the order of the file counts, and it lists each user's items by their ids. A model will "
@@ -117,17 +117,17 @@ def held_out_rows_before_training(data: AuditedDataset) -> Warnings:
     """Warn if a split that does not go by time makes a next-item model train on what comes after a held-out row."""
     if not data.is_sequential or data.split_kind in TIME_KINDS:
         return
-    late = rows_after_a_later_split(data.rows)
-    if late.height:
+    if count := data.counts["users with a row after a later split"]:
+        late = data.rows.map(rows_after_a_later_split)
         yield (
-            f"For {late[USER_IDX].n_unique():,} users a held-out row comes before a row of an earlier split, such as "
+            f"For {count:,} users a held-out row comes before a row of an earlier split, such as "
             f"{_example(data, late)}. The metrics then do not measure the next item.\n"
             "Hold out each user's last rows with --set split.kind=leave-last-out, or use --set task=ranking."
         )
 
 
-def _example(data: AuditedDataset, rows: pl.DataFrame) -> str:
-    first = data.with_ids(rows.head(1)).row(0, named=True)
+def _example(data: AuditedDataset, rows: Partitioned[pl.DataFrame]) -> str:
+    first = data.with_ids(rows.first_row()).row(0, named=True)
     return f"item {first[ITEM_ID]!r} of user {first[USER_ID]!r}"
 
 

@@ -6,7 +6,8 @@ import polars as pl
 
 from pipeline.config.schema import IMDB_ID, ITEM_IDX, ITEMS, N_TAGS, OOV, SIDES, TAG_VECTORS, TIMESTAMP
 from pipeline.errors import RecmillError
-from pipeline.stages.audit.dataset import IS_HELD_OUT, AuditedDataset, repeats_of_earlier_splits
+from pipeline.partitioned import Partitioned
+from pipeline.stages.audit.dataset import TRAINING, AuditedDataset
 from pipeline.stages.audit.stage import StatisticBounds
 
 Statistics = dict[str, int | float]
@@ -20,10 +21,10 @@ _TIME_RANGE = (-30_610_224_000, 221_845_392_000)
 
 def compute_statistics(data: AuditedDataset) -> Statistics:
     """Return the dataset's statistics. Those that a recipe can bound are shares, except for `rows`."""
-    observed, rows_in = data.observed, data.manifest["read"]["rows_in"]
+    counts, rows_in = data.counts, data.manifest["read"]["rows_in"]
     bad = {table: data.manifest["dropped"]["read"][f"{table}_bad_row"] for table in rows_in}
     statistics: Statistics = {
-        "rows": observed.height,
+        "rows": counts["observed"],
         "bad_rows": max(_share(bad[table], rows_in[table]) for table in rows_in),
         "bad_row_count": sum(bad.values()),
     }
@@ -34,19 +35,19 @@ def compute_statistics(data: AuditedDataset) -> Statistics:
         statistics[f"cold_{side.name}_count"] = cold[side].height
     if data.has_lists:
         n_items = data.read(ITEMS.table).height
-        without_events = n_items - observed[ITEM_IDX].n_unique()
-        repeats = repeats_of_earlier_splits(data.rows).height
+        without_events = n_items - data.totals(ITEM_IDX).height
+        repeats = counts["repeats"]
         statistics |= {
             "items_without_events": _share(without_events, n_items),
             "item_without_event_count": without_events,
-            "held_out_repeats": _share(repeats, observed.select(IS_HELD_OUT.sum()).item()),
+            "held_out_repeats": _share(repeats, counts["held out"]),
             "held_out_repeat_count": repeats,
         }
     if data.tag_encoders:
         # Every encoder has the same tag counts.
         profiles = data.read(ITEMS.vectors(data.tag_encoders[0]))
         of_cold = profiles.join(cold[ITEMS], on=ITEM_IDX, how="semi")[N_TAGS]
-        of_warm = profiles.join(observed.filter(~IS_HELD_OUT), on=ITEM_IDX, how="semi")[N_TAGS]
+        of_warm = profiles.join(data.totals(ITEM_IDX).filter(pl.col(TRAINING) > 0), on=ITEM_IDX, how="semi")[N_TAGS]
         statistics["cold_items_with_tags"] = int((of_cold > 0).sum())
         for name, sizes in (("tags_per_warm_item", of_warm), ("tags_per_cold_item", of_cold)):
             if len(sizes):
@@ -74,22 +75,22 @@ def check_bounds(statistics: Statistics, bounds: StatisticBounds) -> Iterator[st
             yield f"{name} is {round(statistics[name], 4):,}, which breaks audit.{setting}={bound}"
 
 
-def count_days(rows: pl.DataFrame) -> dict[str, int]:
+def count_days(rows: Partitioned[pl.DataFrame]) -> dict[str, int]:
     """Return the rows of the last days that have any, each under the time of its last event."""
-    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].is_null().all():
+    days = pl.concat(rows.map(_days_of)) if TIMESTAMP in rows.columns else pl.DataFrame()
+    if days.is_empty():
         raise RecmillError(
             "audit.max_age_hours and audit.min_daily_ratio need the events' times, and the interactions have none.\n"
             "Name their column in columns.timestamp, or remove the setting."
         )
-    seconds = pl.col(TIMESTAMP)
-    days = (
-        rows.select(seconds.drop_nulls().clip(*_TIME_RANGE))
-        .group_by(day=seconds // _SECONDS_PER_DAY)
-        .agg(last=pl.from_epoch(seconds.max()), rows=pl.len())
-        .sort("day")
-        .tail(RECORDED_DAYS)
-    )
+    days = days.group_by("day").agg(pl.from_epoch(pl.max("last")), pl.sum("rows")).sort("day").tail(RECORDED_DAYS)
     return {last.isoformat(): count for _, last, count in days.rows()}
+
+
+def _days_of(rows: pl.DataFrame) -> pl.DataFrame:
+    seconds = pl.col(TIMESTAMP)
+    days = rows.select(seconds.drop_nulls().clip(*_TIME_RANGE)).group_by(day=seconds // _SECONDS_PER_DAY)
+    return days.agg(last=seconds.max(), rows=pl.len().cast(pl.Int64))
 
 
 def _share(part: int, whole: int) -> float:

@@ -19,12 +19,15 @@ from pipeline.config.schema import (
     USER_IDX,
 )
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Partitioned
 from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.embeddings.stage import ProfileSettings
-from pipeline.stages.split.periods import has_latest_period
 from pipeline.stages.split.stage import TIME_KINDS, SplitKind
+from pipeline.stages.split.times import has_latest_period
 from pipeline.store.stage import BuildContext, StageReport
+
+_PAIR = [USER_IDX, ITEM_IDX]
 
 
 def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, SplitKind | None]) -> StageReport:
@@ -34,10 +37,11 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     columns = [USER_IDX, ITEM_IDX, SPLIT]
     if kind in TIME_KINDS:
         columns.append(TIMESTAMP)
-    rows = tables.read(context, INTERACTIONS, *columns)
+    rows = tables.partitions(context, INTERACTIONS, *columns)
+    has_times = TIMESTAMP in rows.columns
     if kind == "latest":
         # Without times, the split stage has fallen back on a random split.
-        kind, rows = "time", rows if has_latest_period(rows) else rows.drop(TIMESTAMP, strict=False)
+        kind, has_times = "time", has_latest_period(rows)
     tags = tables.read(context, RAW_TAGS)
     for side in SIDES:
         tags = tags.join(tables.read(context, side.index), on=side.id, how="left", maintain_order="left")
@@ -45,15 +49,15 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     # A dropped user's tag still describes a kept item, and a tag on a dropped item still describes a kept user.
     kept = tags.filter(pl.col(USER_IDX).is_not_null() | pl.col(ITEM_IDX).is_not_null())
     dropped = {"tag_of_no_kept_user_or_item": tags.height - kept.height}
-    excluded_pairs = {"tag_of_held_out_pair": rows.filter(pl.col(SPLIT) != TRAIN)}
+    excluded_pairs = {"tag_of_held_out_pair": rows.map(lambda partition: partition.filter(pl.col(SPLIT) != TRAIN))}
     if profiles.exclude == "rated":
-        excluded_pairs["tag_of_rated_pair"] = tables.read(context, SEEN)
+        excluded_pairs["tag_of_rated_pair"] = tables.partitions(context, SEEN)
     for reason, pairs in excluded_pairs.items():
-        allowed = kept.join(pairs, on=[USER_IDX, ITEM_IDX], how="anti", maintain_order="left")
+        allowed = kept.join(_tagged_pairs(pairs, kept), on=_PAIR, how="anti", maintain_order="left")
         dropped[reason], kept = kept.height - allowed.height, allowed
-    if TIMESTAMP in rows.columns:
+    if has_times:
         timed = kept.filter(pl.col(TIMESTAMP) > 0)
-        earlier = tags_in_training_time(timed, rows, per_user=kind != "time")
+        earlier = tags_in_training_time(timed, pl.concat(rows.map(_first_and_last_times)), per_user=kind != "time")
         dropped |= {"tag_without_time": kept.height - timed.height, "tag_too_late": timed.height - earlier.height}
         if timed.height < kept.height:
             log.warning(
@@ -77,12 +81,24 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     return {"dropped": dropped, "profiles": counts}
 
 
+def _tagged_pairs(rows: Partitioned[pl.DataFrame], tags: pl.DataFrame) -> pl.DataFrame:
+    """Return those of the rows' pairs that have a tag."""
+    tagged = tags.select(_PAIR).unique()
+    return pl.concat(rows.map(lambda partition: partition.select(_PAIR).join(tagged, on=_PAIR, how="semi")))
+
+
+def _first_and_last_times(rows: pl.DataFrame) -> pl.DataFrame:
+    """Reduce the rows to each user's last time in training, and first time in each other split."""
+    time = pl.when(pl.col(SPLIT).first() == TRAIN).then(pl.max(TIMESTAMP)).otherwise(pl.min(TIMESTAMP))
+    return rows.group_by(USER_IDX, SPLIT).agg(time)
+
+
 def tags_in_training_time(tags: pl.DataFrame, rows: pl.DataFrame, per_user: bool) -> pl.DataFrame:
     """Keep the tags that are no later than the last training row, and earlier than the first held-out row.
 
     Args:
         tags: The tags, with their timestamps and user indexes.
-        rows: The interactions, with their timestamps and splits.
+        rows: The users, timestamps and splits of the interactions, or of just those that bound each split.
         per_user: Whether to compare a tag with its own user's rows, instead of with all rows.
     """
     time, is_training = pl.col(TIMESTAMP), pl.col(SPLIT) == TRAIN

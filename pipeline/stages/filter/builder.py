@@ -1,14 +1,18 @@
 """Filter the interactions, turn ratings into positives if asked, and index the users and items that remain."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
 
 from pipeline.config.events import EventSettings
 from pipeline.config.schema import (
+    EVENT,
     ITEM_ID,
     ITEM_IDX,
     ITEMS,
@@ -17,36 +21,41 @@ from pipeline.config.schema import (
     RATING,
     RAW_INTERACTIONS,
     RAW_ITEMS,
-    RAW_TAGS,
     SAMPLED,
     SEEN,
     SIDES,
-    USER_ID,
     USER_IDX,
     USERS,
+    WEIGHT,
 )
 from pipeline.config.task import Task, check_task, predicts_lists
 from pipeline.errors import RecmillError
+from pipeline.partitioned import GroupedSums, Partitioned, value_counts
 from pipeline.sorting import is_last_in_run, map_codes, sort_by_id
 from pipeline.stages import tables
-from pipeline.stages.filter.events import weigh_events
-from pipeline.stages.filter.losses import Loss, Losses
+from pipeline.stages.filter.events import FilteredRows, weigh_log
+from pipeline.stages.filter.losses import Loss, loss_warnings
 from pipeline.stages.filter.stage import FilterSettings, threshold_below
+from pipeline.stages.filter.steps import Step, choose_steps
 from pipeline.stages.id_mismatch import find_mismatch
 from pipeline.store.stage import BuildContext, StageReport
 
 
 @dataclass(frozen=True)
-class Step:
-    """A step drops rows because of one setting. The manifest counts them under its `reason`.
+class Remainder:
+    """Says what the filter leaves of all partitions.
 
-    Under the list tasks, an item that has lost its rows stays in the catalogue unless the step `drops_items`.
+    Attributes:
+        height: The number of rows.
+        dropped: The number of rows that were left out, by reason.
+        users: The sorted raw indexes of the users of each partition.
+        items: The sorted raw indexes of the items.
     """
 
-    setting: str
-    reason: str
-    apply: Callable[[pl.DataFrame], pl.DataFrame]
-    drops_items: bool = False
+    height: int
+    dropped: dict[str, int]
+    users: list[pl.Series]
+    items: pl.Series
 
 
 def build(
@@ -66,50 +75,102 @@ def build(
             Neither affects a source that has labels already.
         events: The recipe's section. It is given only for the list tasks.
     """
-    rows = tables.read(context, RAW_INTERACTIONS)
-    has_ratings = RATING in rows.columns
+    rows = tables.partitions(context, RAW_INTERACTIONS)
+    has_ratings, for_lists = RATING in rows.columns, predicts_lists(task)
     check_task(task, has_ratings)
 
-    for_lists = predicts_lists(task)
-    raw_indexes = {side: tables.read(context, side.raw_index) for side in SIDES}
+    filtered, report = weigh_log(
+        rows, tables.partitions(context, RAW_INTERACTIONS, EVENT, WEIGHT), events or EventSettings()
+    )
+    steps = list(choose_steps(context, filter, labels, has_ratings, for_lists))
+    kept, allowed_items = [filtered.map(attrgetter("kept"))], None
+    for step in steps:
+        if step.choose_items:
+            allowed_items = step.choose_items(kept[-1])
+            filtered = filtered.map(partial(step.apply, items=allowed_items))
+        else:
+            filtered = filtered.map(step.apply)
+        kept.append(filtered.map(attrgetter("kept")))
+    left = _find_remainder(filtered)
 
-    kept, seen, report = weigh_events(rows, events or EventSettings())
-    dropped, allowed_items, losses = report["dropped"], None, Losses()
-    for step in _steps(context, filter, labels, has_ratings, for_lists):
-        remaining = step.apply(kept)
-        if remaining.is_empty():
-            raise _nothing_left_error(context, step, rows)
-        dropped[step.reason] = kept.height - remaining.height
+    raw_indexes = {side: tables.read(context, side.raw_index) for side in SIDES}
+    warnings = loss_warnings(_losses(context, steps, kept, left), left.height, raw_indexes)
+    report = {"dropped": left.dropped, **report, "filter": {"warnings": warnings}}
+    items = raw_indexes[ITEMS][left.items]
+    if for_lists:
+        report["positives"] = _describe_positives(context, has_ratings, labels["threshold"])
+        items = _catalogue(raw_indexes[ITEMS], tables.read(context, RAW_ITEMS, ITEM_ID), filter, allowed_items)
+    for side, index in ((USERS, raw_indexes[USERS][pl.concat(left.users)]), (ITEMS, items)):
+        tables.write(context, side.index, index.drop(side.idx).with_row_index(side.idx))
+
+    targets = partial(_with_targets, for_lists=for_lists, binarizes=has_ratings and labels["enabled"])
+    first_users = Partitioned([0, *accumulate(map(len, left.users[:-1]))])
+    renumbered = filtered.map(partial(_renumber, items[ITEM_IDX]), Partitioned(left.users), first_users)
+    with tables.writing(context, OBSERVED) as append_observed, tables.writing(context, SEEN) as append_seen:
+        for observed, seen in renumbered:
+            append_observed(targets(observed))
+            append_seen(seen)
+    return report
+
+
+def _find_remainder(filtered: Partitioned[FilteredRows]) -> Remainder:
+    def summarise(rows: FilteredRows) -> tuple[int, Mapping[str, int], pl.Series, pl.DataFrame]:
+        return rows.kept.height, rows.dropped, rows.kept[USER_IDX].unique().sort(), value_counts(rows.kept, ITEM_IDX)
+
+    height, dropped, users, items = 0, Counter[str](), [], GroupedSums(ITEM_IDX)
+    for own_height, own_dropped, own_users, own_items in filtered.map(summarise):
+        height += own_height
+        # Only a partition that has returns counts what they cancel, and the reasons are to stay in the steps' order.
+        reasons = max(dropped, own_dropped, key=len)
+        dropped = Counter({reason: dropped[reason] + own_dropped.get(reason, 0) for reason in reasons})
+        users.append(own_users)
+        items.add(own_items)
+    return Remainder(height, dict(dropped), users, items.total()[ITEM_IDX].sort())
+
+
+def _losses(
+    context: BuildContext, steps: Sequence[Step], kept: Sequence[Partitioned[pl.DataFrame]], left: Remainder
+) -> list[Loss]:
+    """Return what each setting drops, or raise if no row is left. `kept` has the rows before and after each step."""
+    height, losses = left.height + sum(left.dropped[step.reason] for step in steps), []
+    if not height:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in left.dropped.items() if count)
+        raise RecmillError(f"No event is left: {reasons}.\nCheck columns.weight and events.weights.")
+    for step, (before, after) in zip(steps, pairwise(kept), strict=True):
+        loss = Loss(step.setting, before, after, height, height - left.dropped[step.reason])
+        if not (height := loss.n_after):
+            raise _nothing_left_error(context, step, sum(left.dropped.values()))
         # Most rows of a click log are no clicks, and no setting asks for this step.
         if step.reason != "label_is_0":
-            losses.add(Loss(step.setting, kept, remaining))
-        kept = remaining
-        if step.drops_items:
-            allowed_items = kept[ITEM_IDX]
-    report["filter"] = {"warnings": losses.warnings(kept.height, raw_indexes)}
-    if for_lists:
-        kept = kept.drop(RATING, LABEL, strict=False)
-        report["positives"] = _describe_positives(rows, labels["threshold"])
-    elif has_ratings and labels["enabled"]:
-        kept = kept.drop(RATING).with_columns(pl.lit(1).alias(LABEL))
-    if LABEL in kept.columns:
-        kept = kept.with_columns(pl.lit(False).alias(SAMPLED))
+            losses.append(loss)
+    return losses
 
-    # Renumbering preserves the order of the indexes, so the rows stay sorted.
-    seen = seen.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
-    for side in SIDES:
-        if for_lists and side is ITEMS:
-            index = _catalogue(raw_indexes[side], tables.read(context, RAW_ITEMS, ITEM_ID), filter, allowed_items)
-        else:
-            index = raw_indexes[side][kept[side.idx].unique().sort()]
-        new = pl.int_range(index.height, dtype=pl.Int32, eager=True)
-        tables.write(context, side.index, index.with_columns(new.alias(side.idx)))
-        old, new = index[side.idx].drop_nulls(), new.filter(index[side.idx].is_not_null())
-        kept = kept.with_columns(map_codes(kept[side.idx], old, new))
-        seen = seen.with_columns(map_codes(seen[side.idx], old, new))
-    tables.write(context, OBSERVED, kept)
-    tables.write(context, SEEN, seen.drop_nulls())
-    return report
+
+def _renumber(
+    items: pl.Series, rows: FilteredRows, users: pl.Series, first_user: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return a partition's kept rows and seen pairs with their new indexes, which keep the order of the raw ones.
+
+    Args:
+        items: The raw index of each item of the dataset, which is null for one without a row.
+        rows: The partition.
+        users: The sorted raw indexes of its users who are kept.
+        first_user: The new index of the first of them.
+    """
+    kept, seen = rows.kept, rows.seen.select(USER_IDX, ITEM_IDX).filter(is_last_in_run(USER_IDX, ITEM_IDX))
+    for name, old, first in ((USER_IDX, users, first_user), (ITEM_IDX, items, 0)):
+        new = pl.int_range(first, first + len(old), dtype=pl.Int32, eager=True).filter(old.is_not_null())
+        kept, seen = (pairs.with_columns(map_codes(pairs[name], old.drop_nulls(), new)) for pairs in (kept, seen))
+    return kept, seen.drop_nulls()
+
+
+def _with_targets(rows: pl.DataFrame, for_lists: bool, binarizes: bool) -> pl.DataFrame:
+    """Give the rows the columns of their task."""
+    if for_lists:
+        return rows.drop(RATING, LABEL, strict=False)
+    if binarizes:
+        rows = rows.drop(RATING).with_columns(pl.lit(1).alias(LABEL))
+    return rows.with_columns(pl.lit(False).alias(SAMPLED)) if LABEL in rows.columns else rows
 
 
 def _catalogue(
@@ -124,27 +185,38 @@ def _catalogue(
         allowed: The raw indexes of the items that have as many rows as the filter asks for, if it asks for any.
     """
     if allowed is not None:
-        return raw_index[allowed.unique().sort()]
+        return raw_index[allowed.sort()]
     items = listed.join(raw_index, on=ITEM_ID, how="left" if filter.listed_items else "full", coalesce=True)
     return sort_by_id(items, ITEM_ID)
 
 
-def _describe_positives(rows: pl.DataFrame, threshold: float | None) -> StageReport:
+def _describe_positives(context: BuildContext, has_ratings: bool, threshold: float | None) -> StageReport:
     """Say which of the source's rows count as positives, for the manifest."""
-    if RATING not in rows.columns:
-        return {"rule": "every row" if rows[LABEL].min() == 1 else "label 1"}
+    lowest, highest = _range_of(context, RATING if has_ratings else LABEL)
+    if not has_ratings:
+        return {"rule": "every row" if lowest == 1 else "label 1"}
     return {
         "rule": f"rating above {threshold:g}",
         "threshold": threshold,
-        "lowest_rating": rows[RATING].min(),
-        "highest_rating": rows[RATING].max(),
+        "lowest_rating": lowest,
+        "highest_rating": highest,
     }
 
 
-def _nothing_left_error(context: BuildContext, step: Step, rows: pl.DataFrame) -> RecmillError:
+def _range_of(context: BuildContext, column: str) -> tuple[float, float]:
+    """Return the lowest and the highest value in a column of the raw interactions."""
+
+    def ends(rows: pl.DataFrame) -> pl.DataFrame:
+        return pl.concat([rows.min(), rows.max()])
+
+    lowest, highest = ends(pl.concat(tables.partitions(context, RAW_INTERACTIONS, column).map(ends)))[column]
+    return lowest, highest
+
+
+def _nothing_left_error(context: BuildContext, step: Step, n_rows: int) -> RecmillError:
     remedy = "Relax it with --set."
     if step.setting == "labels.threshold":
-        lowest, highest = rows.select(lowest=pl.min(RATING), highest=pl.max(RATING)).row(0)
+        lowest, highest = _range_of(context, RATING)
         remedy = (
             f"The ratings run from {lowest:g} to {highest:g}. Set it to the highest rating that is no positive, or "
             f"make every row a positive with --set labels.threshold={threshold_below(lowest):g}."
@@ -158,88 +230,4 @@ def _nothing_left_error(context: BuildContext, step: Step, rows: pl.DataFrame) -
             remedy += mismatch.remedy
         elif len(listed):
             remedy = f"The interactions' items are like {used[0]!r}, and the listed ones like {listed[0]!r}. {remedy}"
-    return RecmillError(f"None of the {rows.height:,} rows is left after {step.setting}.\n{remedy}")
-
-
-def _steps(
-    context: BuildContext, filter: FilterSettings, labels: Mapping[str, Any], has_ratings: bool, for_lists: bool
-) -> Iterator[Step]:
-    """Yield the steps that the settings turn on, in the order in which they run."""
-    is_positive = pl.col(RATING) > (labels["threshold"] or 0) if has_ratings else pl.col(LABEL) == 1
-    if filter.listed_items:
-        items = tables.read(context, RAW_ITEMS, ITEM_ID).join(tables.read(context, ITEMS.raw_index), on=ITEM_ID)
-        yield Step("filter.listed_items", "item_not_listed", partial(keep_listed_items, items=items))
-    if filter.min_item_rows:
-        keep = partial(keep_popular_items, min_item_rows=filter.min_item_rows)
-        yield Step("filter.min_item_rows", "item_below_min_item_rows", keep, drops_items=True)
-    if filter.min_rated:
-        yield Step("filter.min_rated", "user_below_min_rated", partial(keep_active_users, min_rated=filter.min_rated))
-    if filter.min_tagged:
-        tags = tables.read(context, RAW_TAGS, USER_ID, ITEM_ID).join(tables.read(context, USERS.raw_index), on=USER_ID)
-        keep = partial(keep_tagging_users, tags=tags, min_tagged=filter.min_tagged)
-        yield Step("filter.min_tagged", "user_below_min_tagged", keep)
-    if has_ratings and labels["enabled"]:
-        keep = partial(keep_high_ratings, threshold=labels["threshold"])
-        yield Step("labels.threshold", "rating_not_above_threshold", keep)
-    if for_lists and not has_ratings:
-        yield Step("the rows with label 0 are dropped", "label_is_0", lambda rows: rows.filter(is_positive))
-    if filter.min_positives:
-        keep = partial(keep_users_with_positives, is_positive=is_positive, min_positives=filter.min_positives)
-        yield Step("filter.min_positives", "user_below_min_positives", keep)
-    if filter.k_core:
-        is_edge = pl.lit(True) if has_ratings else is_positive
-        keep = partial(keep_k_core, is_edge=is_edge, k_core=filter.k_core)
-        yield Step("filter.k_core", "outside_k_core", keep, drops_items=True)
-
-
-def keep_listed_items(rows: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
-    """Drop the rows whose item is not in `items`."""
-    return rows.filter(_occurs_at_least(items[ITEM_IDX], 1))
-
-
-def keep_popular_items(rows: pl.DataFrame, min_item_rows: int) -> pl.DataFrame:
-    """Drop the items with fewer than `min_item_rows` rows."""
-    return rows.filter(_occurs_at_least(rows[ITEM_IDX], min_item_rows))
-
-
-def keep_active_users(rows: pl.DataFrame, min_rated: int) -> pl.DataFrame:
-    """Drop the users with fewer than `min_rated` rows."""
-    return rows.filter(_occurs_at_least(rows[USER_IDX], min_rated))
-
-
-def keep_tagging_users(rows: pl.DataFrame, tags: pl.DataFrame, min_tagged: int) -> pl.DataFrame:
-    """Drop the users who tagged fewer than `min_tagged` distinct items."""
-    tagged_pairs = tags.select(USER_IDX, ITEM_ID).unique()
-    return rows.filter(_occurs_at_least(tagged_pairs[USER_IDX], min_tagged))
-
-
-def keep_high_ratings(rows: pl.DataFrame, threshold: float) -> pl.DataFrame:
-    """Drop the rows whose rating is not above `threshold`."""
-    return rows.filter(pl.col(RATING) > threshold)
-
-
-def keep_users_with_positives(rows: pl.DataFrame, is_positive: pl.Expr, min_positives: int) -> pl.DataFrame:
-    """Drop the users with fewer than `min_positives` positive rows."""
-    return rows.filter(_occurs_at_least(rows.filter(is_positive)[USER_IDX], min_positives))
-
-
-def keep_k_core(rows: pl.DataFrame, is_edge: pl.Expr, k_core: int) -> pl.DataFrame:
-    """Keep the largest set of users and items in which each has at least `k_core` distinct neighbours.
-
-    Args:
-        rows: The interactions.
-        is_edge: Selects the rows that count as edges of the graph. Other rows stay if their user and item do.
-        k_core: The minimum degree.
-    """
-    edges = rows.filter(is_edge).select(USER_IDX, ITEM_IDX).unique()
-    previous_count = None
-    while edges.height != previous_count:
-        previous_count = edges.height
-        edges = edges.filter(_occurs_at_least(edges[side.idx], k_core) for side in SIDES)
-    return rows.filter(_occurs_at_least(edges[side.idx], 1) for side in SIDES)
-
-
-def _occurs_at_least(indexes: pl.Series, minimum: int) -> pl.Expr:
-    """Select the rows whose user, or item, occurs at least `minimum` times in `indexes`."""
-    frequent = indexes.value_counts().filter(pl.col("count") >= minimum)[indexes.name]
-    return pl.col(indexes.name).is_in(frequent.implode())
+    return RecmillError(f"None of the {n_rows:,} rows is left after {step.setting}.\n{remedy}")

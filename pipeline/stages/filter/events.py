@@ -1,10 +1,15 @@
 """Weigh the rows of an event log by their types and quantities, and let returns cancel purchases."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
 import polars as pl
 
 from pipeline.config.events import EventSettings, event_key
 from pipeline.config.schema import EVENT, IS_TARGET, ITEM_IDX, NANOSECOND, POSITION, TIMESTAMP, USER_IDX, WEIGHT
 from pipeline.errors import RecmillError
+from pipeline.partitioned import COUNT, Partitioned, group_sums, sum_by
 from pipeline.progress import log
 from pipeline.sources.readers.custom.columns import format_names
 from pipeline.store.stage import StageReport
@@ -16,25 +21,59 @@ _IS_RETURN = pl.col(_QUANTITY) < 0
 _ROUNDING = 1e-5
 
 
-def weigh_events(rows: pl.DataFrame, events: EventSettings) -> tuple[pl.DataFrame, pl.DataFrame, StageReport]:
+@dataclass(frozen=True)
+class FilteredRows:
+    """Holds one partition on its way through the filter.
+
+    Attributes:
+        kept: The rows that are left, sorted by user and item.
+        seen: The rows whose pairs count as seen.
+        dropped: The number of rows that were left out, by reason.
+    """
+
+    kept: pl.DataFrame
+    seen: pl.DataFrame
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+
+def weigh_log(
+    log_rows: Partitioned[pl.DataFrame], type_rows: Partitioned[pl.DataFrame], events: EventSettings
+) -> tuple[Partitioned[FilteredRows], StageReport]:
+    """Apply `weigh_events` to raw interactions that have types or quantities, and return the manifest's `events`.
+
+    `type_rows` has just those two columns of `log_rows`, which are quicker to read.
+    """
+    counts, heaviest = dict[str, int](), 1.0
+    if EVENT in log_rows.columns:
+        types = sum_by(type_rows.map(_count_types), EVENT).cast({EVENT: pl.String})
+        counts = dict(types.sort(COUNT, EVENT, descending=[True, False]).select(EVENT, COUNT).rows())
+        weights = (events.weights.get(name) for name in types.filter(pl.col(_QUANTITY) > 0)[EVENT])
+        heaviest = max(filter(None, weights), default=1.0)
+    _check_types(counts, events)
+    if EVENT not in log_rows.columns and WEIGHT not in log_rows.columns:
+        return log_rows.map(lambda rows: FilteredRows(rows, rows)), {}
+    report = {"events": {"types": counts}} if counts else {}
+    return log_rows.map(partial(weigh_events, events=events, heaviest=heaviest)), report
+
+
+def weigh_events(rows: pl.DataFrame, events: EventSettings, heaviest: float = 1.0) -> FilteredRows:
     """Give each row of a log its weight, and drop those that are left without one.
 
     Args:
-        rows: The raw interactions, sorted by user and item. They may have types, and quantities as their WEIGHT.
+        rows: The raw interactions, sorted by user and item. They have types, or quantities as their WEIGHT, or both.
         events: The recipe's section.
+        heaviest: The greatest weight of a type in the whole log.
 
     Returns:
-        The kept rows in the same order, with WEIGHT and, if there are target types, IS_TARGET. Then the rows whose
-        pairs count as seen, and the manifest's entries `dropped` and `events`.
+        The rows in the same order, with WEIGHT and, if there are target types, IS_TARGET.
     """
-    counts = _count_types(rows, events)
-    if EVENT not in rows.columns and WEIGHT not in rows.columns:
-        return rows, rows, {"dropped": {}}
-    type_weight = pl.col(EVENT).replace_strict(events.weights, default=None) if events.weights else pl.lit(1.0)
+    type_weight = pl.lit(1.0)
+    if events.weights:
+        type_weight = pl.col(EVENT).replace_strict(events.weights, default=None)
     quantity = pl.col(WEIGHT).cast(pl.Float64).fill_null(1) if WEIGHT in rows.columns else pl.lit(1.0)
     # A shop may mark a return by its type and by its sign too.
-    quantity = pl.when(type_weight < 0).then(-quantity.abs()).otherwise(quantity)
-    rows = rows.with_columns(type_weight.cast(pl.Float64).alias(_TYPE_WEIGHT), quantity.alias(_QUANTITY))
+    quantity = pl.when(pl.col(_TYPE_WEIGHT) < 0).then(-quantity.abs()).otherwise(quantity)
+    rows = rows.with_columns(type_weight.cast(pl.Float64).alias(_TYPE_WEIGHT)).with_columns(quantity.alias(_QUANTITY))
     if events.targets:
         rows = rows.with_columns(pl.col(EVENT).is_in([event_key(name) for name in events.targets]).alias(IS_TARGET))
 
@@ -48,28 +87,26 @@ def weigh_events(rows: pl.DataFrame, events: EventSettings) -> tuple[pl.DataFram
     seen = rows.filter(pl.col(IS_TARGET) | _IS_RETURN) if events.targets else rows
     dropped["return"] = rows.select(_IS_RETURN.sum()).item()
     if dropped["return"] and events.returns == "cancel":
-        rows = rows.with_columns(_quantities_after_returns(rows).alias(_QUANTITY))
+        rows = rows.with_columns(_quantities_after_returns(rows, heaviest).alias(_QUANTITY))
         dropped["cancelled_by_return"] = rows.select((pl.col(_QUANTITY) == 0).sum()).item()
-    rows = rows.filter(pl.col(_QUANTITY) > 0)
-    if rows.is_empty():
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
-        raise RecmillError(f"No event is left: {reasons}.\nCheck columns.weight and events.weights.")
-    rows = rows.with_columns((pl.col(_TYPE_WEIGHT) * pl.col(_QUANTITY)).alias(WEIGHT))
-    report: StageReport = {"dropped": dropped} | ({"events": {"types": counts}} if counts else {})
-    return rows.drop(EVENT, _TYPE_WEIGHT, _QUANTITY, strict=False), seen, report
+    rows = rows.filter(pl.col(_QUANTITY) > 0).with_columns((pl.col(_TYPE_WEIGHT) * pl.col(_QUANTITY)).alias(WEIGHT))
+    return FilteredRows(rows.drop(EVENT, _TYPE_WEIGHT, _QUANTITY, strict=False), seen, dropped)
 
 
-def _count_types(rows: pl.DataFrame, events: EventSettings) -> dict[str, int]:
-    """Return the rows of each type, from the commonest down. Raise or warn if the settings do not fit the types."""
+def _count_types(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each type's COUNT of rows, and under _QUANTITY that of its rows whose quantity is not 0."""
+    has_quantity = pl.col(WEIGHT).ne_missing(0) if WEIGHT in rows.columns else pl.lit(True)
+    return group_sums(rows.select(EVENT, pl.lit(True).alias(COUNT), has_quantity.alias(_QUANTITY)), EVENT)
+
+
+def _check_types(counts: Mapping[str, int], events: EventSettings) -> None:
+    """Raise or warn if the settings do not fit the log's types, of which there are none without their column."""
     named = {"events.weights": list(events.weights), "events.targets": [event_key(name) for name in events.targets]}
-    if EVENT not in rows.columns:
-        if setting := next((setting for setting, names in named.items() if names), None):
-            raise RecmillError(
-                f"{setting} is set, but the interactions have no column of event types.\n"
-                "Name it with --set columns.event=NAME."
-            )
-        return {}
-    counts: dict[str, int] = dict(rows[EVENT].value_counts().sort("count", EVENT, descending=[True, False]).rows())
+    if not counts and (setting := next((setting for setting, names in named.items() if names), None)):
+        raise RecmillError(
+            f"{setting} is set, but the interactions have no column of event types.\n"
+            "Name it with --set columns.event=NAME."
+        )
     for setting, names in named.items():
         if names and not counts.keys() & set(names):
             raise RecmillError(
@@ -78,15 +115,14 @@ def _count_types(rows: pl.DataFrame, events: EventSettings) -> dict[str, int]:
             )
         if absent := [name for name in names if name not in counts]:
             log.warning("%s names %s, which no row has.", setting, format_names(absent))
-    return counts
 
 
-def _quantities_after_returns(rows: pl.DataFrame) -> pl.Series:
+def _quantities_after_returns(rows: pl.DataFrame, heaviest: float) -> pl.Series:
     """Return each row's quantity, less what was sent back. A return takes from the latest purchases before it.
 
-    The purchases are the rows of the target types, or without those the rows of the heaviest type.
+    The purchases are the rows of the target types, or without those the rows of the `heaviest` type.
     """
-    is_purchase = pl.col(IS_TARGET) if IS_TARGET in rows.columns else pl.col(_TYPE_WEIGHT) == pl.max(_TYPE_WEIGHT)
+    is_purchase = pl.col(IS_TARGET) if IS_TARGET in rows.columns else pl.col(_TYPE_WEIGHT) == heaviest
     pair, quantity = (USER_IDX, ITEM_IDX), pl.col(_QUANTITY)
     times = [name for name in (TIMESTAMP, NANOSECOND) if name in rows.columns]
     # A log that has only dates may list a return before that day's purchase.

@@ -2,9 +2,11 @@
 
 By default the training negatives are drawn as if the held-out rows did not exist. If they avoided the held-out
 positives, they would push down only wrong answers, and so inflate every metric that ranks the catalogue.
+
+All users draw from the same random streams in turn, so the partitions are sampled one after another in one process.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +18,6 @@ from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
     LABEL,
-    ROW_ID,
     SAMPLED,
     SEEN,
     SPLIT,
@@ -25,17 +26,21 @@ from pipeline.config.schema import (
     USER_IDX,
     VALID,
 )
+from pipeline.partitioned import COUNT, count_by
 from pipeline.progress import log
 from pipeline.sorting import is_last_in_run, sort_by_index
 from pipeline.stages import tables
 from pipeline.stages.negatives.sampler import Items, ItemSampler
 from pipeline.stages.negatives.stage import NegativeSettings
+from pipeline.stages.parquet_partitions import read_users
 from pipeline.stages.randomness import generator
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
 from pipeline.stages.split.stage import TIME_KINDS, SplitSettings
 from pipeline.store.stage import BuildContext, StageReport
 
 _PAIR = [USER_IDX, ITEM_IDX]
+# The samplers know the whole dataset only by its counts of rows for each value of these.
+_COUNTED = (ITEM_IDX, SPLIT, LABEL)
 # The negatives of each split avoid the rows of these splits.
 _KNOWN_SPLITS = {TRAIN: (TRAIN,), VALID: (TRAIN, VALID), TEST: (TRAIN, VALID, TEST)}
 
@@ -65,124 +70,131 @@ class SampledNegatives:
     shortfall: int
 
 
+# It is given each partition's rows in turn, sorted by user and item. With them come their users' rated pairs if those
+# are left out of the pool, sorted likewise, and otherwise None.
+PartitionSampler = Callable[[pl.DataFrame, pl.DataFrame | None], SampledNegatives]
+
+
 def build(context: BuildContext, negatives: NegativeSettings, split: SplitSettings, seed: int) -> StageReport:
     """Write the interactions with their sampled negatives. Ratings pass through unchanged."""
-    rows = tables.read(context, INTERACTIONS)
-    if LABEL not in rows.columns:
+    labelled = tables.partitions(context, INTERACTIONS, *_COUNTED)
+    if LABEL not in labelled.columns:
         if negatives.per_positive:
             log.warning("negatives: none are drawn for ratings. Set task=labels to turn ratings into positives.")
-        tables.write(context, INTERACTIONS, rows)
+        tables.write_partitions(context, INTERACTIONS, tables.partitions(context, INTERACTIONS))
         return {}
-    per_positive = negatives.per_positive
+    counts, per_positive = count_by(labelled, *_COUNTED), negatives.per_positive
     if per_positive is None:
         # A log that has its own negatives needs no more.
-        per_positive = 1.0 if rows[LABEL].min() == 1 else 0.0
+        per_positive = 1.0 if counts[LABEL].min() == 1 else 0.0
     pair_hash = PairHash.from_context(context, split, seed) if split.kind == "hash" else None
-    seen = tables.read(context, SEEN) if negatives.pool == "unrated" else None
-    draw = sample_jointly if negatives.avoid_held_out else sample_by_split
-    sample = draw(rows, seen, per_positive, split.kind, negatives.sampling, pair_hash, seed)
-    # Sorting by user and item keeps a row's position from revealing its label or split.
-    rows = sort_by_index(pl.concat([rows, sample.negatives]).drop(ROW_ID), USER_IDX, ITEM_IDX)
-    tables.write(context, INTERACTIONS, rows.with_row_index(ROW_ID))
-    if sample.shortfall:
+    make_sampler = joint_sampler if negatives.avoid_held_out else sampler_by_split
+    sampler = make_sampler(counts, per_positive, split.kind, negatives.sampling, pair_hash, seed)
+    totals = dict.fromkeys(["drawn", "shortfall", "users_short"], 0)
+
+    def with_negatives() -> Iterator[pl.DataFrame]:
+        for rows in tables.partitions(context, INTERACTIONS, growth=1 + per_positive):
+            seen = read_users(context.inputs[SEEN.file], rows[USER_IDX]) if negatives.pool == "unrated" else None
+            sample = sampler(rows, seen)
+            totals["drawn"] += sample.negatives.height
+            totals["shortfall"] += sample.shortfall
+            totals["users_short"] += len(sample.users_short)
+            # Sorting by user and item keeps a row's position from revealing its label or split.
+            yield sort_by_index(pl.concat([rows, sample.negatives]), USER_IDX, ITEM_IDX)
+
+    tables.write_partitions(context, INTERACTIONS, with_negatives())
+    if totals["shortfall"]:
         log.warning(
             "negatives: %d fewer than asked for, because %d user(s) have too few items left to draw from",
-            sample.shortfall,
-            len(sample.users_short),
+            totals["shortfall"],
+            totals["users_short"],
         )
-    return {
-        "negatives": {
-            "drawn": sample.negatives.height,
-            "shortfall": sample.shortfall,
-            "users_short": len(sample.users_short),
-            "avoid_held_out": negatives.avoid_held_out and not sample.negatives.is_empty(),
-        }
-    }
+    return {"negatives": {**totals, "avoid_held_out": negatives.avoid_held_out and totals["drawn"] > 0}}
 
 
-def sample_by_split(
-    rows: pl.DataFrame,
-    seen: pl.DataFrame | None,
-    per_positive: float,
-    kind: str,
-    sampling: str,
-    pair_hash: PairHash | None,
-    seed: int,
-) -> SampledNegatives:
+def sampler_by_split(
+    counts: pl.DataFrame, per_positive: float, kind: str, sampling: str, pair_hash: PairHash | None, seed: int
+) -> PartitionSampler:
     """Sample each split's negatives, avoiding only the rows of that split and of the earlier ones.
 
     A drawn pair may therefore be a positive of a later split. It may also be drawn again there: if it could not, a
     held-out pair that training has as a negative would always be a positive.
 
     Args:
-        rows: The interactions with their labels and splits, sorted by user and item.
-        seen: The rated pairs if they are left out of the pool, sorted likewise, and otherwise None.
+        counts: The COUNT of all interactions by item, split and label.
         per_positive: The number of negatives for each positive, which may be a fraction.
         kind: The recipe's `split.kind`.
         sampling: The recipe's `negatives.sampling`.
         pair_hash: The split's hash if its kind is `hash`, and otherwise None.
         seed: The recipe's seed.
     """
-    if not per_positive:
-        return SampledNegatives(rows.clear(), frozenset(), 0)
-    # A low rating was dropped before the split, so it belongs to no split, and all of them know it.
-    low_ratings = None if seen is None else seen.join(rows, on=_PAIR, how="anti")
-    samples = []
-    for split, known_splits in _KNOWN_SPLITS.items():
-        own = rows.filter(pl.col(SPLIT) == split)
-        known = rows.select(*_PAIR, SPLIT).filter(pl.col(SPLIT).is_in(known_splits)).drop(SPLIT)
+    groups = {}
+    for split in _KNOWN_SPLITS:
         # Both held-out splits draw from the whole catalogue, so that their metrics are comparable.
-        sampler = _item_sampler(rows, own if split == TRAIN or kind == "cold-items" else rows, sampling)
+        items = _item_sampler(counts, sampling, split if split == TRAIN or kind == "cold-items" else None)
         # No pair that hashes to training is a held-out positive, so drawing only those would avoid them all.
-        group = SamplingGroup((split,), sampler, None if split == TRAIN else pair_hash)
-        excluded = known if low_ratings is None else sort_by_index(pl.concat([known, low_ratings]), *_PAIR)
-        positives, rng = own.filter(pl.col(LABEL) == 1), generator(seed, "negatives", split)
-        samples.append(sample_negatives(positives, excluded, [group], per_positive, rng, carry_fractions=True))
-    return SampledNegatives(
-        pl.concat(sample.negatives for sample in samples),
-        frozenset(user for sample in samples for user in sample.users_short),
-        sum(sample.shortfall for sample in samples),
-    )
+        groups[split] = SamplingGroup((split,), items, None if split == TRAIN else pair_hash)
+    rngs = {split: generator(seed, "negatives", split) for split in _KNOWN_SPLITS}
+    n_earlier = dict.fromkeys(_KNOWN_SPLITS, 0)
+
+    def sample(rows: pl.DataFrame, seen: pl.DataFrame | None) -> SampledNegatives:
+        if not per_positive:
+            return SampledNegatives(rows.clear(), frozenset(), 0)
+        # A low rating was dropped before the split, so it belongs to no split, and all of them know it.
+        low_ratings = None if seen is None else seen.join(rows, on=_PAIR, how="anti")
+        samples = []
+        for split, known_splits in _KNOWN_SPLITS.items():
+            known = rows.select(*_PAIR, SPLIT).filter(pl.col(SPLIT).is_in(known_splits)).drop(SPLIT)
+            excluded = known if low_ratings is None else sort_by_index(pl.concat([known, low_ratings]), *_PAIR)
+            positives = rows.filter(pl.col(SPLIT) == split, pl.col(LABEL) == 1)
+            samples.append(
+                sample_negatives(positives, excluded, [groups[split]], per_positive, rngs[split], n_earlier[split])
+            )
+            n_earlier[split] += positives.height
+        return SampledNegatives(
+            pl.concat(each.negatives for each in samples),
+            frozenset(user for each in samples for user in each.users_short),
+            sum(each.shortfall for each in samples),
+        )
+
+    return sample
 
 
-def sample_jointly(
-    rows: pl.DataFrame,
-    seen: pl.DataFrame | None,
-    per_positive: float,
-    kind: str,
-    sampling: str,
-    pair_hash: PairHash | None,
-    seed: int,
-) -> SampledNegatives:
+def joint_sampler(
+    counts: pl.DataFrame, per_positive: float, kind: str, sampling: str, pair_hash: PairHash | None, seed: int
+) -> PartitionSampler:
     """Sample negatives that avoid the rows of all splits and each other, as GMCF's paper does.
 
-    The arguments are those of `sample_by_split`.
+    The arguments are those of `sampler_by_split`.
     """
-
-    def sampler(split: str | None = None) -> ItemSampler:
-        return _item_sampler(rows, rows.filter(pl.col(SPLIT) == split) if split else rows, sampling)
-
+    items, rng = partial(_item_sampler, counts, sampling), generator(seed, "negatives")
     # Held-out splits come first, so that their negatives do not depend on those of training.
     if kind == "cold-items":
-        groups = [SamplingGroup((split,), sampler(split)) for split in SPLIT_NAMES]
+        groups = [SamplingGroup((split,), items(split)) for split in SPLIT_NAMES]
     elif kind in TIME_KINDS:
-        groups = [SamplingGroup((TEST, VALID), sampler()), SamplingGroup((TRAIN,), sampler(TRAIN))]
+        groups = [SamplingGroup((TEST, VALID), items(None)), SamplingGroup((TRAIN,), items(TRAIN))]
     elif pair_hash:
-        groups = [SamplingGroup((split,), sampler(), pair_hash) for split in SPLIT_NAMES]
+        groups = [SamplingGroup((split,), items(None), pair_hash) for split in SPLIT_NAMES]
     else:
-        groups = [SamplingGroup(SPLIT_NAMES, sampler())]
-    positives, excluded = rows.filter(pl.col(LABEL) == 1), rows if seen is None else seen
-    return sample_negatives(positives, excluded, groups, per_positive, generator(seed, "negatives"))
+        groups = [SamplingGroup(SPLIT_NAMES, items(None))]
+
+    def sample(rows: pl.DataFrame, seen: pl.DataFrame | None) -> SampledNegatives:
+        positives, excluded = rows.filter(pl.col(LABEL) == 1), rows if seen is None else seen
+        return sample_negatives(positives, excluded, groups, per_positive, rng)
+
+    return sample
 
 
-def _item_sampler(rows: pl.DataFrame, candidates: pl.DataFrame, sampling: str) -> ItemSampler:
-    """Return a sampler of the items in `candidates`. Popularity counts the training positives among `rows`."""
+def _item_sampler(counts: pl.DataFrame, sampling: str, split: str | None) -> ItemSampler:
+    """Return a sampler of the items of one split, or of all. Popularity counts the training positives."""
+    candidates = counts.filter(pl.col(SPLIT) == split) if split else counts
     items = candidates[ITEM_IDX].unique().sort().to_numpy().astype(np.int64)
     if sampling != "popularity":
         return ItemSampler(items)
-    training = rows.filter(pl.col(SPLIT) == TRAIN, pl.col(LABEL) == 1)[ITEM_IDX].to_numpy()
+    training = counts.filter(pl.col(SPLIT) == TRAIN, pl.col(LABEL) == 1)
+    popularity = np.bincount(training[ITEM_IDX].to_numpy(), training[COUNT].to_numpy(), items.max(initial=0) + 1)
     # Adding one lets an item without a training positive be sampled too.
-    return ItemSampler(items, np.bincount(training, minlength=items.max(initial=0) + 1)[items] + 1.0)
+    return ItemSampler(items, popularity[items] + 1.0)
 
 
 def sample_negatives(
@@ -191,7 +203,7 @@ def sample_negatives(
     groups: Sequence[SamplingGroup],
     per_positive: float,
     rng: np.random.Generator,
-    carry_fractions: bool = False,
+    n_earlier: int | None = None,
 ) -> SampledNegatives:
     """Sample each user's negatives. Each copies the row of a positive, and so its split and timestamp.
 
@@ -201,8 +213,9 @@ def sample_negatives(
         groups: The groups of splits, in the order in which they sample.
         per_positive: The number of negatives for each positive, which may be a fraction.
         rng: The source of randomness.
-        carry_fractions: Whether what rounding takes from one user goes to the next, which needs a single group.
-            Without it, a tenth of a negative for each user's one test row would leave the test split none.
+        n_earlier: The number of positives in the earlier partitions. If it is given, what rounding takes from one user
+            goes to the next, which needs a single group. Without that, a tenth of a negative for each user's one test
+            row would leave the test split none.
     """
     if not per_positive or positives.is_empty():
         return SampledNegatives(positives.clear(), frozenset(), 0)
@@ -218,7 +231,7 @@ def sample_negatives(
         user_excluded = excluded_items[starts[number] : ends[number]]
         for group, in_group in zip(groups, group_masks, strict=True):
             positive_rows = first_row + np.flatnonzero(in_group[first_row : first_row + count])
-            before = first_row if carry_fractions else 0
+            before = 0 if n_earlier is None else n_earlier + first_row
             wanted = int((before + len(positive_rows)) * per_positive + 0.5) - int(before * per_positive + 0.5)
             is_allowed = partial(group.hashes_to_split, user) if group.pair_hash else None
             drawn = group.sampler.sample(wanted, user_excluded, rng, is_allowed)

@@ -9,32 +9,23 @@ import polars as pl
 
 from pipeline.config.schema import (
     COLUMN_TYPES,
-    EVENT,
     FIELD,
     ITEM_COLUMNS_FILE,
     ITEM_ID,
-    ITEM_IDX,
     ITEMS,
-    LABEL,
-    NANOSECOND,
-    POSITION,
-    RATING,
-    RAW_INTERACTIONS,
     RAW_ITEM_TEXTS,
     RAW_ITEMS,
     RAW_TAGS,
-    SIDES,
     SPLIT,
     TAG,
     TIMESTAMP,
-    USER_IDX,
     USERS,
     VALUE,
-    WEIGHT,
     Side,
     Table,
 )
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Workspace
 from pipeline.progress import log
 from pipeline.sorting import factorize, is_last_in_run, sort_by_id, sort_by_index
 from pipeline.sources.catalog import HELD_OUT_ROWS, INTERACTION_ROWS, ITEM_ROWS, OWN_TABLES, TAG_ROWS
@@ -45,6 +36,7 @@ from pipeline.sources.snapshots.local_tables import open_source
 from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
+from pipeline.stages.read.interactions import write_interactions
 from pipeline.stages.read.losses import loss_warnings
 from pipeline.stages.read.stage import (
     Columns,
@@ -82,15 +74,14 @@ def build(
     columns = columns or Columns()
     with open_source(context.inputs, source) as files:
         cache = PartCache(context.cache, parts_key, context.hashes)
-        reader = TableReader(files, source.reading, columns.names, cache)
+        reader = TableReader(files, source.reading, columns.names, cache, Workspace.of(context))
         use_split = split is not None and split["kind"] is not None
         raw = _run_reader(
             reader, source.name, columns, use_split, text["columns"] if text else (), keep_order, uses_tags
         )
         item_columns = source_item_columns(reader, item_columns_as_read(columns, raw.notes), raw.items)
 
-    repeats = source.repeats or _default_for_repeats(raw.interactions, keep_order, is_split_by_time)
-    kept, repeats_kept = _write_interactions(context, raw.interactions, repeats, keep_order)
+    written = write_interactions(context, raw.interactions, source.repeats, keep_order, is_split_by_time)
     tags = _add_missing_columns(raw.tags, RAW_TAGS).filter(pl.col(TAG) != "")
     tables.write(context, RAW_ITEMS, sort_by_id(_add_missing_columns(raw.items, RAW_ITEMS), ITEM_ID))
     item_columns.write(context.out / ITEM_COLUMNS_FILE)
@@ -104,7 +95,7 @@ def build(
 
     dropped = {
         **reader.dropped,
-        f"{INTERACTION_ROWS}_repeated_pair": raw.interactions.height - kept,
+        f"{INTERACTION_ROWS}_repeated_pair": raw.interactions.height - written.height,
         f"{TAG_ROWS}_empty": raw.tags.height - tags.height,
     }
     if any(dropped.values()):
@@ -112,12 +103,12 @@ def build(
     return {
         "read": {
             "rows_in": reader.rows_in,
-            INTERACTION_ROWS: kept,
+            INTERACTION_ROWS: written.height,
             ITEM_ROWS: raw.items.height,
             TAG_ROWS: tags.height,
-            "repeats": repeats,
-            "repeats_kept": repeats_kept,
-            "warnings": [*raw.warnings, *loss_warnings(reader, raw, raw.interactions.height - kept, repeats)],
+            "repeats": written.repeats,
+            "repeats_kept": written.repeats_kept,
+            "warnings": [*raw.warnings, *loss_warnings(reader, raw, written)],
             **raw.notes,
         },
         "dropped": dropped,
@@ -151,59 +142,7 @@ def _run_reader(
     if use_split or SPLIT not in raw.interactions.columns:
         return raw
     log.warning("read: the held-out files join the other rows, because split.kind makes a split of its own.")
-    return replace(raw, interactions=raw.interactions.drop(SPLIT))
-
-
-def _default_for_repeats(rows: pl.DataFrame, keep_order: bool, is_split_by_time: bool) -> str:
-    """Return the value of source.repeats that suits these interactions."""
-    is_click_log = LABEL in rows.columns and rows[LABEL].min() == 0
-    if is_click_log or keep_order:
-        return "keep"
-    # A new rating replaces the old one, but a purchase that is made again must not leave the training period.
-    return "first" if is_split_by_time and RATING not in rows.columns else "latest"
-
-
-def _write_interactions(context: BuildContext, rows: pl.DataFrame, repeats: str, keep_order: bool) -> tuple[int, int]:
-    """Write the interactions and indexes. Return the number of rows kept, and of repeats among them."""
-    if TIMESTAMP in rows.columns and rows[TIMESTAMP].is_null().all():
-        rows = rows.drop(TIMESTAMP)
-    # The only fractions may have been those of skipped rows.
-    if NANOSECOND in rows.columns and not (rows[NANOSECOND] > 0).any():
-        rows = rows.drop(NANOSECOND)
-    if NANOSECOND in rows.columns:
-        rows = rows.with_columns(pl.when(pl.col(TIMESTAMP).is_not_null()).then(pl.col(NANOSECOND).fill_null(0)))
-    if keep_order:
-        rows = rows.with_row_index(POSITION)
-    if SPLIT in rows.columns:
-        rows = rows.cast({SPLIT: tables.SPLITS})
-    for side in SIDES:
-        ids, indexes = factorize(rows[side.id])
-        tables.write(context, side.raw_index, ids.to_frame().with_row_index(side.idx))
-        rows = rows.drop(side.id).with_columns(indexes.alias(side.idx))
-    order = [name for name in (USER_IDX, ITEM_IDX, SPLIT, TIMESTAMP, NANOSECOND, RATING, LABEL) if name in rows.columns]
-    rows = sort_by_index(rows, *order)
-
-    # A pair in two of the source's own splits stays in both, so that the audit finds it.
-    pair = [name for name in (USER_IDX, ITEM_IDX, SPLIT) if name in order]
-    if repeats != "keep" and (EVENT in rows.columns or WEIGHT in rows.columns):
-        raise RecmillError(
-            f"source.repeats={repeats} keeps one row of each pair, but the events of a log with types or weights add "
-            "up.\nLeave it out. To measure only new items, set events.repeats=false."
-        )
-    if repeats == "first":
-        rows = _earliest_last(rows, pair)
-    if repeats != "keep":
-        # Among a pair's rows with equal timestamps, the highest rating or label sorts last and is kept.
-        rows = rows.filter(is_last_in_run(*pair))
-    tables.write(context, RAW_INTERACTIONS, rows)
-    return rows.height, rows.select((~is_last_in_run(USER_IDX, ITEM_IDX)).sum()).item()
-
-
-def _earliest_last(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:
-    """Sort each pair's rows so that the earliest comes last. A click counts before a non-click, whatever its time."""
-    times = (TIMESTAMP, NANOSECOND, POSITION)
-    keys = [name for name in (*pair, LABEL, *times, RATING) if name in rows.columns]
-    return rows.sort(keys, descending=[name in times for name in keys])
+    return replace(raw, interactions=raw.interactions.map(lambda rows: rows.drop(SPLIT)))
 
 
 def _sort_by_ids(rows: pl.DataFrame, sides: list[Side], *then_by: str) -> pl.DataFrame:

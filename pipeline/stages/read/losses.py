@@ -8,32 +8,35 @@ from collections.abc import Iterator
 import polars as pl
 
 from pipeline.config.schema import ITEM_ID, USER_ID
+from pipeline.partitioned import COUNT
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.raw_tables import RawTables
 from pipeline.sources.tables.row_filter import OUTSIDE_WHERE
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages.id_mismatch import find_mismatch
+from pipeline.stages.read.interactions import WrittenInteractions
 
 # The shares from which a loss is large. Rows that the recipe leaves out on purpose have the highest.
 FAULTY_SHARE, UNMATCHED_SHARE, INTENDED_SHARE = 0.1, 0.2, 0.5
 
 
-def loss_warnings(reader: TableReader, raw: RawTables, n_repeats: int, repeats: str) -> list[str]:
+def loss_warnings(reader: TableReader, raw: RawTables, written: WrittenInteractions) -> list[str]:
     """Return a warning for each large loss. Its first line has the counts and examples, and its second the remedy.
 
     Args:
         reader: The source's reader, after it has read all tables.
         raw: What it has read.
-        n_repeats: The number of interactions that were left out as repeats of a pair.
-        repeats: Which row of such a pair was kept, as in source.repeats.
+        written: What was kept of the interactions.
     """
-    warnings = [*_rows_left_out(reader, raw), *_repeated_pairs(raw.interactions, n_repeats, repeats)]
+    warnings = [*_rows_left_out(reader, raw), *_repeated_pairs(raw.interactions.height, written)]
     for table, id_column, listed in ((USER_ROWS, USER_ID, raw.users), (ITEM_ROWS, ITEM_ID, raw.items)):
         if table in reader.files.parts and id_column in listed.columns:
-            warnings += unlisted_ids(reader.files.name(table), table, raw.interactions[id_column], listed[id_column])
+            counts = raw.interactions.counts(id_column)
+            warnings += unlisted_ids(reader.files.name(table), table, counts, listed[id_column])
         if raw.tags.height and id_column in raw.tags.columns:
-            used = pl.concat([_distinct(rows[id_column]) for rows in (raw.interactions, listed) if id_column in rows])
+            others = (raw.interactions.counts(id_column), listed)
+            used = pl.concat([_distinct(rows[id_column]) for rows in others if id_column in rows])
             warnings += _unmatched_tags(reader.files.name(TAG_ROWS), table, raw.tags[id_column].drop_nulls(), used)
     return warnings
 
@@ -43,7 +46,7 @@ def _distinct(ids: pl.Series) -> pl.Series:
 
 
 def _rows_left_out(reader: TableReader, raw: RawTables) -> Iterator[str]:
-    rows_of = {INTERACTION_ROWS: raw.interactions, USER_ROWS: raw.users, ITEM_ROWS: raw.items, TAG_ROWS: raw.tags}
+    rows_of = {USER_ROWS: raw.users, ITEM_ROWS: raw.items, TAG_ROWS: raw.tags}
     for name, count in reader.dropped.items():
         table, _, reason = name.partition("_")
         if reason == OUTSIDE_WHERE:
@@ -61,6 +64,8 @@ def _rows_left_out(reader: TableReader, raw: RawTables) -> Iterator[str]:
         example = f" The first is {reader.examples[name]}." if name in reader.examples else ""
         example = reader.files.without_folders(example)
         kept = rows_of.get(table, pl.DataFrame())
+        if table == INTERACTION_ROWS:
+            kept = raw.interactions.partitions().first_row()
         example += f" A row that was kept has {_describe_row(kept)}." if kept.height else ""
         counts = f"{count:,} of the {reader.rows_in[table]:,} rows"
         yield f"{counts} of {reader.files.name(table)} were left out {what}.{example}\n{remedy}"
@@ -72,27 +77,30 @@ def _describe_row(rows: pl.DataFrame) -> str:
     return " and ".join(f"{side} {rows[name][0]!r}" for side, name in sides.items() if name in rows.columns)
 
 
-def _repeated_pairs(rows: pl.DataFrame, n_repeats: int, repeats: str) -> Iterator[str]:
-    if n_repeats > INTENDED_SHARE * rows.height:
-        commonest = rows.group_by(USER_ID, ITEM_ID).len().cast({USER_ID: pl.String, ITEM_ID: pl.String})
-        commonest = commonest.sort("len", USER_ID, ITEM_ID, descending=[True, False, False])
+def _repeated_pairs(n_rows: int, written: WrittenInteractions) -> Iterator[str]:
+    if (n_repeats := n_rows - written.height) > INTENDED_SHARE * n_rows:
+        commonest = written.commonest_pair()
         yield (
-            f"{n_repeats:,} of the {rows.height:,} interactions were left out, because only the {repeats} row of each "
-            f"pair is kept. For example, {_describe_row(commonest)} had {commonest['len'][0]:,} rows.\n"
+            f"{n_repeats:,} of the {n_rows:,} interactions were left out, because only the {written.repeats} row of "
+            f"each pair is kept. For example, {_describe_row(commonest)} had {commonest[COUNT][0]:,} rows.\n"
             "Check that the columns of users and items are the right ones. For a log of events, use --set task=ranking."
         )
 
 
-def unlisted_ids(file_name: str, table: str, ids: pl.Series, listed: pl.Series) -> Iterator[str]:
-    """Warn if the table of users or items lacks many of the interactions' ids, or spells some of them differently."""
-    counts, listed = ids.alias("id").value_counts().cast({"id": pl.String}), _distinct(listed)
+def unlisted_ids(file_name: str, table: str, counts: pl.DataFrame, listed: pl.Series) -> Iterator[str]:
+    """Warn if the table of users or items lacks many of the interactions' ids, or spells some of them differently.
+
+    `counts` has each id of the interactions in its first column, and the COUNT of its rows.
+    """
+    counts, listed = counts.select(COUNT, id=pl.first().cast(pl.String)), _distinct(listed)
+    total = int(counts[COUNT].sum())
     unlisted = counts.filter(~pl.col("id").is_in(listed.implode()))
     if unlisted.is_empty():
         return
-    n_rows, unused = int(unlisted["count"].sum()), listed.filter(~listed.is_in(counts["id"].implode()))
+    n_rows, unused = int(unlisted[COUNT].sum()), listed.filter(~listed.is_in(counts["id"].implode()))
     problem = f"{file_name} has no row for {unlisted.height:,} of the {counts.height:,} {table} in the interactions"
-    is_large = unlisted.height >= UNMATCHED_SHARE * counts.height or n_rows >= UNMATCHED_SHARE * len(ids)
-    effect = f"They have {n_rows:,} of the {len(ids):,} rows, and get no attributes from it."
+    is_large = unlisted.height >= UNMATCHED_SHARE * counts.height or n_rows >= UNMATCHED_SHARE * total
+    effect = f"They have {n_rows:,} of the {total:,} rows, and get no attributes from it."
     if mismatch := find_mismatch(unlisted["id"], unused):
         yield (
             f"{problem}, such as {mismatch.example[0]!r}. {effect} It has {mismatch.example[1]!r}, and "

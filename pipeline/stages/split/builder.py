@@ -1,5 +1,7 @@
 """Choose the kind of split, and write the interactions with their splits."""
 
+from functools import partial
+
 import polars as pl
 
 from pipeline.config.events import EventSettings
@@ -7,8 +9,8 @@ from pipeline.config.schema import (
     INTERACTIONS,
     ITEM_IDX,
     OBSERVED,
+    POSITION,
     REPEAT,
-    ROW_ID,
     SPLIT,
     SPLIT_KIND_KEY,
     TASK_KEY,
@@ -20,6 +22,7 @@ from pipeline.config.schema import (
 )
 from pipeline.config.task import Task, is_sequential, predicts_lists
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Partitioned
 from pipeline.progress import log
 from pipeline.stages import tables
 from pipeline.stages.randomness import generator
@@ -32,8 +35,9 @@ from pipeline.stages.split.histories import (
     split_off_validation,
 )
 from pipeline.stages.split.pair_hash import SPLIT_NAMES, PairHash
-from pipeline.stages.split.periods import has_latest_period, split_by_periods
+from pipeline.stages.split.periods import split_by_periods
 from pipeline.stages.split.stage import SplitSettings
+from pipeline.stages.split.times import has_latest_period
 from pipeline.store.stage import BuildContext, StageReport
 
 
@@ -49,7 +53,7 @@ def build(
         task: The recipe's task. It is given only for the list tasks, because the others are all split alike.
         events: The settings of decay and of repeats. They too are given only for the list tasks.
     """
-    rows, rng = tables.read(context, OBSERVED), generator(seed, "split")
+    rows, rng = tables.partitions(context, OBSERVED), generator(seed, "split")
     kind = choose_kind(rows, split, task)
     report, validation_kind = {"kind": kind}, None
     if kind == "given-test" and predicts_lists(task):
@@ -57,8 +61,7 @@ def build(
     if kind.startswith("given") and not split.test:
         rows = without_test_rows(rows, keep_validation=kind == "given" and split.valid > 0)
     if kind == "hash":
-        positions = PairHash.from_context(context, split, seed).splits(rows[USER_IDX], rows[ITEM_IDX])
-        rows = rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
+        rows = rows.map(partial(split_by_hash, pair_hash=PairHash.from_context(context, split, seed)))
     elif split.has_periods or (split.kind, kind) == ("latest", "time"):
         rows = split_by_periods(rows, split)
         if predicts_lists(task) and split.test and split.test_from and not split.valid_from:
@@ -72,7 +75,7 @@ def build(
 
     metadata = None
     if events:
-        rows = sort_histories(rows if WEIGHT in rows.columns else rows.with_columns(pl.lit(1.0).alias(WEIGHT)))
+        rows = rows.map(_with_weights).map(sort_histories)
         if events.half_life_days:
             rows = decay_weights(rows, events.half_life_days)
         # A model's key covers only the tables that it reads, and how it is trained and measured depends on these.
@@ -81,11 +84,22 @@ def build(
             metadata["split.validation"] = kind
         if events.repeats is not None:
             metadata["events.repeats"] = str(events.repeats).lower()
-    tables.write(context, INTERACTIONS, rows.with_columns(pl.lit(1).alias(REPEAT)).with_row_index(ROW_ID), metadata)
+    rows = rows.map(lambda partition: partition.with_columns(pl.lit(1).alias(REPEAT)).drop(POSITION, strict=False))
+    tables.write_partitions(context, INTERACTIONS, rows, metadata)
     return {"split": report}
 
 
-def choose_kind(rows: pl.DataFrame, split: SplitSettings, task: Task) -> str:
+def split_by_hash(rows: pl.DataFrame, pair_hash: PairHash) -> pl.DataFrame:
+    """Give each row the split to which its pair hashes."""
+    positions = pair_hash.splits(rows[USER_IDX], rows[ITEM_IDX])
+    return rows.with_columns(pl.Series(SPLIT, SPLIT_NAMES, tables.SPLITS).gather(positions))
+
+
+def _with_weights(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if WEIGHT in rows.columns else rows.with_columns(pl.lit(1.0).alias(WEIGHT))
+
+
+def choose_kind(rows: Partitioned[pl.DataFrame], split: SplitSettings, task: Task) -> str:
     """Return the kind of split to use, which is `given` for the source's own."""
     if split.kind == "given-test" and SPLIT not in rows.columns:
         raise RecmillError(
@@ -102,18 +116,21 @@ def choose_kind(rows: pl.DataFrame, split: SplitSettings, task: Task) -> str:
         return split.kind
     if SPLIT not in rows.columns:
         return "leave-last-out" if is_sequential(task) else "user-ratio"
-    lacks_validation = split.valid > 0 and not (rows[SPLIT] == VALID).any()
-    return "given-test" if predicts_lists(task) and lacks_validation else "given"
+    return "given-test" if predicts_lists(task) and split.valid > 0 and not _has_split(rows, VALID) else "given"
 
 
-def without_test_rows(rows: pl.DataFrame, keep_validation: bool) -> pl.DataFrame:
+def _has_split(rows: Partitioned[pl.DataFrame], name: str) -> bool:
+    return any(rows.map(lambda partition: (partition[SPLIT] == name).any()))
+
+
+def without_test_rows(rows: Partitioned[pl.DataFrame], keep_validation: bool) -> Partitioned[pl.DataFrame]:
     """Move a source's own test rows to another split, so that `split.test=0` loses no rows.
 
     With `keep_validation`, they become the validation rows, and those become training rows. In a split by time, the
     test rows are the latest, so training on them would inflate the validation metrics. Otherwise all rows train.
     """
-    is_test = pl.col(SPLIT) == TEST
-    if keep_validation and not rows.select(is_test.any()).item():
+    if keep_validation and not _has_split(rows, TEST):
         return rows
     valid, train = pl.lit(VALID, tables.SPLITS), pl.lit(TRAIN, tables.SPLITS)
-    return rows.with_columns(pl.when(is_test & keep_validation).then(valid).otherwise(train).alias(SPLIT))
+    splits = pl.when((pl.col(SPLIT) == TEST) & keep_validation).then(valid).otherwise(train)
+    return rows.map(lambda partition: partition.with_columns(splits.alias(SPLIT)))

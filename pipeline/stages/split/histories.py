@@ -1,11 +1,12 @@
 """Order and split the rows of the list tasks, where each row is an event in a user's history."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from pipeline.config.schema import (
     IS_TARGET,
-    ITEM_IDX,
     NANOSECOND,
     POSITION,
     SPLIT,
@@ -17,16 +18,21 @@ from pipeline.config.schema import (
     WEIGHT,
 )
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Partitioned
 from pipeline.sorting import sort_by_index
 from pipeline.stages import tables
 from pipeline.stages.split.assignment import assign_splits, hold_out_latest
 from pipeline.stages.split.periods import SECONDS_PER_DAY
 from pipeline.stages.split.stage import SplitKind, SplitSettings
+from pipeline.stages.split.times import SortedTimes, count_without_time
 
 # This temporary column holds the number of the user's later rows.
 _RECENCY = "recency"
 # Decay changes a weight by at most this power of 2, so that it stays positive and finite in float32.
 _MAX_HALVINGS = 20
+_IS_TEST = pl.col(SPLIT) == TEST
+
+Rows = Partitioned[pl.DataFrame]
 
 
 def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
@@ -34,7 +40,7 @@ def sort_histories(rows: pl.DataFrame) -> pl.DataFrame:
     return sort_by_index(rows, USER_IDX, *(name for name in (TIMESTAMP, NANOSECOND, POSITION) if name in rows.columns))
 
 
-def split_histories(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Generator) -> pl.DataFrame:
+def split_histories(rows: Rows, split: SplitSettings, rng: np.random.Generator) -> Rows:
     """Return the rows with a `split` column, in any order.
 
     A split by time treats each row as an event of its own, so that a later repeat leaves the earlier one in training.
@@ -48,78 +54,93 @@ def split_histories(rows: pl.DataFrame, split: SplitSettings, rng: np.random.Gen
     match split.kind:
         case "user-time" | "leave-last-out":
             _require_all_times_or_none(rows)
-            # Only the targets are counted. Any other event shares the split of the target before it.
-            counts = pl.col(IS_TARGET).cast(pl.Int64) if IS_TARGET in rows.columns else pl.ones(pl.len(), pl.Int64)
-            recency = (counts.cum_sum(reverse=True) - counts).over(USER_IDX)
-            rows = sort_histories(rows).with_columns(recency.alias(_RECENCY))
-            splits = hold_out_latest(pl.col(_RECENCY), pl.max(_RECENCY).over(USER_IDX) + 1, split)
-            return rows.with_columns(splits.alias(SPLIT)).drop(_RECENCY)
+            return rows.map(partial(_hold_out_latest_targets, split=split))
         case "time" if TIMESTAMP in rows.columns:
             return assign_splits(rows, split, rng)
         case "time":
             _require_interleaved_users(rows)
-            events = rows.select(USER_IDX, ITEM_IDX, (pl.col(POSITION) + 1).alias(TIMESTAMP))
+            timed = rows.map(lambda partition: partition.with_columns((pl.col(POSITION) + 1).alias(TIMESTAMP)))
+            return assign_splits(timed, split, rng).map(lambda partition: partition.drop(TIMESTAMP))
         case _:
-            events = rows.select(USER_IDX, ITEM_IDX)
-    return rows.with_columns(assign_splits(events, split, rng)[SPLIT])
+            return assign_splits(rows, split, rng, by_pair=True)
 
 
-def decay_weights(rows: pl.DataFrame, half_life_days: float) -> pl.DataFrame:
+def _hold_out_latest_targets(rows: pl.DataFrame, split: SplitSettings) -> pl.DataFrame:
+    # Only the targets are counted. Any other event shares the split of the target before it.
+    counts = pl.col(IS_TARGET).cast(pl.Int64) if IS_TARGET in rows.columns else pl.ones(pl.len(), pl.Int64)
+    recency = (counts.cum_sum(reverse=True) - counts).over(USER_IDX)
+    rows = sort_histories(rows).with_columns(recency.alias(_RECENCY))
+    splits = hold_out_latest(pl.col(_RECENCY), pl.max(_RECENCY).over(USER_IDX) + 1, split)
+    return rows.with_columns(splits.alias(SPLIT)).drop(_RECENCY)
+
+
+def decay_weights(rows: Rows, half_life_days: float) -> Rows:
     """Halve each weight for every half-life before the newest training row.
 
     The training rows thus owe nothing to the held-out ones. Later rows grow alike, so that a refit ranks them right.
     """
-    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].has_nulls():
+    rows = rows.persist()
+    if TIMESTAMP not in rows.columns or count_without_time(rows)[0]:
         raise RecmillError(
             "events.half_life_days needs a time in every row.\nName the column in columns.timestamp, or fill it in."
         )
-    age = pl.col(TIMESTAMP).filter(pl.col(SPLIT) == TRAIN).max() - pl.col(TIMESTAMP)
+    newest = pl.concat(rows.map(lambda own: own.filter(pl.col(SPLIT) == TRAIN).select(pl.max(TIMESTAMP)))).max().item()
+    age = pl.lit(newest, pl.Int64) - pl.col(TIMESTAMP)
     halvings = (age / (half_life_days * SECONDS_PER_DAY)).clip(-_MAX_HALVINGS, _MAX_HALVINGS)
-    return rows.with_columns(pl.col(WEIGHT) * 0.5**halvings)
+    return rows.map(lambda partition: partition.with_columns(pl.col(WEIGHT) * 0.5**halvings))
 
 
-def choose_validation_kind(rows: pl.DataFrame, is_sequential: bool) -> SplitKind:
+def choose_validation_kind(rows: Rows, is_sequential: bool) -> SplitKind:
     """Return the kind of split that takes validation rows from training as the source has taken its test rows."""
     if is_sequential:
         return "leave-last-out"
-    if TIMESTAMP not in rows.columns or rows[TIMESTAMP].has_nulls():
+    if TIMESTAMP not in rows.columns or count_without_time(rows)[0]:
         return "user-ratio"
-    time, is_test = pl.col(TIMESTAMP), pl.col(SPLIT) == TEST
-    gap = (time.filter(is_test).min() - time.filter(~is_test).max()).alias("gap")
-    user_gaps = rows.group_by(USER_IDX).agg(gap)["gap"].drop_nulls()
+    time = pl.col(TIMESTAMP)
+    ends = {"first_test": time.filter(_IS_TEST).min(), "last_other": time.filter(~_IS_TEST).max()}
+    users = pl.concat(rows.map(lambda partition: partition.group_by(USER_IDX).agg(**ends)))
+    user_gaps = (users["first_test"] - users["last_other"]).drop_nulls()
     if (user_gaps < 0).any() or not (user_gaps > 0).any():
         return "user-ratio"
-    return "time" if rows.select(gap).item() >= 0 else "user-time"
+    return "time" if users.select(pl.min("first_test") >= pl.max("last_other")).item() else "user-time"
 
 
-def split_off_validation(rows: pl.DataFrame, kind: SplitKind, share: float, rng: np.random.Generator) -> pl.DataFrame:
+def split_off_validation(rows: Rows, kind: SplitKind, share: float, rng: np.random.Generator) -> Rows:
     """Keep the source's test rows, and hold out a `share` of the others by a split of this `kind`."""
     # The test rows are set aside first, so that their items have no effect on which rows train.
-    is_test = pl.col(SPLIT) == TEST
-    others = rows.filter(~is_test)
-    if kind == "time":
-        # Rows of equal time stay together, and the times may be positions that start at 0.
-        is_late = pl.col(TIMESTAMP) > pl.col(TIMESTAMP).quantile(1 - share, "lower")
-        if others.select(is_late.any()).item():
-            splits = pl.when(is_late).then(pl.lit(VALID)).otherwise(pl.lit(TRAIN)).cast(tables.SPLITS)
-            return pl.concat([others.with_columns(splits.alias(SPLIT)), rows.filter(is_test)])
-        kind = "user-time"
-    others = split_histories(others, SplitSettings(kind=kind, valid=share, test=0), rng)
-    return pl.concat([others, rows.filter(is_test)])
+    others = rows.map(lambda partition: partition.filter(~_IS_TEST))
+    split = _hold_out_latest_share(others, share) if kind == "time" else None
+    if split is None:
+        settings = SplitSettings(kind="user-time" if kind == "time" else kind, valid=share, test=0)
+        split = split_histories(others, settings, rng)
+    return split.map(lambda own, partition: pl.concat([own, partition.filter(_IS_TEST)]), rows)
 
 
-def _require_all_times_or_none(rows: pl.DataFrame) -> None:
-    if TIMESTAMP in rows.columns and (unknown := rows[TIMESTAMP].null_count()):
+def _hold_out_latest_share(rows: Rows, share: float) -> Rows | None:
+    """Validate on the latest `share` of the rows, or return None if equal times would leave that none."""
+    # Rows of equal time stay together, and the times may be positions that start at 0.
+    times = SortedTimes(rows.map(lambda partition: partition.select(TIMESTAMP)))
+    last_training = times.quantile(1 - share, len(times))
+    if times.count_before(last_training + 1) == len(times):
+        return None
+    splits = pl.when(pl.col(TIMESTAMP) > last_training).then(pl.lit(VALID)).otherwise(pl.lit(TRAIN))
+    return rows.map(lambda partition: partition.with_columns(splits.cast(tables.SPLITS).alias(SPLIT)))
+
+
+def _require_all_times_or_none(rows: Rows) -> None:
+    unknown, total = count_without_time(rows) if TIMESTAMP in rows.columns else (0, 0)
+    if unknown:
         raise RecmillError(
-            f"A user's last rows cannot be found, because {unknown:,} of the {rows.height:,} rows have no timestamp.\n"
+            f"A user's last rows cannot be found, because {unknown:,} of the {total:,} rows have no timestamp.\n"
             "Fill them in, or name the column of times in columns.ignore to use the order of the file."
         )
 
 
-def _require_interleaved_users(rows: pl.DataFrame) -> None:
+def _require_interleaved_users(rows: Rows) -> None:
     """Refuse a file that lists one user after another, since its last rows are not the latest."""
-    users = rows.select(USER_IDX, POSITION).sort(POSITION)[USER_IDX]
-    if 1 < users.n_unique() == len(users.rle()):
+    ends = {"first": pl.min(POSITION), "last": pl.max(POSITION)}
+    users = pl.concat(rows.map(lambda partition: partition.group_by(USER_IDX).agg(**ends))).sort("first")
+    if users.height > 1 and (users["first"] > users["last"].shift()).all():
         raise RecmillError(
             "split.kind=time needs timestamps, but the source has none, and it lists one user after another.\n"
             "Add timestamps, or hold out each user's last rows with --set split.kind=user-time."

@@ -6,9 +6,10 @@ import polars as pl
 
 from pipeline.config.schema import SPLIT, TEST, TIMESTAMP, TRAIN, VALID
 from pipeline.errors import RecmillError
+from pipeline.partitioned import Partitioned
 from pipeline.stages import tables
-from pipeline.stages.split.assignment import require_timestamps
 from pipeline.stages.split.stage import SplitSettings
+from pipeline.stages.split.times import SortedTimes, require_timestamps
 
 SECONDS_PER_DAY = 86_400
 # Under split.kind=latest, a split has this many days, or more if they have fewer than this many rows. A week has each
@@ -16,54 +17,45 @@ SECONDS_PER_DAY = 86_400
 LATEST_DAYS, MIN_LATEST_ROWS = 7, 1000
 
 
-def has_latest_period(rows: pl.DataFrame) -> bool:
-    """Return whether most rows have a time, and not all the same one."""
-    if TIMESTAMP not in rows.columns:
-        return False
-    times = _known_times(rows)
-    return 2 * len(times) > rows.height and times.n_unique() > 1
-
-
-def split_by_periods(rows: pl.DataFrame, split: SplitSettings) -> pl.DataFrame:
-    """Return the rows in the same order, with a `split` column.
+def split_by_periods(rows: Partitioned[pl.DataFrame], split: SplitSettings) -> Partitioned[pl.DataFrame]:
+    """Return the rows in the same order, with a `split` column. Under `latest`, they must have a latest period.
 
     The test period is set aside first. The validation period's days, or its share, are then those of what is left.
     """
     # A few rows without a time count as the oldest under `latest`, and do not stop a nightly run.
-    if not (split.kind == "latest" and has_latest_period(rows)):
+    if split.kind != "latest":
         require_timestamps(rows, split.kind)
-    times, splits = _known_times(rows), pl.lit(TRAIN, tables.SPLITS)
+    times = SortedTimes(rows.map(lambda partition: partition.select(TIMESTAMP).filter(pl.col(TIMESTAMP) > 0)))
+    # The times that are left to split are the first `count`.
+    count, splits = len(times), pl.lit(TRAIN, tables.SPLITS)
     for name in (TEST, VALID):
         if not getattr(split, name):
             continue
-        start, setting = _start_of(name, times, split)
-        earlier = times.filter(times < start)
-        if len(earlier) in (0, len(times)):
-            first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in times.sort()[[0, -1]])
+        [newest] = times[count - 1]
+        start, setting = _start_of(name, times, count, split)
+        earlier = min(times.count_before(start), count)
+        if earlier in (0, count):
+            first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (*times[0], newest))
             raise RecmillError(
-                f"{setting} leaves no {name if len(earlier) else TRAIN} rows: the rows that it splits run from {first} "
+                f"{setting} leaves no {name if earlier else TRAIN} rows: the rows that it splits run from {first} "
                 f"to {last} UTC.\nChoose a period that starts between these."
             )
-        is_inside = pl.col(TIMESTAMP).is_between(start, times.max())
-        times, splits = earlier, pl.when(is_inside).then(pl.lit(name, tables.SPLITS)).otherwise(splits)
-    return rows.with_columns(splits.alias(SPLIT))
+        is_inside = pl.col(TIMESTAMP).is_between(start, newest)
+        count, splits = earlier, pl.when(is_inside).then(pl.lit(name, tables.SPLITS)).otherwise(splits)
+    return rows.map(lambda partition: partition.with_columns(splits.alias(SPLIT)))
 
 
-def _known_times(rows: pl.DataFrame) -> pl.Series:
-    return rows[TIMESTAMP].filter(rows[TIMESTAMP] > 0)
-
-
-def _start_of(name: str, times: pl.Series, split: SplitSettings) -> tuple[float, str]:
-    """Return the Unix time at which a split starts among these times, and the setting that says so."""
+def _start_of(name: str, times: SortedTimes, count: int, split: SplitSettings) -> tuple[float, str]:
+    """Return the Unix time at which a split starts among the first `count` times, and the setting that says so."""
+    [newest] = times[count - 1]
     if moment := getattr(split, f"{name}_from"):
         return datetime.fromisoformat(moment).timestamp(), f"split.{name}_from"
     if days := getattr(split, f"{name}_days"):
-        return pl.select(pl.lit(times).max()).item() - days * SECONDS_PER_DAY + 1, f"split.{name}_days"
+        return newest - days * SECONDS_PER_DAY + 1, f"split.{name}_days"
     # Rows of equal time stay together, in the earlier split.
-    start = pl.select(pl.lit(times).quantile(1 - getattr(split, name), "lower")).item() + 1
+    start = times.quantile(1 - getattr(split, name), count) + 1
     if split.kind != "latest":
         return start, f"split.{name}"
-    latest = times.top_k(MIN_LATEST_ROWS).sort()
-    wanted = min(latest[-1] - LATEST_DAYS * SECONDS_PER_DAY + 1, latest[0])
+    wanted = min(newest - LATEST_DAYS * SECONDS_PER_DAY + 1, *times[max(0, count - MIN_LATEST_ROWS)])
     # The share is a limit, which only the rows of the newest time may pass.
-    return min(max(wanted, start), latest[-1]), "split.kind=latest"
+    return min(max(wanted, start), newest), "split.kind=latest"

@@ -66,6 +66,19 @@ def test_a_night_opens_only_the_new_part_and_gives_the_same_files_counts_and_war
     assert (nightly.manifest["read"]["rows_in"], nightly.manifest["read"]["interactions"]) == ({"interactions": 7}, 5)
 
 
+def test_a_large_part_is_cached_in_chunks_and_read_again_if_one_is_gone(tmp_path, opened, monkeypatch):
+    monkeypatch.setenv("RECMILL_PARTITION_ROWS", "1")
+    night(tmp_path, DAYS)
+    opened.clear()
+    files = night(tmp_path, NEW_DAY).manifest["files"]
+    assert opened == set(NEW_DAY)
+    [entry] = [file for file in entries(tmp_path) if pl.read_ipc(file).to_dict(as_series=False).get("item_id") == ["9"]]
+    entry.unlink()
+    opened.clear()
+    assert night(tmp_path, {}, {"source.interactions": "interactions/*"}).manifest["files"] == files
+    assert opened == {"dt=2024-03-03/0.parquet"}
+
+
 def test_an_old_part_is_not_even_hashed_again(tmp_path, monkeypatch):
     monkeypatch.setattr(hashing, "SETTLE_NANOSECONDS", -(10**9))
     (tmp_path / "store").mkdir()

@@ -71,7 +71,7 @@ def test_returns_cancel_the_latest_earlier_purchases_as_a_stack_would():
         if earlier < row and item[earlier] == item[row]:
             taken = min(left[earlier], max(0, -quantity[row]))
             left[earlier], quantity[row] = left[earlier] - taken, quantity[row] + taken
-    kept = weigh_events(rows, EventSettings())[0]
+    kept = weigh_events(rows, EventSettings()).kept
     assert kept.select("position", "weight").rows() == [(row, left[row]) for row in left.nonzero()[0]]
 
 

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.stages.filter.builder import keep_k_core
+from pipeline.stages.filter.steps import k_core_items, keep_k_core
 from recmill import RecmillError
 from tests.made_up import CSV, csv_text, manifest, prepare, prepare_own, ratings_csv, table, tags_csv, with_ids
+from tests.pipeline.stages.interactions import by_user
 
 LABELS = {"labels.enabled": True}
 
@@ -54,4 +55,5 @@ def test_the_k_core_is_what_removing_one_pair_at_a_time_leaves(pairs, k):
     rows = pl.DataFrame(sorted(pairs), ["user_idx", "item_idx"], orient="row")
     while weak := [pair for pair in pairs if min(Counter(sum(pairs, ()))[name] for name in pair) < k]:
         pairs = pairs - {weak[0]}
-    assert set(keep_k_core(rows, pl.lit(True), k).rows()) == pairs
+    items = k_core_items(by_user(rows), pl.lit(True), k)
+    assert set(keep_k_core(rows, items, pl.lit(True), k).rows()) == pairs

@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+from pipeline.partitioned import Partitioned
 from pipeline.stages.split.periods import SECONDS_PER_DAY, split_by_periods
 from pipeline.stages.split.stage import SplitSettings
 from tests.made_up import csv_text, manifest, prepare_own, table
@@ -10,7 +11,8 @@ LATEST = {"split.kind": "latest", "split.test": 0}
 
 def held_out_days(days, rows_per_day, extra=()):
     times = [day * SECONDS_PER_DAY for day in range(1, days + 1) for _ in range(rows_per_day)]
-    rows = split_by_periods(pl.DataFrame({"timestamp": [*times, *extra]}), SplitSettings(kind="latest", test=0))
+    halves = [pl.DataFrame({"timestamp": [*times, *extra][half::2]}) for half in range(2)]
+    rows = pl.concat(split_by_periods(Partitioned(halves), SplitSettings(kind="latest", test=0)))
     return rows.filter(split="valid")["timestamp"].n_unique()
 
 

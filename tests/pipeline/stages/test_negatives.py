@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.config.recipe_file import built_in_recipes, load_recipe
-from pipeline.stages.negatives.builder import sample_by_split, sample_jointly
+from pipeline.partitioned import Partitioned, value_counts
+from pipeline.stages.negatives.builder import joint_sampler, sampler_by_split
 from pipeline.stages.negatives.sampler import ItemSampler
 from pipeline.stages.split.assignment import assign_splits
 from pipeline.stages.split.stage import SplitSettings
@@ -23,12 +24,15 @@ SPLIT_ROWS = st.dictionaries(
 )
 
 
-def draw(rows, n_items, per_positive, seed=0, kind="user-ratio", sampling="uniform", sample=sample_by_split):
+def sample_at_once(make_sampler, rows, *settings):
+    return make_sampler(value_counts(rows, "item_idx", "split", "label"), *settings)(rows, None)
+
+
+def draw(rows, n_items, per_positive, seed=0, kind="user-ratio", sampling="uniform", sampler=sampler_by_split):
     """A last user's logged negatives put `n_items` items into the training rows."""
     catalogue = positives((10**6, item) for item in range(n_items)).with_columns(label=0)
-    return sample(
-        pl.concat([rows.cast({"split": pl.String}), catalogue]), None, per_positive, kind, sampling, None, seed
-    )
+    rows = pl.concat([rows.cast({"split": pl.String}), catalogue])
+    return sample_at_once(sampler, rows, per_positive, kind, sampling, None, seed)
 
 
 def split_rows(splits):
@@ -52,7 +56,7 @@ def test_a_split_avoids_its_own_positives_and_the_earlier_ones_only():
 
 def test_the_papers_sampler_never_draws_a_positive_of_any_split():
     rows = split_rows({(0, 0): "train", (0, 1): "test"})
-    assert sorted(draw(rows, 5, 1.5, sample=sample_jointly).negatives["item_idx"]) == [2, 3, 4]
+    assert sorted(draw(rows, 5, 1.5, sampler=joint_sampler).negatives["item_idx"]) == [2, 3, 4]
 
 
 def test_only_the_gmcf_papers_recipes_avoid_held_out_rows():
@@ -107,7 +111,7 @@ def test_a_user_who_likes_everything_is_counted_and_shown(tmp_path, caplog):
 
 def test_the_papers_negatives_are_uniform_in_every_split():
     rows = positives([(user, item) for user in range(3000) for item in (0, 3)], pl.Series(["train", "test"] * 3000))
-    counts = Counter(draw(rows, 7, 1, sample=sample_jointly).negatives.select("split", "item_idx").rows())
+    counts = Counter(draw(rows, 7, 1, sampler=joint_sampler).negatives.select("split", "item_idx").rows())
     assert {item for _, item in counts} == {1, 2, 4, 5, 6}
     # 600 are expected, with a standard deviation of 22.
     assert all(510 < count < 690 for count in counts.values())
@@ -121,8 +125,8 @@ def test_the_papers_negatives_are_uniform_in_every_split():
     SAMPLINGS,
 )
 def test_the_papers_sampler_keeps_its_promises(pairs, per_positive, seed, sampling):
-    rows = assign_splits(positives(pairs), SplitSettings(), rng(seed))
-    sample = draw(rows, 12, per_positive, seed, sampling=sampling, sample=sample_jointly)
+    [rows] = assign_splits(Partitioned([positives(pairs)]), SplitSettings(), rng(seed))
+    sample = draw(rows, 12, per_positive, seed, sampling=sampling, sampler=joint_sampler)
     drawn = sample.negatives.select("user_idx", "item_idx").rows()
     assert len(set(drawn)) == len(drawn) == per_positive * len(pairs) - sample.shortfall
     assert not set(drawn) & pairs
@@ -158,7 +162,7 @@ def test_rejection_sampling_and_listing_the_candidates_give_one_distribution(mon
 @given(SPLIT_ROWS, st.sampled_from(["time", "leave-last-out", "cold-items"]), SAMPLINGS, st.booleans())
 def test_negatives_come_from_the_items_that_their_split_may_see(splits, kind, sampling, jointly):
     rows = split_rows(splits)
-    sample = (sample_jointly if jointly else sample_by_split)(rows, None, 2, kind, sampling, None, 0)
+    sample = sample_at_once(joint_sampler if jointly else sampler_by_split, rows, 2, kind, sampling, None, 0)
     drawn = sample.negatives.select("user_idx", "item_idx", "split")
     assert drawn.n_unique() == drawn.height == 2 * len(splits) - sample.shortfall
     assert all(splits.get((user, item)) not in ("train", split) for user, item, split in drawn.rows())

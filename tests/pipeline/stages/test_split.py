@@ -6,15 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.stages.split.assignment import assign_splits
+from pipeline.stages.split import assignment
 from pipeline.stages.split.pair_hash import PairHash
 from pipeline.stages.split.stage import SplitSettings
 from recmill import RecmillError
 from tests.made_up import csv_text, manifest, prepare_own, with_ids
-from tests.pipeline.stages.interactions import positives, rng
+from tests.pipeline.stages.interactions import by_user, positives, rng
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=30, database=None)
 PAIRS = st.sets(st.tuples(st.integers(0, 4), st.integers(0, 11)), min_size=5)
+
+
+def assign_splits(rows, split, generator):
+    return pl.concat(assignment.assign_splits(by_user(rows), split, generator))
 
 
 def timed(*times_of_users):
@@ -24,8 +28,8 @@ def timed(*times_of_users):
 
 def letters(rows):
     """T, v and x for train, valid and test, with a space between users."""
-    by_user = rows.with_columns(pl.col("split").replace_strict({"train": "T", "valid": "v", "test": "x"}))
-    return " ".join("".join(own["split"]) for own in by_user.partition_by("user_idx"))
+    lettered = rows.with_columns(pl.col("split").replace_strict({"train": "T", "valid": "v", "test": "x"}))
+    return " ".join("".join(own["split"]) for own in lettered.partition_by("user_idx"))
 
 
 @pytest.mark.parametrize(("count", "expected"), [(10, (6, 2, 2)), (12, (7, 3, 2)), (2, (1, 1, 0)), (1, (1, 0, 0))])

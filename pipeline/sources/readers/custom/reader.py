@@ -7,6 +7,7 @@ import polars as pl
 from pipeline.config.recipe import Columns
 from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TITLE, USER_ID, WEIGHT, YEAR
 from pipeline.errors import RecmillError
+from pipeline.partitioned import COUNT, Partitioned, count_by
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.columns import Header, check_column_settings, format_names, is_among, match_tables
@@ -15,8 +16,9 @@ from pipeline.sources.readers.custom.optional_tables import passing_over_if_gues
 from pipeline.sources.readers.custom.side_tables import ID_OF, absent_side_table, read_side_table
 from pipeline.sources.readers.custom.targets import possible_targets
 from pipeline.sources.readers.raw_tables import RawTables
+from pipeline.sources.tables.chunks import ChunkedTable
 from pipeline.sources.tables.columns import Column
-from pipeline.sources.tables.table_reader import TableReader
+from pipeline.sources.tables.table_reader import TableReader, as_positives
 from pipeline.stages.imdb.titles import extract_year
 
 
@@ -46,14 +48,17 @@ def read(
     interactions = _read_interactions(reader, headers[INTERACTION_ROWS], use_split, columns.ignore, is_log)
     sides = {table: absent_side_table(table) for table in ID_OF}
     for table in (table for table in ID_OF if table in headers):
-        ids = interactions[ID_OF[table]].unique().cast(pl.String)
+        ids = interactions.counts(ID_OF[table])[ID_OF[table]].cast(pl.String)
         with passing_over_if_guessed(reader, table, warnings):
             sides[table] = read_side_table(reader, table, headers[table], columns, text_columns, ids)
     users, items = sides[USER_ROWS], sides[ITEM_ROWS]
     id_columns = {table: side.id_header for table, side in sides.items() if side.id_header}
+    has_titles = TITLE in interactions.columns
     return RawTables(
-        interactions=interactions.drop(TITLE, strict=False),
-        items=add_year_and_title(_commonest_titles(interactions) if TITLE in interactions.columns else items.rows),
+        interactions=interactions.map(lambda rows: rows.drop(TITLE, strict=False)),
+        items=add_year_and_title(
+            _commonest_titles(interactions.partitions(reader.workspace)) if has_titles else items.rows
+        ),
         user_fields=users.attributes,
         item_fields=items.attributes,
         item_texts=items.texts,
@@ -65,11 +70,11 @@ def read(
     )
 
 
-def _commonest_titles(interactions: pl.DataFrame) -> pl.DataFrame:
+def _commonest_titles(interactions: Partitioned[pl.DataFrame]) -> pl.DataFrame:
     """Give each item the title that most of its rows have, since a log also holds remarks and former names."""
-    counts = interactions.group_by(ITEM_ID, TITLE).len().cast({ITEM_ID: pl.String, TITLE: pl.String})
-    ordered = counts.sort(pl.col(TITLE) == "", -pl.col("len").cast(pl.Int64), TITLE)
-    return ordered.unique(ITEM_ID, keep="first").drop("len")
+    counts = count_by(interactions, ITEM_ID, TITLE).cast({ITEM_ID: pl.String, TITLE: pl.String})
+    ordered = counts.sort(pl.col(TITLE) == "", -pl.col(COUNT), TITLE)
+    return ordered.unique(ITEM_ID, keep="first").drop(COUNT)
 
 
 def _check_roles(file_name: str, table: str, header: Header) -> None:
@@ -102,7 +107,7 @@ def _check_roles(file_name: str, table: str, header: Header) -> None:
 
 def _read_interactions(
     reader: TableReader, header: Header, use_split: bool, ignored: Sequence[str], is_log: bool
-) -> pl.DataFrame:
+) -> ChunkedTable:
     """Read the interactions. Without ratings or labels, every row is a positive."""
     file_name = reader.files.describe(INTERACTION_ROWS)
     wanted = [column for role, column in header.known.items() if use_split or role != SPLIT]
@@ -122,7 +127,7 @@ def _read_interactions(
         _check_for_unmapped_target(reader, list(header.known.values()), others, is_log)
     if unused:
         log.warning("read: %s has columns that are not used: %s", file_name, format_names(unused))
-    rows = reader.read(INTERACTION_ROWS, wanted)
+    rows = reader.read_interactions(wanted)
     if earlier_items:
         rows = with_earlier_items(reader, rows, earlier_items)
     expected = [*ignored, *tested, *(name for column in wanted for name in column.headers)]
@@ -135,7 +140,7 @@ def _read_interactions(
             next(iter(new.values())),
             format_names(list(new)),
         )
-    return rows.with_columns(pl.lit(1, pl.Int8).alias(LABEL)) if is_implicit else rows
+    return rows.map(as_positives) if is_implicit else rows
 
 
 def _check_for_unmapped_target(

@@ -11,6 +11,7 @@ from pipeline.config.recipe import Recipe
 from pipeline.config.schema import EVENT, ITEM_ID, LABEL, RATING, SPLIT, TIMESTAMP, TITLE, USER_ID, WEIGHT
 from pipeline.config.task import predicts_lists
 from pipeline.errors import RecmillError
+from pipeline.partitioned import value_counts
 from pipeline.progress import log
 from pipeline.sources.catalog import INTERACTION_ROWS, ITEM_ROWS, TAG_ROWS, USER_ROWS
 from pipeline.sources.readers.custom.attributes import NUMBERS, attribute_column, attribute_kinds
@@ -124,7 +125,8 @@ def _check_side_table(
 ) -> list[str]:
     """Warn if the table's ids are not those of the interactions, and return the numbers that cannot be read."""
     known, unfit = list(header.known.values()), []
-    for warning in unlisted_ids(reader.files.name(table), table, ids, reader.read(table, known)[ID_OF[table]]):
+    counts = value_counts(ids.to_frame(), ids.name)
+    for warning in unlisted_ids(reader.files.name(table), table, counts, reader.read(table, known)[ID_OF[table]]):
         log.warning("%s", warning)
     for name in (name for name, kind in kinds.items() if kind == NUMBERS):
         try:

@@ -170,7 +170,7 @@ def test_an_untouched_folder_passes_as_it_did_in_its_run(folders, variant):
 @pytest.mark.parametrize(
     ("variant", "name", "corrupt", "check", "message"), DEFECTS, ids=[defect[-1] for defect in DEFECTS]
 )
-def test_an_injected_defect_is_found(folders, tmp_path, variant, name, corrupt, check, message):
+def test_an_injected_defect_is_found(folders, tmp_path, monkeypatch, variant, name, corrupt, check, message):
     folder = shutil.copytree(folders[variant], tmp_path / "copy")
     manifest, file = read_manifest(folder), folder / f"{name}.parquet"
     corrupt(pl.read_parquet(file), folder).write_parquet(file)
@@ -180,6 +180,9 @@ def test_an_injected_defect_is_found(folders, tmp_path, variant, name, corrupt, 
     assert not report["passed"]
     assert report["checks"]["files_unchanged"] == []
     assert message in "\n".join(report["checks"][check])
+    if name == "interactions":
+        monkeypatch.setenv("RECMILL_PARTITION_ROWS", "30")
+        assert audit_folder(folder, {}) == report
 
 
 def test_a_miscounted_drop_is_found(folders, tmp_path):

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import recmill
+from pipeline.partitioned import Partitioned
 from pipeline.stages.audit.freshness import check_freshness
 from pipeline.stages.audit.stage import AuditSettings
 from pipeline.stages.audit.statistics import count_days
@@ -115,7 +116,7 @@ def test_a_date_without_a_time_of_day_is_as_old_as_its_end():
 
 def test_days_end_at_midnight_and_rows_without_a_time_are_in_none():
     rows = pl.DataFrame({"timestamp": [-1, 0, 86_399, None, 86_400, 2**62]})
-    assert count_days(rows) == {
+    assert count_days(Partitioned([rows[:2], rows[2:]])) == {
         "1969-12-31T23:59:59": 1,
         "1970-01-01T23:59:59": 2,
         "1970-01-02T00:00:00": 1,
