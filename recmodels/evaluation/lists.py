@@ -14,8 +14,7 @@ from recmodels.errors import ModelError
 from recmodels.evaluation.list_metrics import LIST_METRICS, NO_ITEM, accuracy_by_user, coverage, popularity_by_user
 from recmodels.evaluation.metrics import Array
 from recmodels.recommender import Recommender
-from recmodels.serving.dot_products import DotProducts
-from recmodels.serving.ranking import blocks_to_rank, top_k
+from recmodels.serving.ranking import Scores, blocks_to_rank, top_k
 from recmodels.settings import STANDARD_CUTOFFS
 
 if TYPE_CHECKING:
@@ -53,8 +52,9 @@ class HeldOutLists:
         ignored = self._excluded if features.repeats is False else None
         self.histories, self.held_out = histories, _distinct_items(held_out.targets(), n_items, ignored)
         self._n_items, self._cutoffs, self._candidates = n_items, cutoffs, candidates
+        self._is_listed = self.held_out.lengths > 0
         # The (listed users,) indexes in ascending order, and their (listed users, ranks) items and scores.
-        self.users = self.held_out.lengths.nonzero().flatten()
+        self.users = self._is_listed.nonzero().flatten()
         self.items = torch.full((len(self.users), min(max(cutoffs), n_items)), NO_ITEM)
         self.scores = torch.zeros(self.items.shape)
 
@@ -95,8 +95,8 @@ class HeldOutLists:
         found |= {f"coverage@{k}": coverage(self.items.numpy(), self._n_items, k) for k in self._cutoffs}
         return {f"{name}@{k}": found[f"{name}@{k}"] for name in LIST_METRICS for k in self._cutoffs}
 
-    def _fill(self, users: Tensor, scores: Tensor | DotProducts) -> None:
-        is_listed = torch.isin(users, self.users)
+    def _fill(self, users: Tensor, scores: Scores) -> None:
+        is_listed = self._is_listed[users]
         if not is_listed.any():
             return
         if not is_listed.all():

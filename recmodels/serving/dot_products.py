@@ -5,6 +5,7 @@ user drops out once that bound is below the k-th best score so far, as in LEMP (
 Where the CPU has bfloat16, the search runs in it with a margin for the error, and what it finds is scored in float32.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -69,6 +70,17 @@ class DotProducts:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return replace(self, users=self.users[rows])
+
+    @property
+    def n_items(self) -> int:
+        """The size of the catalogue."""
+        return len(self.items)
+
+    def in_full(self, blocks: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield the (rows, items) scores of each block of rows. The next block overwrites them."""
+        buffer = self.users.new_empty(max(map(len, blocks), default=0), self.n_items)
+        for rows in blocks:
+            yield torch.mm(self.users[rows], self.items.T, out=buffer[: len(rows)])
 
     def search(
         self, k: int, excluded: Histories | None, candidates: Tensor | None

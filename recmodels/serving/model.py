@@ -23,12 +23,19 @@ from recmodels.models.history_based import score_pairs_from_histories
 from recmodels.progress import log
 from recmodels.recommender import Recommender
 from recmodels.serving.bestsellers import bestseller_scores
-from recmodels.serving.dot_products import DotProducts
 from recmodels.serving.explanation import REASON_TYPE, find_reasons
 from recmodels.serving.filters import NO_FILTER, ItemFilter
 from recmodels.serving.new_items import extend_features, takes_new_items
 from recmodels.serving.new_users import ItemOrder
-from recmodels.serving.ranking import Ranking, blocks_to_rank, predict_pairs, score_blocks, to_predictions, top_k
+from recmodels.serving.ranking import (
+    Ranking,
+    Scores,
+    blocks_to_rank,
+    predict_pairs,
+    score_blocks,
+    to_predictions,
+    top_k,
+)
 from recmodels.serving.users import NO_USERS, IdIndex, Users, later_users, stored_users
 
 ROWS_PER_GROUP = 1 << 16
@@ -356,7 +363,7 @@ def _history_of(items: Tensor) -> Histories:
     return Histories(torch.tensor([UNKNOWN_USER]), torch.tensor([0, len(items)]), items)
 
 
-def _top_k(scores: Tensor | DotProducts, top: int, seen: Histories | None, allowed: ItemFilter) -> Ranking:
+def _top_k(scores: Scores, top: int, seen: Histories | None, allowed: ItemFilter) -> Ranking:
     """Rank (users, items) scores under a filter that has been resolved."""
     return top_k(scores, top, None if allowed.include_seen else seen, candidates=allowed.matching, caps=allowed.caps)
 

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from recmodels.nn.ragged import offsets_of
 from recmodels.progress import track
 from recmodels.recommender import Recommender
 from recmodels.serving.dot_products import GROUP_SIZE, DotProducts, ItemsByLength, tile_size
+from recmodels.serving.shortlists import HasShortlists, Shortlists
 
 # `top_k` masks a copy of about this many scores at a time, and reuses the memory for the next rows.
 SCORES_PER_SLICE = 1 << 21
@@ -23,6 +25,9 @@ SCORES_PER_SLICE = 1 << 21
 MIN_TILES, MIN_USERS_TO_SEARCH = 4, 256
 # The search gets this many users at a time. Where it cannot serve them, this many scores are computed at a time.
 USERS_PER_SEARCH, SCORES_PER_PRODUCT = 2048, 1 << 24
+
+# The (users, items) scores of a block of users, in any of the forms that `top_k` ranks.
+Scores = Tensor | DotProducts | Shortlists
 
 
 @dataclass(frozen=True)
@@ -105,12 +110,17 @@ def score_blocks(
 
 def blocks_to_rank(
     recommender: Recommender, histories: Histories, users: Tensor, label: str
-) -> Iterator[tuple[Tensor, Tensor | DotProducts]]:
+) -> Iterator[tuple[Tensor, Scores]]:
     """Do what `score_blocks` does, with the scores in the form in which `top_k` ranks them fastest.
 
     Scores on a GPU stay there. On a CPU, those of a dot-product model with a large catalogue are left uncomputed.
+    On any device, so are those that a model leaves out of its shortlists.
     """
     is_large = len(users) >= MIN_USERS_TO_SEARCH and recommender.features.n_items >= MIN_TILES * tile_size(1)
+    if is_large and _gives_shortlists(recommender, histories.select(users[:1])):
+        for block in track(users.split(USERS_PER_SEARCH), label, "blocks of users"):
+            yield block, _shortlists(recommender, histories.select(block))
+        return
     items = _searchable_item_vectors(recommender, histories.select(users[:1])) if is_large else None
     if items is None:
         yield from _scores_on_device(recommender, histories, users, label)
@@ -129,21 +139,40 @@ def blocks_to_rank(
 def _scores_on_device(
     recommender: Recommender, histories: Histories, users: Tensor, label: str
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    n_items = recommender.features.n_items
-    block_size = recommender.task.users_per_block(n_items)
+    block_size = recommender.task.users_per_block(recommender.features.n_items)
     for start in track(range(0, len(users), block_size), label, "blocks of users"):
         block = users[start : start + block_size]
-        scores = recommender.score_items(histories.select(block))
-        yield block, _checked(recommender, "score_items", scores, (len(block), n_items))
+        yield block, _score_items(recommender, histories.select(block))
+
+
+def _score_items(recommender: Recommender, histories: Histories) -> Tensor:
+    shape = (len(histories), recommender.features.n_items)
+    return _checked(recommender, "score_items", recommender.score_items(histories), shape)
+
+
+def _matches_scores(recommender: Recommender, method: str) -> bool:
+    """Tell whether a class has this method. One that it inherits no longer gives the scores if it changes those."""
+    classes = (vars(base) for base in type(recommender).__mro__)
+    return method in next(methods for methods in classes if methods.keys() & {"score_items", method})
+
+
+def _gives_shortlists(recommender: Recommender, history: Histories) -> bool:
+    has_method = _matches_scores(recommender, "shortlists")
+    return has_method and cast(HasShortlists, recommender).shortlists(history) is not None
+
+
+def _shortlists(recommender: Recommender, histories: Histories) -> Shortlists:
+    highest = cast(HasShortlists, recommender).shortlists(histories)
+    assert highest is not None
+    values = _checked(recommender, "shortlists", highest.value, (len(highest.row),))
+    return Shortlists(
+        highest.with_values(values).to(torch.device("cpu")), histories, partial(_score_items, recommender)
+    )
 
 
 def _searchable_item_vectors(recommender: Recommender, history: Histories) -> Tensor | None:
     """Return the model's (items, width) vectors, if its scores are their dot products and they suit the search."""
-    # A subclass that changes `score_items` alone inherits vectors that no longer give its scores.
-    methods = next(
-        vars(base) for base in type(recommender).__mro__ if vars(base).keys() & {"score_items", "user_item_vectors"}
-    )
-    both = recommender.user_item_vectors(history) if "user_item_vectors" in methods else None
+    both = recommender.user_item_vectors(history) if _matches_scores(recommender, "user_item_vectors") else None
     if both is None:
         return None
     items = torch.as_tensor(both[1]).detach()
@@ -152,7 +181,7 @@ def _searchable_item_vectors(recommender: Recommender, history: Histories) -> Te
 
 
 def top_k(
-    scores: Tensor | DotProducts,
+    scores: Scores,
     k: int,
     excluded: Histories | Tensor | None = None,
     with_ties: bool = False,
@@ -178,8 +207,8 @@ def top_k(
     """
     if k < 1:
         raise ModelError(f"top must be at least 1, got {k}.\nAsk for one item or more.")
-    if isinstance(scores, DotProducts):
-        row, item, score = _best_dot_products(scores, k, excluded, with_ties, candidates, last_among_ties, caps)
+    if not isinstance(scores, Tensor):
+        row, item, score = _best_by_search(scores, k, excluded, with_ties, candidates, last_among_ties, caps)
     elif len(scores) == 1 and not (with_ties or last_among_ties or isinstance(excluded, Tensor)):
         return _top_k_of_one(scores[0].cpu().numpy(), k, excluded, candidates, caps)
     else:
@@ -215,8 +244,8 @@ def _best_scores(
     return torch.cat(rows), torch.cat(items)
 
 
-def _best_dot_products(
-    scores: DotProducts,
+def _best_by_search(
+    scores: DotProducts | Shortlists,
     k: int,
     excluded: Histories | Tensor | None,
     with_ties: bool,
@@ -224,24 +253,21 @@ def _best_dot_products(
     last: Histories | None,
     caps: GroupCaps | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return what `_best_scores` would for the whole product, and the (entries,) scores."""
-    n_items, remaining, parts = len(scores.items), torch.arange(len(scores)), []
+    """Return what `_best_scores` would for all the scores, and the (entries,) scores."""
+    n_items, remaining, parts = scores.n_items, torch.arange(len(scores)), []
     if isinstance(excluded, Tensor):
         row, item = excluded.expand(len(scores), n_items).nonzero().T
         excluded = Histories.from_pairs(row, item, len(scores))
-    if not (caps or with_ties) and n_items >= MIN_TILES * tile_size(k):
+    if not (caps or with_ties) and (isinstance(scores, Shortlists) or n_items >= MIN_TILES * tile_size(k)):
         row, item, score, remaining = scores.search(k, excluded, candidates)
         is_late = last is not None and torch.isin(row * n_items + item, last.rows * n_items + last.items)
         order = (item + n_items * is_late).argsort()
         parts.append((row[order], item[order], score[order]))
-    size = max(1, SCORES_PER_PRODUCT // n_items)
-    buffer = scores.users.new_empty(min(size, len(remaining)), n_items)
-    for start in range(0, len(remaining), size):
-        rows = remaining[start : start + size]
-        product = torch.mm(scores.users[rows], scores.items.T, out=buffer[: len(rows)])
+    blocks = remaining.split(max(1, SCORES_PER_PRODUCT // n_items)) if len(remaining) else ()
+    for rows, full in zip(blocks, scores.in_full(blocks), strict=True):
         seen, late = excluded and excluded.select(rows), last and last.select(rows)
-        row, item = _best_scores(product, k, seen, with_ties, candidates, late, caps)
-        parts.append((rows[row], item, product[row, item]))
+        row, item = _best_scores(full, k, seen, with_ties, candidates, late, caps)
+        parts.append((rows[row.cpu()], item.cpu(), full[row, item].cpu()))
     row, item, score = map(torch.cat, zip(*parts, strict=True))
     return row, item, score
 

@@ -16,6 +16,7 @@ from recmodels.models.hybrid.lists.model import ListHybrid
 from recmodels.models.hybrid.lists.ranker import Examples, LiftRanker
 from recmodels.models.hybrid.lists.settings import ListHybridSettings
 from recmodels.models.hybrid.lists.warm_neighbours import WarmNeighbours
+from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.recommender import FitContext
 from recmodels.tasks import TASKS
 from tests.recmodels.test_list_hybrid import CPU, features_of, histories_of, pairs_in, random_log, rows_of
@@ -125,7 +126,8 @@ def test_a_cold_item_is_judged_by_its_nearest_warm_items():
     neighbours = WarmNeighbours.find(vectors, torch.tensor([3, 4]), degree)
     assert neighbours.log_popularity.exp().tolist() == pytest.approx([4, 10])
     # The history is item 0 alone, which has half the weight among the neighbours of item 3.
-    lifts = neighbours.log_lift(torch.eye(5)[:, :1], torch.tensor([[0, 1]])).exp()
+    shares = SparseMatrix(torch.tensor([0]), torch.tensor([0]), torch.ones(1), (1, 5))
+    lifts = neighbours.log_lift(shares, torch.tensor([[0, 1]])).exp()
     assert lifts.flatten().tolist() == pytest.approx([(20 / 2 + 3) / (5 + 3), 3 / (10 + 3)])
 
 

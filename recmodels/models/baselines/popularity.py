@@ -10,8 +10,10 @@ from recmodels.data.dataset import Interactions, ItemTotals
 from recmodels.data.histories import Histories
 from recmodels.data.model_folder import WEIGHTS
 from recmodels.data.serialization import load_tensors, save_tensors
+from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.progress import log
 from recmodels.recommender import LIST_TASKS, PAIR_TASKS, FitContext, Recommender
+from recmodels.serving.shortlists import shared_shortlists
 from recmodels.settings import Bounds, Choice, Settings
 
 SECONDS_PER_DAY = 86_400
@@ -40,6 +42,10 @@ class Popularity(Recommender):
 
     def score_items(self, histories: Histories) -> Tensor:
         return self.by_item.expand(len(histories), -1)
+
+    def shortlists(self, histories: Histories) -> SparseMatrix:
+        """Return the scores of the most popular items, which fill nearly every list."""
+        return shared_shortlists(self.by_item, len(histories))
 
     def save(self, folder: Path) -> None:
         save_tensors(folder / WEIGHTS, {"by_item": self.by_item})

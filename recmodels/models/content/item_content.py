@@ -120,12 +120,22 @@ class ItemContent:
 
     def term_similarity(self, name: str, histories: SparseMatrix) -> Tensor:
         """Sum each item's cosines to the items of a (users, items) matrix, by one bag. Returns (users, items)."""
-        rows = self.term_rows[name]
-        events = rows.select_rows(histories.column)
+        return (self.term_rows[name] @ self._term_profiles(name, histories)).T
+
+    def term_similarity_at(self, name: str, histories: SparseMatrix, row: Tensor, item: Tensor) -> Tensor:
+        """Return the entries of `term_similarity` in these (pairs,) rows and items, without computing the others."""
+        terms = self.term_rows[name].select_rows(item)
+        pair = torch.repeat_interleave(terms.offsets.diff())
+        products = self._term_profiles(name, histories)[terms.column, row[pair]] * terms.value
+        return products.new_zeros(len(item)).scatter_add_(0, pair, products)
+
+    def _term_profiles(self, name: str, histories: SparseMatrix) -> Tensor:
+        """Sum the terms of each history's items, and return (terms, users)."""
+        events = self.term_rows[name].select_rows(histories.column)
         event = torch.repeat_interleave(events.offsets.diff())
         shape = (self.terms[name].shape[1], histories.shape[0])
         profiles = SparseMatrix(events.column, histories.row[event], events.value * histories.value[event], shape)
-        return (rows @ profiles.to_dense()).T
+        return profiles.to_dense()
 
 
 def _bags(features: Features) -> dict[str, SparseMatrix]:

@@ -10,6 +10,7 @@ from recmodels.models.history_based import MemorySettings
 from recmodels.nn.interaction_matrix import CsrMatrix
 from recmodels.nn.linear_algebra import SparseMatrix, ignoring_sparse_warnings
 from recmodels.nn.ragged import offsets_of
+from recmodels.nn.sparse_rows import coalesce
 from recmodels.settings import Bounds
 
 # Work on item pairs is done in blocks of about this many, which bounds its memory.
@@ -63,6 +64,18 @@ def score_by_item_weights(histories: SparseMatrix, weights: Mapping[str, Tensor]
         positions = weights["neighbours"][item] + row[:, None] * n_items
         scores.view(-1).index_add_(0, positions.flatten(), (weights["values"][item] * value[:, None]).flatten())
     return scores
+
+
+def score_by_neighbours(histories: SparseMatrix, weights: Mapping[str, Tensor]) -> SparseMatrix:
+    """Return what `score_by_item_weights` does as a coalesced matrix, at a cost that ignores the catalogue's size."""
+    if "matrix" in weights:
+        scores = score_by_item_weights(histories, weights)
+        row, column = scores.nonzero(as_tuple=True)
+        return SparseMatrix(row, column, scores[row, column], histories.shape)
+    neighbours, values = (weights[name].index_select(0, histories.column) for name in ("neighbours", "values"))
+    row = histories.row[:, None].expand_as(neighbours).flatten()
+    products = values.mul_(histories.value[:, None]).flatten()
+    return coalesce(SparseMatrix(row, neighbours.flatten(), products, histories.shape))
 
 
 def select_columns(matrix: SparseMatrix, columns: Tensor) -> SparseMatrix:

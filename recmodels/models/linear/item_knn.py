@@ -10,6 +10,7 @@ from recmodels.models.history_based import LinearRecommender, MemorySettings
 from recmodels.models.linear.item_item import gram_blocks, score_by_item_weights
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, map_by_chunks, normalize_users
 from recmodels.nn.ragged import offsets_of
+from recmodels.nn.sparse_rows import keep_highest
 from recmodels.settings import Bounds, Choice
 
 
@@ -45,12 +46,12 @@ class ItemKnn(LinearRecommender):
         as_owner, as_neighbour = popularity ** (1 - power), popularity**power
         neighbours, values = scaled.row.new_zeros(n_items, k, dtype=torch.int32), popularity.new_zeros(n_items, k)
         for block in gram_blocks(scaled):
-            item, other = block.row, block.column
-            similarity = block.value / (as_owner[item] * as_neighbour[other] + settings.similarity_shrinkage)
-            similarity.masked_fill_(item == other, 0)
+            norms = as_owner[block.row] * as_neighbour[block.column] + settings.similarity_shrinkage
+            kept = keep_highest(block.with_values((block.value / norms).masked_fill_(block.row == block.column, 0)), k)
+            item, other, similarity = kept.row, kept.column, kept.value
             # The bits of positive floats sort as the floats do, so one sort orders by item and then by similarity.
             order = ((item << 32) - similarity.view(torch.int32)).argsort(stable=True)
-            rank = torch.arange(len(item), device=device) - offsets_of(block.row_counts())[item]
+            rank = torch.arange(len(item), device=device) - offsets_of(kept.row_counts())[item]
             best, rank = order[rank < k], rank[rank < k]
             neighbours[item[best], rank], values[item[best], rank] = other[best].int(), similarity[best]
         self.weights = {"neighbours": neighbours, "values": values}

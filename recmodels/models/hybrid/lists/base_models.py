@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,20 +11,21 @@ from torch import Tensor
 from recmodels.data.dataset import Features, Interactions
 from recmodels.data.histories import Histories
 from recmodels.models.factorization.ials import Ials
-from recmodels.models.history_based import HistoryRecommender
+from recmodels.models.history_based import HistoryRecommender, LinearRecommender
 from recmodels.models.hybrid.lists.holdout import Fold, Holdout
 from recmodels.models.hybrid.lists.statistics import decayed
 from recmodels.models.hybrid.lists.user_knn import UserKnn
 from recmodels.models.linear.chebycf import ChebyCf
 from recmodels.models.linear.ease import Ease
-from recmodels.models.linear.item_item import score_by_item_weights
+from recmodels.models.linear.item_item import score_by_item_weights, score_by_neighbours
 from recmodels.models.linear.item_knn import ItemKnn
 from recmodels.models.sequential.linear_next import LinearNext
 from recmodels.models.sequential.sasrec import SasRec
 from recmodels.models.sequential.sasrec_settings import SasRecSettings
 from recmodels.nn.interaction_matrix import recency_matrix
+from recmodels.nn.linear_algebra import SparseMatrix
 from recmodels.progress import log, track
-from recmodels.recommender import FitContext
+from recmodels.recommender import FitContext, Recommender
 
 # Inverting a matrix of this many items takes 2 GB.
 MAX_DENSE_ITEMS = 15_000
@@ -41,6 +42,12 @@ MAX_FOLDS = 10
 CATCH_UP_EPOCHS = 3
 # decayed-ease learns what goes together this season. Its half-life is this share of the time that the events span.
 HALF_LIFE = 1 / 8
+# For a pool, iALS takes this many iterations and an item has this many neighbours.
+POOL_ITERATIONS, POOL_NEIGHBOURS = 4, 50
+# Counting the pairs of a history's items takes the square of its length, so for a pool only its latest events count.
+MAX_PAIRED_EVENTS = 200
+
+ITEM_TO_ITEM, ON_THE_GRAPH = ("item-knn", "ease", "decayed-ease", "linear-next"), ("chebycf", "user-knn")
 
 CLASSES: dict[str, type[HistoryRecommender]] = {
     "ials": Ials,
@@ -98,6 +105,13 @@ def plan_base_models(histories: Histories, holdout: Holdout, sasrec_tokens: int)
     return plan
 
 
+def plan_for_pool(plan: Plan) -> Plan:
+    """Keep the models that can score some items without the others, and cut their cost to suit large data."""
+    changes: Plan = {"ials": {"iterations": POOL_ITERATIONS}, "broad-ials": {"iterations": POOL_ITERATIONS}}
+    changes |= {name: {"neighbours": POOL_NEIGHBOURS} for name in ITEM_TO_ITEM}
+    return {name: settings | changes.get(name, {}) for name, settings in plan.items() if name not in ON_THE_GRAPH}
+
+
 def affordable_folds(histories: Histories) -> int:
     """Return on how many folds the base models may be fitted. A matrix inversion costs the cube of its items."""
     n_items = min(len(histories.items.unique()), MAX_DENSE_ITEMS)
@@ -107,8 +121,8 @@ def affordable_folds(histories: Histories) -> int:
 class BaseModels:
     """The models of a plan, fitted on the same events."""
 
-    def __init__(self, features: Features, plan: Plan, is_in_order: bool) -> None:
-        self._features, self._is_in_order = features, is_in_order
+    def __init__(self, features: Features, plan: Plan, is_in_order: bool, is_for_pool: bool) -> None:
+        self._features, self._is_in_order, self._is_for_pool = features, is_in_order, is_for_pool
         self.closed_form = {
             name: CLASSES[name](features, CLASSES[name].settings_class(**settings))
             for name, settings in plan.items()
@@ -137,11 +151,28 @@ class BaseModels:
         """Yield the name and the (users, items) scores of each model, and of each view of the histories."""
         for name, model in self.closed_form.items():
             yield name, model.score_items(histories)
-            for view_name, view in VIEWS.get(name, {}).items() if self._is_in_order else ():
-                matrix = recency_matrix(histories, self._features.n_items, view.decay, view.window, model.device)
-                yield f"{name}, {view_name}", score_by_item_weights(matrix, model.weights)
+            for view_name, matrix in self._views(name, histories).items():
+                yield view_name, score_by_item_weights(matrix, model.weights)
         if self.sasrec:
             yield "sasrec", self.sasrec.score_items(histories)
+
+    def vectors_of(self, histories: Histories) -> dict[str, tuple[Tensor, Tensor]]:
+        """Return the (users, width) and (items, width) factors of those of `score`'s scores that are dot products."""
+        return {name: both for name, model in self.by_name.items() if (both := model.user_item_vectors(histories))}
+
+    def neighbour_scores(self, histories: Histories) -> dict[str, SparseMatrix]:
+        """Return those of `score`'s scores that come from weights between items, as coalesced matrices."""
+        scores = {}
+        for name in filter(self.closed_form.__contains__, ITEM_TO_ITEM):
+            model = cast(LinearRecommender, self.closed_form[name])
+            matrices = {name: model.history_matrix(histories)} | self._views(name, histories)
+            scores |= {view: score_by_neighbours(matrix, model.weights) for view, matrix in matrices.items()}
+        return scores
+
+    @property
+    def by_name(self) -> dict[str, Recommender]:
+        """All the models."""
+        return {**self.closed_form, **({"sasrec": self.sasrec} if self.sasrec else {})}
 
     def item_vectors(self) -> dict[str, Tensor]:
         """Return the (items, width) vectors of the models that have some."""
@@ -162,9 +193,20 @@ class BaseModels:
             self.sasrec.load_state_dict(state["sasrec"])
             self.sasrec.to(device).eval()
 
+    def _views(self, name: str, histories: Histories) -> dict[str, SparseMatrix]:
+        """Return the further (users, items) matrices that a model scores, by the names of their scores."""
+        n_items, device = self._features.n_items, self.closed_form[name].device
+        return {
+            f"{name}, {view_name}": recency_matrix(histories, n_items, view.decay, view.window, device)
+            for view_name, view in (VIEWS.get(name, {}) if self._is_in_order else {}).items()
+        }
+
     def _learn(self, histories: Histories, device: torch.device) -> None:
         for name, model in track(list(self.closed_form.items()), "base models", "models"):
-            model.learn(decayed(histories, HALF_LIFE) if name == "decayed-ease" else histories, device)
+            events = decayed(histories, HALF_LIFE) if name == "decayed-ease" else histories
+            if self._is_for_pool and isinstance(model, ItemKnn | Ease):
+                events = events.filter(events.steps_from_end < MAX_PAIRED_EVENTS)
+            model.learn(events, device)
 
 
 def _to_rows(histories: Histories) -> Interactions:

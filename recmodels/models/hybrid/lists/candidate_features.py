@@ -25,11 +25,11 @@ SIMILARITY_DECAY = 0.8
 
 def count_features(statistics: Mapping[str, Tensor], matrix: SparseMatrix, candidates: Tensor) -> Named:
     """Describe the popularity of the candidates, and of the histories in a (users, items) matrix."""
-    popularity, lengths = statistics["degree"].log1p(), matrix.row_counts().float()
-    yield "popularity", popularity[candidates]
+    degree, lengths = statistics["degree"], matrix.row_counts().float()
+    yield "popularity", degree[candidates].log1p()
     yield "audience", statistics["audience"][candidates]
     yield "history length", lengths.log1p()[:, None]
-    yield "history popularity", (matrix.row_sums(popularity[matrix.column]) / lengths.clamp(min=1))[:, None]
+    yield "history popularity", (matrix.row_sums(degree[matrix.column].log1p()) / lengths.clamp(min=1))[:, None]
 
 
 def band_features(statistics: Mapping[str, Tensor], matrix: SparseMatrix, candidates: Tensor) -> Named:

@@ -31,6 +31,8 @@ MAX_FOLDS, N_QUERIES = 5, 10_000
 MIN_USERS = 100
 # The ranker also learns from this many random candidates, because among a few new items it has to score poor ones.
 RANDOM_CANDIDATES = 30
+# Beside a pool, it reranks at most this many.
+POOL_CANDIDATES = 20
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,12 @@ class ColdItemScorer:
         one_item = ColdRetrieval(model, torch.tensor([0], device=device), holdout.is_in_order)
         names = one_item.candidates(histories.select(torch.tensor([0])), 1).feature_names
         ranker = LiftRanker(len(names), settings.hidden, settings.layers).to(device)
-        parts = cold_examples(model, histories, holdout, settings.candidates)
+        parts = cold_examples(model, histories, holdout, _count(settings))
         n_queries = sum(len(part.users) for part in parts)
         losses = ranker.fit(Examples.concat(parts), settings.epochs) if parts else []
         weight = cold_item_weight(train, valid, features.n_items)
         training_log = {"features": names, "queries": n_queries, "ranker_losses": losses, "weight": weight}
-        return cls(model, ranker, weight, settings.candidates, holdout.is_in_order), training_log
+        return cls(model, ranker, weight, _count(settings), holdout.is_in_order), training_log
 
     def refit(self, features: Features, histories: Histories) -> Self:
         """Fit the content model on more events. The items that have none even then are no better than average."""
@@ -88,7 +90,7 @@ class ColdItemScorer:
     def score(self, histories: Histories) -> Tensor:
         """Return the (users, cold items) log odds that an event is with this item, against any item with events."""
         candidates = self._retrieval.candidates(histories, self.n_candidates)
-        log_lifts = candidates.merge(self.ranker(candidates.features, candidates.is_unseen))
+        log_lifts = candidates.merge(self.ranker.predict(candidates.features, candidates.is_unseen))
         degree = self.model.weights["degree"]
         return log_lifts + math.log(self.weight) * (self.items < len(degree)) - degree.count_nonzero().log()
 
@@ -110,11 +112,15 @@ class ColdItemScorer:
         model = Content(features, ContentSettings(**content_settings))
         model.set_weights(state["content"])
         ranker = LiftRanker.from_state(state["cold-ranker"], settings.hidden, settings.layers)
-        return cls(model, ranker, float(state["cold-items"]["weight"]), settings.candidates, holdout.is_in_order)
+        return cls(model, ranker, float(state["cold-items"]["weight"]), _count(settings), holdout.is_in_order)
 
     @cached_property
     def _retrieval(self) -> ColdRetrieval:
         return ColdRetrieval(self.model, self.items, self.is_in_order)
+
+
+def _count(settings: ListHybridSettings) -> int:
+    return min(settings.candidates, POOL_CANDIDATES) if settings.retrieval == "pool" else settings.candidates
 
 
 def cold_examples(model: Content, histories: Histories, holdout: Holdout, count: int) -> list[Examples]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding, normalize
 
 from recmodels.data.histories import Histories
 from recmodels.models.content.model import Content
@@ -58,16 +58,18 @@ class ColdRetrieval:
         yield "predicted popularity", model.log_popularity[items] - typical_popularity
         for number, amounts in enumerate(model.content.amounts.unbind(1)):
             yield f"amount of content {number}", amounts[items]
+        row = torch.arange(len(items), device=items.device).repeat_interleave(items.shape[1])
         for name in model.content.terms:
-            yield f"shared {name}", (model.content.term_similarity(name, matrix).gather(1, items) / total).abs().sqrt()
+            shared = model.content.term_similarity_at(name, matrix, row, items.flatten()).view_as(items)
+            yield f"shared {name}", (shared / total).abs().sqrt()
         rows = CsrMatrix.from_coordinates(matrix)
         for name, vectors in self._spaces.items():
             centroids = rows @ vectors / total
             yield f"{name} coherence of the history", centroids.norm(dim=1, keepdim=True)
             yield f"{name} density", self._densities[name][chosen]
         for name, vectors in model.content.vectors.items():
-            yield f"{name} ridge", (normalize(rows @ vectors) @ self._cold_vectors[name].T).gather(1, chosen)
-        shares = matrix.with_values(matrix.value / total[matrix.row, 0]).T.to_dense()
+            yield f"{name} ridge", (embedding(items, vectors) @ normalize(rows @ vectors)[..., None]).squeeze(2)
+        shares = matrix.with_values(matrix.value / total[matrix.row, 0])
         for name, neighbours in self._neighbours.items():
             yield f"{name} neighbours' lift", neighbours.log_lift(shares, chosen)
             yield f"{name} neighbours' popularity", neighbours.log_popularity[chosen] - typical_popularity
@@ -76,10 +78,6 @@ class ColdRetrieval:
     @cached_property
     def _scorers(self) -> list[Callable[[list[Tensor]], Tensor]]:
         return [self.model.scorer_of(items) for items in (self._reference, self.items)]
-
-    @cached_property
-    def _cold_vectors(self) -> dict[str, Tensor]:
-        return {name: vectors[self.items] for name, vectors in self.model.content.vectors.items()}
 
     @cached_property
     def _spaces(self) -> dict[str, Tensor]:

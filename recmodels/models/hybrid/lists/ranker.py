@@ -28,6 +28,8 @@ STATISTICS_QUERIES = 2000
 MASKED = -100.0
 # This keeps the exponential finite.
 MAX_LOG_LIFT = 20.0
+# `predict` takes about this many candidates at a time.
+CPU_CANDIDATES = 2048
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Examples:
 
 def relevance_of(items: Tensor, is_candidate: Tensor, targets: Histories, n_items: int) -> Tensor:
     """Return the weight in the loss of each of the (queries, candidates) items, which is 0 unless it is a target."""
-    is_hit = targets.to_dense(n_items).to(items.device).gather(1, items) & is_candidate
+    pairs = items + n_items * torch.arange(len(items), device=items.device)[:, None]
+    is_hit = torch.isin(pairs, (targets.rows * n_items + targets.items).to(items.device)) & is_candidate
     # Metrics count each user once, yet a user with more hits teaches more. The root lies between the two.
     return is_hit / targets.lengths.sqrt().to(items.device)[:, None]
 
@@ -103,6 +106,11 @@ class Ranker(nn.Module):
     def forward(self, features: Tensor, is_unseen: Tensor) -> Tensor:
         """Map (queries, candidates, features) to (queries, candidates) log-probabilities among the unseen ones."""
         return self._by_network(features, is_unseen).mean(dim=0).log_softmax(dim=1)
+
+    def predict(self, features: Tensor, is_unseen: Tensor) -> Tensor:
+        """Do what `forward` does, on a CPU for as many queries at a time as keep the hidden units in its cache."""
+        size = max(1, CPU_CANDIDATES // features.shape[1]) if features.is_cpu else len(features)
+        return torch.cat([self(*part) for part in zip(features.split(size), is_unseen.split(size), strict=True)])
 
     def _by_network(self, features: Tensor, is_unseen: Tensor) -> Tensor:
         """Return each network's own log-probabilities, as (networks, queries, candidates)."""

@@ -15,6 +15,7 @@ from recmodels.data.histories import Histories
 from recmodels.models.hybrid.lists.candidate_features import Named
 from recmodels.models.hybrid.lists.ranker import MASKED, Examples, Ranker, relevance_of
 from recmodels.models.hybrid.lists.statistics import relative_ages
+from recmodels.nn.linear_algebra import SparseMatrix
 
 # With fewer repeats than this share of the events, they are taken for accidents of the export.
 MIN_REPEAT_SHARE = 0.01
@@ -57,7 +58,7 @@ class OwnRecords:
         order = order[self.row[order].argsort(stable=True)]
         rank = torch.arange(len(order)) - torch.searchsorted(self.row, self.row)
         # The (users, candidates) positions among the pairs. Padding points just past them.
-        self._slots = torch.full((len(histories), count), len(pairs))
+        self._slots = torch.full((len(histories), min(count, int(rank.max()) + 1 if len(rank) else 1)), len(pairs))
         self._slots[self.row[rank < count], rank[rank < count]] = order[rank < count]
         self.is_candidate = self._slots < len(pairs)
 
@@ -154,24 +155,29 @@ class RepeatCandidates:
     """The items of a block of histories that are likeliest to come again."""
 
     records: OwnRecords
-    # The (users, candidates) items, their mask, which is false for padding, and their (users, candidates, features).
-    items: Tensor
+    # The records' pairs, as a matrix with the columns of `Candidates`.
+    seen: SparseMatrix
+    # The (users, candidates) columns, their mask, which is false for padding, and their (users, candidates, features).
+    columns: Tensor
     is_candidate: Tensor
     features: Tensor
     feature_names: list[str]
 
     def examples(self, targets: Histories, new: Examples, n_items: int) -> Examples:
         """Mark the targets among the candidates. `new` holds the same queries' other candidates."""
-        relevance = relevance_of(self.items, self.is_candidate, targets, n_items)
-        examples = Examples(self.features, self.is_candidate, relevance, targets.users, new.relevance.sum(dim=1))
+        # The blocks' examples are joined, so all must have the same width.
+        padding = (0, new.relevance.shape[1] - self.columns.shape[1])
+        items = pad(self.records.of_candidates(self.records.item).to(self.columns.device), padding)
+        is_candidate, features = pad(self.is_candidate, padding), pad(self.features, (0, 0, *padding))
+        relevance = relevance_of(items, is_candidate, targets, n_items)
+        examples = Examples(features, is_candidate, relevance, targets.users, new.relevance.sum(dim=1))
         return examples.select(self.is_candidate.any(dim=1))
 
     def write_scores(self, scores: Tensor, log_odds: Tensor) -> None:
-        """Put the (users, candidates) log odds into (users, items) scores. Further own items get their estimate."""
-        records = self.records
-        scores[records.row, records.item] = records.log_odds.to(scores) - 1
+        """Put the (users, candidates) log odds into (users, columns) scores. Further own items get their estimate."""
+        scores[self.seen.row, self.seen.column] = self.records.log_odds.to(scores) - 1
         row, position = self.is_candidate.nonzero(as_tuple=True)
-        scores[row, self.items[row, position]] = log_odds[row, position]
+        scores[row, self.columns[row, position]] = log_odds[row, position]
 
 
 class RepeatRanker(Ranker):

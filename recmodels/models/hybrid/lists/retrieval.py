@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from recmodels.data.histories import Histories
 from recmodels.models.content.item_content import WORDS, ItemContent
 from recmodels.models.hybrid.lists import candidate_features
 from recmodels.models.hybrid.lists.base_models import BaseModels, Recency
-from recmodels.models.hybrid.lists.candidates import Candidates, hiding
+from recmodels.models.hybrid.lists.candidates import COLD_PENALTY, Candidates, hiding, items_at
 from recmodels.models.hybrid.lists.holdout import Holdout
 from recmodels.models.hybrid.lists.repeats import OwnRecords, RepeatCandidates
 from recmodels.nn.interaction_matrix import CsrMatrix, interaction_matrix, recency_matrix
@@ -44,8 +45,18 @@ NEXT_ITEM_BLEND_WEIGHTS = {
 }
 # The next item is compared by content with these views of the history, where other items are with the whole of it.
 RECENT, LATEST = Recency(0.7, 20), Recency(0.2, 3)
-# Items without events have a ranker of their own. Like seen items, they only fill up a list of too few candidates.
-COLD_PENALTY = 100.0
+
+
+@dataclass(frozen=True)
+class BaseScores:
+    """The scores from which a block of histories' candidates are chosen. Every tensor is (users, columns)."""
+
+    scores: dict[str, Tensor]
+    # The part of the blend that does not depend on the history.
+    prior: Tensor
+    seen: SparseMatrix
+    # The item in each column, or -1 for padding. Without it, the columns are the catalogue.
+    pool: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -61,66 +72,96 @@ class Retrieval:
 
     def candidates(self, histories: Histories, count: int) -> Candidates:
         """Choose at most `count` candidates for each history, and as many of its own items if repeats are counted."""
-        n_items, device = len(self._prior), self._prior.device
-        known = histories if self.content.n_items == n_items else histories.filter(histories.items < n_items)
-        seen = interaction_matrix(known, n_items, device)
-        scores = dict(self.models.score(known)) | dict(self._content_scores(histories))
-        blend = self._prior.repeat(len(histories), 1)
-        for name, weight in self._blend_weights.items():
-            if name not in scores:
-                continue
-            with hiding(scores[name], seen):
-                best = scores[name].amax(dim=1, keepdim=True).nan_to_num_(neginf=0)
-            if name == "sasrec":
-                # Logits have no zero to scale from. The root of the probabilities is as flat as the other scores.
-                blend.add_((scores[name] - best).clamp_(max=0).mul_(0.5).exp_(), alpha=weight)
-            else:
-                blend.addcmul_(scores[name], (weight / best).where(best > 1e-9, 0))
-        with hiding(blend, seen):
-            values, items = blend.topk(min(count, seen.shape[1]))
+        n_items, device, known = len(self._prior), self._prior.device, self._known(histories)
+        seen, count = interaction_matrix(known, n_items, device), min(count, n_items)
+        base = self._score(histories, known, seen, count)
+        blend = self._blend(base)
+        with hiding(blend, base.seen):
+            values, columns = blend.topk(count)
+        items = items_at(base.pool, columns)
 
-        features = {name: dense.gather(1, items) for name, dense in scores.items()}
+        features = {name: scores.gather(1, columns) for name, scores in base.scores.items()}
         features |= candidate_features.similarity_features(self._spaces, histories, items, self.holdout.is_in_order)
         records = OwnRecords(known, self.statistics, count) if self.has_repeats else None
         # The new items and the user's own have the same features of events, which are computed in one pass.
-        own = records.of_candidates(records.item).to(device) if records else items[:, :0]
+        own = records.of_candidates(records.item).to(device) if records and self.ranks_repeats else items[:, :0]
         both, of_own = torch.cat([items, own], dim=1), {}
         for name, feature in self._event_features(known, seen, both):
-            features[name], of_own[name] = feature.expand_as(both).tensor_split([items.shape[1]], dim=1)
-        candidates = Candidates.describe(blend, items, values > -COLD_PENALTY / 2, features, seen)
-        if not records:
-            return candidates
-        return replace(candidates, repeats=self._repeat_candidates(records, own, scores, of_own))
+            features[name], of_own[name] = feature.expand_as(both).tensor_split([count], dim=1)
+        candidates = Candidates.describe(blend, columns, values > -COLD_PENALTY / 2, features, base.seen, base.pool)
+        return replace(candidates, repeats=records and self._repeat_candidates(records, base, of_own))
+
+    @property
+    def ranks_repeats(self) -> bool:
+        """Whether a ranker can learn of repeats. A random fold holds out whole pairs, so it has none to learn from."""
+        return self.has_repeats and self.holdout.is_in_order
+
+    def _known(self, histories: Histories) -> Histories:
+        """Return the histories without the items that were added after the fit."""
+        n_items = len(self._prior)
+        return histories if self.content.n_items == n_items else histories.filter(histories.items < n_items)
+
+    def _score(self, histories: Histories, known: Histories, seen: SparseMatrix, count: int) -> BaseScores:
+        """Score the items among which `count` candidates will be chosen. Here, those are the whole catalogue."""
+        scores = dict(self.models.score(known)) | dict(self._content_scores(histories))
+        return BaseScores(scores, self._prior.repeat(len(histories), 1), seen)
+
+    def _blend(self, base: BaseScores) -> Tensor:
+        """Add the weighted scores to the prior, in place, and return it."""
+        blend = base.prior
+        for name, weight in self._blend_weights.items():
+            if (scores := base.scores.get(name)) is None:
+                continue
+            with hiding(scores, base.seen):
+                best = scores.amax(dim=1, keepdim=True).nan_to_num_(neginf=0)
+            if name == "sasrec":
+                # Logits have no zero to scale from. The root of the probabilities is as flat as the other scores.
+                blend.add_((scores - best).clamp_(max=0).mul_(0.5).exp_(), alpha=weight)
+            else:
+                blend.addcmul_(scores, (weight / best).where(best > 1e-9, 0))
+        return blend
 
     def _repeat_candidates(
-        self, records: OwnRecords, items: Tensor, scores: Mapping[str, Tensor], event_features: Mapping[str, Tensor]
+        self, records: OwnRecords, base: BaseScores, event_features: Mapping[str, Tensor]
     ) -> RepeatCandidates:
-        device = items.device
-        features = {name: feature.to(device) for name, feature in records.features()}
-        features |= {name: dense.gather(1, items) for name, dense in scores.items()}
-        features |= event_features
-        stacked = torch.stack([feature.expand_as(items) for feature in features.values()], dim=2)
-        return RepeatCandidates(records, items, records.is_candidate.to(device), stacked, list(features))
+        device = base.prior.device
+        # The records' pairs are in the order of the matrix's entries.
+        columns = records.of_candidates(base.seen.column.cpu()).to(device)
+        # Without a ranker, only the first feature is read.
+        described = records.features() if self.ranks_repeats else islice(records.features(), 1)
+        features = {name: feature.to(device) for name, feature in described}
+        if self.ranks_repeats:
+            features |= {name: scores.gather(1, columns) for name, scores in base.scores.items()}
+            features |= event_features
+        stacked = torch.stack([feature.expand_as(columns) for feature in features.values()], dim=2)
+        return RepeatCandidates(records, base.seen, columns, records.is_candidate.to(device), stacked, list(features))
 
     def _content_scores(self, histories: Histories) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and the (users, items) similarity to the histories by the vectors, and by the words."""
-        content, degree = self.content, self.statistics["degree"]
-        if self.holdout.kind == "next":
-            views = {
-                suffix: recency_matrix(histories, content.n_items, view.decay, view.window, degree.device)
-                for suffix, view in (("", RECENT), (", latest", LATEST))
-            }
-        else:
-            views = {"": interaction_matrix(histories, content.n_items, degree.device)}
-        # Many items have the same content, and of those the popular ones are the better guess.
-        boost = (degree + 1) ** 0.25
+        content, views, boost = self.content, self._content_views(histories), self._content_boost
         if content.vectors:
-            rows, scores = CsrMatrix.from_coordinates(views[""]), degree.new_zeros(len(histories), len(degree))
+            rows, scores = CsrMatrix.from_coordinates(views[""]), boost.new_zeros(len(histories), len(boost))
             for vectors in content.unit_vectors.values():
-                scores.addmm_(rows @ vectors, vectors[: len(degree)].T)
+                scores.addmm_(rows @ vectors, vectors[: len(boost)].T)
             yield "content", scores.mul_(boost)
         for suffix, view in views.items() if WORDS in content.terms else ():
-            yield WORDS + suffix, content.term_similarity(WORDS, view)[:, : len(degree)].contiguous().mul_(boost)
+            yield WORDS + suffix, content.term_similarity(WORDS, view)[:, : len(boost)].contiguous().mul_(boost)
+
+    def _content_views(self, histories: Histories) -> dict[str, SparseMatrix]:
+        """Return the (users, items) matrices whose content is compared, by the suffix of their scores' names."""
+        n_items, device = self.content.n_items, self._prior.device
+        if self.holdout.kind != "next":
+            return {"": interaction_matrix(histories, n_items, device)}
+        return {
+            suffix: recency_matrix(histories, n_items, view.decay, view.window, device)
+            for suffix, view in (("", RECENT), (", latest", LATEST))
+        }
+
+    @cached_property
+    def _content_boost(self) -> Tensor:
+        """Many items have the same content, and of those the popular ones are the better guess."""
+        boost: Tensor = (self.statistics["degree"] + 1) ** 0.25
+        return boost
 
     def _event_features(self, histories: Histories, seen: SparseMatrix, items: Tensor) -> candidate_features.Named:
         yield from candidate_features.count_features(self.statistics, seen, items)

@@ -16,7 +16,9 @@ TRANSITION_LAGS = {"next": (1,), "soon": (2, 3, 4), "before": (-1, -2, -3)}
 HALF_LIVES = (1 / 8, 1 / 32, 1 / 128)
 
 
-def count_statistics(histories: Histories, n_items: int, is_in_order: bool, device: torch.device) -> dict[str, Tensor]:
+def count_statistics(
+    histories: Histories, n_items: int, is_in_order: bool, device: torch.device, max_rank: int = 256
+) -> dict[str, Tensor]:
     """Return these tensors, of which all but the first three exist only for histories whose order matters.
 
     - degree and audience, each (items,): an item's number of users, and their mean log number of items.
@@ -26,7 +28,7 @@ def count_statistics(histories: Histories, n_items: int, is_in_order: bool, devi
     """
     matrix = interaction_matrix(histories, n_items, device)
     degree = matrix.T.row_sums(matrix.value)
-    rank = low_pass_rank_for(len(matrix.value))
+    rank = min(max_rank, low_pass_rank_for(len(matrix.value)))
     statistics = {
         "degree": degree,
         "audience": matrix.T.row_sums(matrix.row_counts().log1p()[matrix.row] * matrix.value) / degree.clamp(min=1e-9),

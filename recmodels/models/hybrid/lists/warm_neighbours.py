@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recmodels.models.linear.item_item import BLOCK_PAIRS
 from recmodels.nn.interaction_matrix import CsrMatrix
+from recmodels.nn.linear_algebra import SparseMatrix
 
 # The neighbours are sought among at most this many of the most popular items, which bounds the search's time.
 N_NEIGHBOURS, MAX_SEARCHED_ITEMS = 100, 16_384
@@ -21,7 +22,7 @@ SMOOTHING = 3.0
 class WarmNeighbours:
     """Each cold item's nearest items with events, in one space."""
 
-    # The (cold items, items) weights of the neighbours. Each row adds up to 1.
+    # The (items, cold items) weights of the neighbours. Each column adds up to 1.
     weights: CsrMatrix
     # The (cold items,) weighted means of the neighbours' numbers of users, and of the logarithms of those.
     popularity: Tensor
@@ -36,20 +37,26 @@ class WarmNeighbours:
         nearest = [(vectors[block] @ searched).topk(count) for block in cold_items.split(BLOCK_PAIRS // len(warm))]
         cosines, positions = (torch.cat(parts) for parts in zip(*nearest, strict=True))
         items, weights = warm[positions], (cosines / TEMPERATURE).softmax(dim=1)
-        offsets = torch.arange(len(cold_items) + 1, device=items.device) * count
+        cold = torch.arange(len(cold_items), device=items.device).repeat_interleave(count)
+        matrix = SparseMatrix(items.flatten(), cold, weights.flatten(), (len(vectors), len(cold_items)))
         return cls(
-            CsrMatrix(offsets, items.flatten(), weights.flatten()),
+            CsrMatrix.from_coordinates(matrix),
             (degree[items] * weights).sum(dim=1),
             (degree[items].log() * weights).sum(dim=1),
             degree.sum(),
         )
 
-    def log_lift(self, shares: Tensor, chosen: Tensor) -> Tensor:
+    def log_lift(self, shares: SparseMatrix, chosen: Tensor) -> Tensor:
         """Return how much more of each history than of everyone's lies among the neighbours, as a log ratio.
 
         Args:
-            shares: Each item's share of each history, as (items, users).
+            shares: Each item's share of each history, as (users, items).
             chosen: The (users, candidates) positions among the cold items.
         """
-        own = (self.weights @ shares).T.gather(1, chosen) * self.n_events
+        near = self.weights.select_rows(shares.column)
+        event = torch.repeat_interleave(near.offsets.diff())
+        sums = near.value.new_zeros(len(chosen), len(self.popularity))
+        cells = near.column.add(shares.row.index_select(0, event), alpha=sums.shape[1])
+        sums.view(-1).scatter_add_(0, cells, near.value * shares.value.index_select(0, event))
+        own = sums.gather(1, chosen) * self.n_events
         return ((own + SMOOTHING) / (self.popularity[chosen] + SMOOTHING)).log()
