@@ -5,7 +5,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Iterator
-from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import griffe
@@ -103,7 +103,7 @@ def _argument_meanings(function: Callable[..., Any], owner: type | None) -> dict
     doc = Docstring(function)
     meanings = doc.arguments
     for name in doc.lenders:
-        lender = getattr(owner, name) if hasattr(owner, name) else reduce(getattr, name.split("."), recmill)
+        lender = getattr(owner, name) if hasattr(owner, name) else attrgetter(name)(recmill)
         meanings = _argument_meanings(lender, owner) | meanings
     return meanings
 
