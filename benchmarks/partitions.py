@@ -31,7 +31,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
 def write_log(folder: Path, rows: int) -> None:
     """Write a file for each day. A few users and items have most of the events, and any user may come on any day."""
-    (folder / "interactions").mkdir()
+    (folder / "interactions").mkdir(exist_ok=True)
     for day in range(rows // ROWS_PER_FILE):
         rng = np.random.default_rng(day)
         events = {

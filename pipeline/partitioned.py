@@ -79,6 +79,20 @@ def _read_spilled(path: Path) -> pl.DataFrame:
         return pl.DataFrame(pa.ipc.open_file(source).read_all())
 
 
+def pack_tables(result: Any) -> Any:
+    """Convert a table, or those in a tuple, to Arrow, whose buffers travel between workers without being copied."""
+    if type(result) is tuple:
+        return tuple(map(pack_tables, result))
+    return to_arrow(result) if isinstance(result, pl.DataFrame) else result
+
+
+def unpack_tables(result: Any) -> Any:
+    """Undo `pack_tables`."""
+    if type(result) is tuple:
+        return tuple(map(unpack_tables, result))
+    return pl.DataFrame(result) if isinstance(result, pa.Table) else result
+
+
 def _identity(value: Any) -> Any:
     return value
 
@@ -107,7 +121,8 @@ class Partitioned(Generic[Value]):
         workspace: Workspace | None = None,
         columns: list[str] | None = None,
     ) -> None:
-        self._sources, self._load = ([load(sources[0])], _identity) if len(sources) == 1 else (sources, load)
+        self._sources: Sequence[Any] = [load(sources[0])] if len(sources) == 1 else sources
+        self._load: Callable[[Any], Value] = _identity if len(sources) == 1 else load
         self.workspace, self._columns = workspace or Workspace(), columns
 
     def __len__(self) -> int:
@@ -139,6 +154,7 @@ class Partitioned(Generic[Value]):
 
     def first_row(self: "Partitioned[pl.DataFrame]") -> pl.DataFrame:
         """Return a table of the first row, or of none. The partitions after that row's are not computed."""
+        first: pl.DataFrame
         for first in self.map(lambda rows: rows.head(1)):
             if first.height:
                 break

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from dask.system import cpu_count
 from distributed import Client, Future, LocalCluster, Worker, WorkerPlugin, worker_client
@@ -22,6 +23,7 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from flows.runtime.prefect_settings import NO_TELEMETRY, bypass_proxy_for_loopback
 from pipeline.errors import RecmillError
+from pipeline.partitioned import pack_tables, unpack_tables
 from pipeline.progress import log
 from pipeline.store.locks import locked_if_free
 from pipeline.store.stage import Item, Result, Workers
@@ -30,7 +32,7 @@ LOCAL = "local"
 LOCAL_CPU_WORKERS = 2
 WAIT_SECONDS = 60
 # So many partitions for each worker are started ahead of the one that a stage waits for. Their results wait in memory.
-PARTITIONS_AHEAD = 2
+PARTITIONS_AHEAD = 3
 # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, as high as glibc would raise them by itself.
 _MALLOC_THRESHOLDS = {-1: 64 << 20, -3: 32 << 20}
 
@@ -70,18 +72,18 @@ class DaskWorkers(Workers):
         with worker_client() as client:
             # The function may hold all the users' ids, so it travels to each worker once and not with every item.
             [shared] = client.scatter([function], broadcast=True, hash=False)
-            started: deque[Future[Result]] = deque()
+            started: deque[Future[Any]] = deque()
             for item in items:
                 # As an argument of its own, an item that is a tuple would be searched for Dask's keys and tasks.
                 started.append(client.submit(partial(_call_on, item), shared, key=f"partition-{uuid.uuid4().hex}"))
                 if len(started) > PARTITIONS_AHEAD * self.count:
-                    yield started.popleft().result()
+                    yield unpack_tables(started.popleft().result())
             while started:
-                yield started.popleft().result()
+                yield unpack_tables(started.popleft().result())
 
 
-def _call_on(item: Item, function: Callable[[Item], Result]) -> Result:
-    return function(item)
+def _call_on(item: Item, function: Callable[[Item], Result]) -> Any:
+    return pack_tables(function(item))
 
 
 def claim_gpu(root: Path, gpus: list[str]) -> str:

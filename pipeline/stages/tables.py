@@ -8,7 +8,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.config.schema import COLUMN_TYPES, ROW_ID, SPLIT, TEST, TRAIN, VALID, VECTOR_TYPE, Table
+from pipeline.config.schema import (
+    COLUMN_TYPES,
+    OBSERVED,
+    RAW_INTERACTIONS,
+    ROW_ID,
+    SPLIT,
+    TEST,
+    TRAIN,
+    VALID,
+    VECTOR_TYPE,
+    Table,
+)
 from pipeline.partitioned import Partitioned, Workspace
 from pipeline.stages.parquet_partitions import read_partitions
 from pipeline.store.stage import BuildContext
@@ -112,12 +123,22 @@ def _writing_groups(
                 schema = pa.schema([(name, _arrow_type(group[name])) for name in columns], metadata)
                 # On numbers, a dictionary costs more time than it saves space.
                 texts = [name for name in columns if COLUMN_TYPES[name] == "string"]
-                writer = stack.enter_context(pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=texts))
+                writer = pq.ParquetWriter(
+                    path, schema, compression="zstd", use_dictionary=texts, column_encoding=_encodings(table, schema)
+                )
+                stack.enter_context(writer)
             # Page boundaries follow chunk boundaries, which vary with the thread count.
             writer.write_table(group.select(columns).rechunk().to_arrow().cast(writer.schema))
             context.rows[table.file] += group.height
 
         yield write_group
+
+
+def _encodings(table: Table, schema: pa.Schema) -> dict[str, str] | None:
+    """Store integers as differences, which is quicker both ways, unless other programs may have to read the table."""
+    if table not in (RAW_INTERACTIONS, OBSERVED):
+        return None
+    return {column.name: "DELTA_BINARY_PACKED" for column in schema if pa.types.is_integer(column.type)}
 
 
 def _arrow_type(column: pl.Series) -> pa.DataType:

@@ -202,7 +202,7 @@ def test_a_cluster_that_loses_a_worker_makes_what_one_process_does(schedule, dem
     command = command_line(
         "benchmark", tmp_path / "mine.toml", "--json", "--dask", f"127.0.0.1:{port}", settings=settings
     )
-    env = schedule.env | {"RECMILL_DATA_DIR": str(tmp_path / "data")}
+    env = schedule.env | {"RECMILL_DATA_DIR": str(tmp_path / "data"), "RECMILL_PARTITION_ROWS": "3000"}
     loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
     worker = [BIN / "dask", "worker", f"127.0.0.1:{port}", "--nthreads", 1, "--no-nanny", *loopback]
     with (

@@ -12,7 +12,15 @@ import pytest
 
 from flows.runtime.plan import make_plan
 from flows.runtime.request import make_request
-from pipeline.partitioned import PARTITION_ROWS_VARIABLE, Partitioned, Workspace, count_by, shuffle_by_user
+from pipeline.partitioned import (
+    PARTITION_ROWS_VARIABLE,
+    Partitioned,
+    Workspace,
+    count_by,
+    pack_tables,
+    shuffle_by_user,
+    unpack_tables,
+)
 from pipeline.stages.parquet_partitions import read_partitions, read_users
 from pipeline.stages.split.stage import SplitKind
 from pipeline.stages.split.times import SortedTimes
@@ -81,7 +89,7 @@ class PicklingWorkers(Workers):
             return pickle.loads(cloudpickle.dumps(value))
 
         function = copy(function)
-        return (copy(function(copy(item))) for item in items)
+        return (unpack_tables(copy(pack_tables(function(copy(item))))) for item in items)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ class AttributeSettings(Section):
     """The [attributes] section says how many years share one `year` attribute."""
 
     year_bucket: Size = 5
+    """This many years share one `year` attribute."""
 
 
 def attributes_stage(attributes: AttributeSettings, imdb_stages: Sequence[Stage]) -> Stage:

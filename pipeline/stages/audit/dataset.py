@@ -127,7 +127,7 @@ class AuditedDataset(AuditedFiles):
 
     @cached_property
     def _findings(self) -> Findings:
-        total, sums, users = Findings(), dict[str, GroupedSums](), []
+        total, sums, users = Findings(), dict[str, GroupedSums](), list[pl.DataFrame]()
         for found in self.partitions.map(_inspect):
             for check, offences in found.offences.items():
                 known = total.offences.setdefault(check, {})

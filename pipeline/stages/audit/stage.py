@@ -33,21 +33,33 @@ class StatisticBounds(Section):
     """These settings bound the audit's statistics. Each key is min_ or max_ and a statistic's name."""
 
     min_rows: Count | None = None
+    """The run stops if the dataset has fewer interactions than this, without sampled negatives. See
+    docs/audit.md#statistics-and-bounds."""
     max_bad_rows: Bound | None = None
+    """The run stops if a larger share of any table's rows was skipped."""
     max_cold_users: Bound | None = None
+    """The run stops if a larger share of the users with a held-out row have no training row."""
     max_cold_items: Bound | None = None
+    """The run stops if a larger share of the items with a held-out row have no training row."""
     max_shortfall: Bound | None = None
+    """The run stops if a larger share of the requested negatives could not be drawn."""
     min_imdb_coverage: Bound | None = None
+    """The run stops if a smaller share of the items have an IMDb id."""
     max_oov_rate: Bound | None = None
+    """The run stops if Word2vec knows no word in a larger share of the distinct tags."""
 
 
 class AuditSettings(StatisticBounds):
     """The [audit] section bounds the audit's statistics, and says how fresh the log must be."""
 
     max_age_hours: Annotated[float, Field(gt=0)] | None = None
+    """The run stops if the newest event is older than this many hours. See docs/audit.md#freshness."""
     min_daily_ratio: Bound | None = None
+    """The run stops if one of the log's last two complete days has less than this share of its usual rows."""
     closed_days: Annotated[tuple[date, ...], BeforeValidator(split_at_commas)] = ()
+    """The checks of freshness expect no rows on these dates."""
     timezone: Annotated[str, AfterValidator(_check_timezone)] | None = None
+    """The checks of freshness take times that were written without a zone to be in this one, and otherwise in UTC."""
 
     @property
     def checks_freshness(self) -> bool:

@@ -75,16 +75,17 @@ def build(context: BuildContext, profiles: ProfileSettings, split: Mapping[str, 
     tables.write(context, PROFILE_TAGS, kept)
     counts = {"distinct_tags": kept[TAG].n_unique()}
     for side in SIDES:
-        pairs = kept.select(side.idx, TAG).drop_nulls().unique().sort(side.idx, TAG)
-        tables.write(context, side.profiles, pairs)
-        counts[f"{side.name}s_with_tags"] = pairs[side.idx].n_unique()
+        profile = kept.select(side.idx, TAG).drop_nulls().unique().sort(side.idx, TAG)
+        tables.write(context, side.profiles, profile)
+        counts[f"{side.name}s_with_tags"] = profile[side.idx].n_unique()
     return {"dropped": dropped, "profiles": counts}
 
 
 def _tagged_pairs(rows: Partitioned[pl.DataFrame], tags: pl.DataFrame) -> pl.DataFrame:
     """Return those of the rows' pairs that have a tag."""
     tagged = tags.select(_PAIR).unique()
-    return pl.concat(rows.map(lambda partition: partition.select(_PAIR).join(tagged, on=_PAIR, how="semi")))
+    found: list[pl.DataFrame] = list(rows.map(lambda own: own.select(_PAIR).join(tagged, on=_PAIR, how="semi")))
+    return pl.concat(found)
 
 
 def _first_and_last_times(rows: pl.DataFrame) -> pl.DataFrame:

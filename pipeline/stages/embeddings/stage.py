@@ -51,8 +51,9 @@ class BertSettings(Section):
     """It names a branch or a commit of the model. A branch is resolved to a commit once for each data directory, so
     give a commit to get the same weights everywhere."""
     precision: Precision = "auto"
-    """The encoder computes in `float32` or `bfloat16`. `auto` chooses bfloat16 on a GPU or an x86 CPU that has it
-    natively."""
+    """The encoder computes in `float32`, `bfloat16` or `int8`. `auto` chooses bfloat16 on a GPU or an x86 CPU that
+    has it natively, and otherwise float32. `int8` is faster on a CPU, but less exact. See
+    docs/embeddings.md#a-faster-encoder-on-a-cpu."""
     pooling: Pooling = "sequence"
     """With `sequence`, a profile's tags are encoded together as one text. With `mean`, the profile is the mean of its
     tags' own vectors. See docs/protocols.md#tags."""

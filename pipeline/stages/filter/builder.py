@@ -104,7 +104,7 @@ def build(
         tables.write(context, side.index, index.drop(side.idx).with_row_index(side.idx))
 
     targets = partial(_with_targets, for_lists=for_lists, binarizes=has_ratings and labels["enabled"])
-    first_users = Partitioned([0, *accumulate(map(len, left.users[:-1]))])
+    first_users = Partitioned[int]([0, *accumulate(map(len, left.users[:-1]))])
     renumbered = filtered.map(partial(_renumber, items[ITEM_IDX]), Partitioned(left.users), first_users)
     with tables.writing(context, OBSERVED) as append_observed, tables.writing(context, SEEN) as append_seen:
         for observed, seen in renumbered:

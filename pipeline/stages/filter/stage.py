@@ -15,18 +15,26 @@ class LabelSettings(Section):
     """The [labels] section says whether ratings become positives, and above which rating."""
 
     enabled: bool = False
+    """It turns ratings into positives, and draws negatives. It applies only if `task` is `auto`."""
     threshold: float = 3.0
+    """A rating above this is a positive. The other ratings remain only in `seen.parquet`."""
 
 
 class FilterSettings(Section):
     """The [filter] section says what a user or an item needs in order to be kept."""
 
     min_positives: Count = 0
+    """A user needs at least this many positives. The filters run in a fixed order. See docs/protocols.md#filters."""
     min_rated: Count = 0
+    """A user needs at least this many rows, whatever their rating or label."""
     min_tagged: Count = 0
+    """A user needs to have tagged at least this many items."""
     listed_items: bool = False
+    """It keeps only the items that the source's table of items has."""
     min_item_rows: Count = 0
+    """An item needs at least this many rows, whatever their rating or label."""
     k_core: Count = 0
+    """It keeps the largest subset in which every user and every item has at least this many distinct pairs."""
 
 
 def threshold_below(rating: float) -> float:

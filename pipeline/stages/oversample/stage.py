@@ -10,6 +10,7 @@ class OversampleSettings(Section):
     """The [oversample] section turns oversampling on."""
 
     enabled: bool = False
+    """It repeats training rows until every rating or label is as common as the commonest."""
 
 
 def oversample_stage(interactions: Stage, seed: int) -> Stage:

@@ -80,7 +80,7 @@ def write_interactions(
     indexes = {side: IdIndex(counts[side][side.id]) for side in SIDES}
     for side in SIDES:
         tables.write(context, side.raw_index, counts[side].with_row_index(side.idx))
-    first_positions = Partitioned([0, *accumulate(source.heights[:-1])])
+    first_positions = Partitioned[int]([0, *accumulate(source.heights[:-1])])
     chunks = source.partitions(Workspace.of(context)).map(partial(index_rows, indexes, keep_order), first_positions)
     rows = shuffle_by_user(chunks, counts[USERS][COUNT].to_numpy())
 

@@ -55,27 +55,54 @@ class Reading(Section):
     """These settings say how files are parsed. None means the source's default, or what its values suggest."""
 
     layout: LineLayout | None = None
+    """With `sequences`, each line of the interactions is a user followed by that user's items. Your own tables are read
+    as a `table` by default. See docs/own-data.md#sequences."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    """This is the encoding of text files, such as `utf-8`, `cp1252` or `utf-16`. By default it is the dataset's own,
+    and UTF-8 for your tables."""
     quoting: Quoting | None = None
+    """A quotation mark inside a quoted field is written twice (`double`), or follows a `backslash`, as in the original
+    Book-Crossing. With `none`, quotation marks are ordinary text."""
     decimal: Literal[".", ","] | None = None
+    """This is the decimal mark. By default it is found from the values."""
     date_format: Annotated[str, AfterValidator(_check_date_format)] | None = None
+    """This is the format of dates, such as `%d/%m/%Y` or `%d.%m.%y %H:%M`. `%s` reads Unix times, and `excel` a
+    spreadsheet's day numbers. By default it is found from the values."""
     bad_rows: Literal["error", "skip"] = "error"
+    """With `error`, the first line that cannot be read stops the run. With `skip`, such lines are counted and left
+    out."""
     missing: Markers = ()
+    """These values mark an empty cell, as in `['NA', -1]`. See docs/sources.md#missing-values."""
     where: str | None = None
+    """Only the interactions that meet this SQL condition are read. It uses the file's own column names. See
+    docs/own-data.md#keeping-rows-by-a-condition."""
     repeats: Literal["latest", "first", "keep"] | None = None
+    """It says which rows of a repeated pair stay. The default is `keep` for a list task or if some labels are 0,
+    `first` for your own bare pairs under a split by time, and otherwise `latest`. See docs/sources.md#repeated-rows."""
 
 
 class SourceSettings(Reading):
     """The [source] section says which dataset to read, where it is and how to parse it."""
 
     name: Annotated[str, AfterValidator(_check_release)]
+    """This names a public dataset, or is `custom` for your own tables. See docs/sources.md#datasets."""
     path: Annotated[str, Field(pattern=r"^(https?|postgresql|s3)://")] | Path | None = None
+    """This is the same as `--source`: a file, a folder, or the address of a download, a database or S3. See
+    docs/sources.md#raw-files and docs/databases.md."""
     interactions: Annotated[str, AfterValidator(_check_not_empty)] | None = None
+    """This is the file, folder or glob of the interactions, which is absolute or relative to the source. It may also be
+    a query, a database's table or an `s3://` address. By default the table is found by its name. See
+    docs/own-data.md#files-with-other-names."""
     items: str | None = None
+    """This is the table of items, given in the same way. An empty text means that there is none."""
     users: str | None = None
+    """This is the table of users, given in the same way. An empty text means that there is none."""
     tags: str | None = None
+    """This is the table of tags, given in the same way. An empty text means that there is none."""
     valid: str | None = None
+    """This table holds validation rows, in the same form as the interactions."""
     test: str | None = None
+    """This table holds test rows, in the same form as the interactions."""
 
     @property
     def reading(self) -> Reading:
@@ -96,24 +123,45 @@ class Columns(Section):
     """The [columns] section says what the columns of a user's own tables mean."""
 
     names: Names = ()
+    """These are the column names of an interactions file that has no header."""
     user_id: str | None = None
+    """This column holds the user's id. Like the next ones, it is found by its name if that is a usual one. See
+    docs/own-data.md#columns."""
     item_id: str | None = None
+    """This column holds the item's id."""
     rating: str | None = None
+    """This column holds the rating."""
     label: str | None = None
+    """This column says whether the row is a positive, such as a click."""
     timestamp: str | None = None
+    """This column holds the time, as a date or a Unix time."""
     split: str | None = None
+    """This column says whether the row is for training, validation or the test."""
     event: str | None = None
+    """This column holds the type of event, such as a view or a purchase. See docs/event-logs.md#types-and-weights."""
     weight: str | None = None
+    """This column holds the event's quantity."""
     tag: str | None = None
+    """This column of the tags' table holds the tag."""
     title: str | None = None
+    """This column holds the item's title."""
     year: str | None = None
+    """This column holds the item's year."""
     imdb_id: str | None = None
+    """This column holds the item's IMDb id."""
     categories: Names = ()
+    """Each value of these columns becomes one attribute. Like the next three kinds, they are found from their values by
+    default. See docs/own-data.md#attributes."""
     lists: Names = ()
+    """Each cell of these columns holds several values, and each of those becomes an attribute."""
     numbers: Names = ()
+    """Each of these columns becomes one attribute, with the number as its weight."""
     text: Names = ()
+    """The words of these columns become attributes."""
     ignore: Names = ()
+    """These columns are not used as attributes. `text.columns` can still name one of the items' as text to embed."""
     list_separator: str = "|"
+    """This stands between the members of a list."""
 
     @property
     def kinds(self) -> dict[str, tuple[str, ...]]:

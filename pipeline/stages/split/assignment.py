@@ -57,7 +57,7 @@ def assign_splits(
     ranks = np.arange(sum(heights), dtype=np.min_scalar_type(sum(heights)))
     rng.shuffle(ranks)
     rule = _choose_rule(rows, len(ranks), split, rng)
-    ranks_of_partitions = Partitioned(np.split(ranks, np.cumsum(heights[:-1])))
+    ranks_of_partitions = Partitioned[np.ndarray](np.split(ranks, np.cumsum(heights[:-1])))
     return events.map(partial(_apply_rule, *rule), ranks_of_partitions)
 
 

@@ -53,14 +53,24 @@ class SplitSettings(Section):
     """The [split] section says how rows are held out. `valid` and `test` are shares, and 0 means no rows."""
 
     kind: SplitKind = "auto"
+    """It says how the held-out rows are chosen. See docs/protocols.md#splits."""
     valid: Share = 0.2
+    """This share of the rows is for validation."""
     test: Share = 0.2
+    """This share of the rows is for the test. 0 gives a dataset for serving, under every kind of split. See
+    docs/protocols.md#a-dataset-for-serving."""
     folds: Annotated[int, Field(ge=2, le=1000)] = 5
+    """`k-fold` divides the rows into this many folds."""
     fold: Count = 0
+    """`k-fold` tests on this fold, counted from 0."""
     valid_from: Moment | None = None
+    """The validation period starts at this date or time, in place of a share. See docs/protocols.md#periods."""
     test_from: Moment | None = None
+    """The test period starts at this date or time, in place of a share."""
     valid_days: Days | None = None
+    """The validation period covers this many days, in place of a share."""
     test_days: Days | None = None
+    """The test period covers the last so many days, in place of a share."""
 
     @property
     def has_periods(self) -> bool:

@@ -87,7 +87,8 @@ def require_timestamps(rows: Partitioned[pl.DataFrame], kind: str) -> None:
 
 def _find_problem(rows: Partitioned[pl.DataFrame], is_per_user: bool) -> str | None:
     found = pl.concat(rows.map(_describe_times))
-    if unknown := (total := found["rows"].sum()) - found["known"].sum():
+    total = int(found["rows"].sum())
+    if unknown := total - int(found["known"].sum()):
         return f"{unknown:,} of the {total:,} rows have none, or 0"
     if total and all(_is_constant(found, name) for name in (TIMESTAMP, NANOSECOND) if name in rows.columns):
         return "they are all the same"
