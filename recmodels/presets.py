@@ -18,6 +18,7 @@ GMCF_PAPER: dict[str, Value] = {
     "weight_decay": 1e-5,
     "shrinkage": 0.0,
     "averaging": 0.0,
+    "batches": "shuffled",
 }
 
 # The tag paper gives only a grid of settings, so the sizes and rates are those that suit each model in its form there.

@@ -81,7 +81,7 @@ class PairRecommender(NeuralRecommender):
         return self._train(build_trainer, features.n_train, len(file), known, valid, context) | {STREAMED: True}
 
     def training_scores(self, rows: Interactions, batch: Tensor) -> tuple[Tensor, Tensor | float]:
-        return self.scores_and_penalty(rows.user[batch], rows.item[batch])
+        return self.scores_and_penalty(rows.user.index_select(0, batch), rows.item.index_select(0, batch))
 
     def scores_and_penalty(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor | float]:
         """Return the (pairs,) scores in a training step, and a penalty to add to their loss."""

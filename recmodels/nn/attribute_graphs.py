@@ -11,7 +11,7 @@ from recmodels.data.dataset import Features
 from recmodels.nn.attribute_nodes import AttributeNodes
 from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_device
-from recmodels.nn.ragged import concat_ranges, gather, offsets_of, pad_to_bucket, unique_padded
+from recmodels.nn.ragged import concat_ranges, gather, offsets_of, pad_to_bucket, unique_indexes, unique_padded
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class AttributeGraphs(nn.Module):
     def forward(self, user: Tensor, item: Tensor) -> GraphBatch:
         """Collate the graphs of (rows,) users and (rows,) items."""
         owners = torch.cat([user, item + self.n_users])
-        graphs, graph_of_slot = self.graph_of_owner[owners].unique(return_inverse=True)
+        graphs, graph_of_slot = unique_indexes(self.graph_of_owner[owners])
         sizes = self.sizes[graphs]
         nodes, graph_of_node = concat_ranges(self.starts[graphs], sizes)
         pairs, pair_of_node = unique_padded(self.pair_of_node[nodes])

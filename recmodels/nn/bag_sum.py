@@ -4,16 +4,17 @@ A bag sum is a product with a sparse matrix, so its gradient is the product with
 in float32 without a float32 copy of the table.
 """
 
-from functools import cached_property
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from recmodels.nn.device import to_device
-from recmodels.nn.ragged import gather, offsets_of
+from recmodels.nn.ragged import gather
 
 
 class BagSum:
@@ -31,6 +32,8 @@ class BagSum:
 
     def __init__(self, index: Tensor, sizes: Tensor, weights: Tensor | None = None) -> None:
         self._index, self._sizes, self._weights = index, sizes, weights
+        self._starts = torch.from_numpy(sizes.numpy().cumsum() - sizes.numpy())
+        self._transpose: BagSum | None = None
 
     @classmethod
     def from_index(cls, index: Tensor) -> Self:
@@ -48,38 +51,33 @@ class BagSum:
 
     def forward(self, table: Tensor) -> Tensor:
         """Compute the (bags, width) sums without recording a gradient."""
-        return _sums(table, self._index, self._sizes, self._weights)
+        weights = None if self._weights is None else self._weights.to(table.dtype)
+        return sum_bags(table, to_device(table, self._index), to_device(table, self._starts), weights)
 
     def backward(self, gradient: Tensor, n_rows: int) -> Tensor:
         """Convert the (bags, width) gradient of the sums to the (n_rows, width) gradient of the table."""
-        output, weights = self._transposed
-        return _sums(gradient, output, torch.bincount(self._index, minlength=n_rows), weights)
+        # One function is often applied to several tables of the same length.
+        if self._transpose is None or len(self._transpose._sizes) != n_rows:
+            index, sizes = self._index.numpy(), self._sizes.numpy()
+            order = _stable_argsort(index)
+            bags, counts = np.arange(len(sizes)).repeat(sizes).take(order), np.bincount(index, minlength=n_rows)
+            weights = None if self._weights is None else gather(self._weights, torch.from_numpy(order))
+            self._transpose = BagSum(torch.from_numpy(bags), torch.from_numpy(counts), weights)
+        return self._transpose.forward(gradient)
 
-    @cached_property
-    def _transposed(self) -> tuple[Tensor, Tensor | None]:
-        order = _stable_argsort(self._index)
-        output = torch.repeat_interleave(self._sizes).index_select(0, order)
-        return output, None if self._weights is None else gather(self._weights, order)
 
-
-def _stable_argsort(index: Tensor) -> Tensor:
+def _stable_argsort(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     """Order (entries,) indexes below 2**32 by 16 bits at a time, for which numpy has a radix sort."""
-    keys = index.numpy()
     order = keys.astype(np.uint16).argsort(kind="stable")
     if keys.max(initial=0) >> 16:
         order = order[(keys[order] >> 16).astype(np.uint16).argsort(kind="stable")]
-    return torch.from_numpy(order)
-
-
-def _sums(table: Tensor, index: Tensor, sizes: Tensor, weights: Tensor | None) -> Tensor:
-    weights = None if weights is None else weights.to(table.dtype)
-    return sum_bags(table, to_device(table, index), to_device(table, offsets_of(sizes)), weights)
+    return order
 
 
 def sum_bags(table: Tensor, index: Tensor, starts: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
     """Call `embedding_bag` in the table's own precision, without a gradient, and return (bags, width)."""
     # Autocast would cast the table to float32.
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
         return embedding_bag(index, table.detach().contiguous(), starts, mode="sum", per_sample_weights=weights)
 
 

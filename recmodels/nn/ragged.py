@@ -1,6 +1,8 @@
 """Operations on ragged tensors, which are lists of unequal length concatenated without padding."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from recmodels.nn.device import compiles_each_shape, to_device
@@ -28,6 +30,18 @@ def concat_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     return positions + (starts - offsets_of(sizes)).index_select(0, range_of), range_of
 
 
+def concat_array_ranges(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the elements that `concat_ranges` would. On the few thousand ranges of a batch, numpy is faster.
+
+    Example:
+        >>> concat_array_ranges(np.array([10, 20]), np.array([2, 1]))
+        array([10, 11, 20])
+    """
+    elements: NDArray[np.int64] = (starts - sizes.cumsum() + sizes).repeat(sizes)
+    elements += np.arange(len(elements))
+    return elements
+
+
 def segment_sum(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     """Sum (n, ...) values by their (n,) groups, and return (n_groups, ...).
 
@@ -52,12 +66,23 @@ def pad_to_bucket(values: Tensor) -> Tensor:
 
     The padding repeats the last element, and adds at most an eighth.
     """
-    step = 1 << max(0, len(values).bit_length() - 4)
-    extra = -len(values) % step if compiles_each_shape() else 0
+    extra = bucket_length(len(values)) - len(values)
     return torch.cat([values, values[-1:].expand(extra)]) if extra else values
+
+
+def bucket_length(length: int) -> int:
+    """Return the length that `pad_to_bucket` pads to."""
+    step = 1 << max(0, length.bit_length() - 4)
+    return length + -length % step if compiles_each_shape() else length
 
 
 def unique_padded(values: Tensor) -> tuple[Tensor, Tensor]:
     """Return the sorted unique values, padded with `pad_to_bucket`, and the position of each value among them."""
-    unique, inverse = values.unique(return_inverse=True)
+    unique, inverse = unique_indexes(values)
     return pad_to_bucket(unique), inverse
+
+
+def unique_indexes(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Do what `values.unique(return_inverse=True)` does on the CPU, in a quarter of its time."""
+    unique, inverse = np.unique(values.numpy(), return_inverse=True)
+    return torch.from_numpy(unique), torch.from_numpy(inverse)

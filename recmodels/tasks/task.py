@@ -61,7 +61,7 @@ class Task(ABC):
         """Return the mean loss of the rows in the (batch,) positions, and the model's penalty to add to it."""
         scores, penalty = model.training_scores(rows, batch)
         with torch.autocast(scores.device.type, enabled=False):
-            targets = to_device(scores, rows.target[batch] / model.scale)
+            targets = to_device(scores, rows.target.index_select(0, batch) / model.scale)
             return self.loss.function(scores.float() / model.scale, targets), penalty
 
     def validate(self, recommender: Recommender, train: Interactions, valid: Interactions) -> dict[str, float]:

@@ -1,9 +1,6 @@
 """DeepFM: Guo and others, "DeepFM: A Factorization-Machine based Neural Network for CTR Prediction", IJCAI 2017."""
 
-from torch import Tensor
-
 from recmodels.data.dataset import Interactions
-from recmodels.models.ctr.field_values import BatchValues
 from recmodels.models.ctr.fields import DeepSettings
 from recmodels.models.ctr.fixed_shapes import FixedShapeDeepFm
 from recmodels.models.ctr.wide_deep import WideDeep
@@ -18,12 +15,7 @@ class DeepFm(WideDeep):
     """Wide & Deep plus a factorization machine on the same field embeddings that the MLP reads."""
 
     settings_class = DeepFmSettings
+    has_products = True
 
     def fixed_shape_loss(self, rows: Interactions) -> FixedShapeDeepFm:
         return FixedShapeDeepFm(self, rows)
-
-    def _shallow_terms(self, values: BatchValues) -> tuple[Tensor, Tensor]:
-        # The dot products of all pairs of fields add up to half of the squared sum, less half of each square.
-        sums = values.sum_by_row(values.vectors)
-        by_value = values.linear - values.vectors.square().sum(dim=1) / 2
-        return values.sum_by_row(by_value[:, None]).flatten() + sums.square().sum(dim=1) / 2, sums

@@ -4,21 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from recmodels.models.ctr.fields import FieldEmbeddings
 from recmodels.nn.bag_sum import BagSum
-from recmodels.nn.ragged import concat_ranges, offsets_of, pad_to_bucket
+from recmodels.nn.ragged import bucket_length, concat_array_ranges, offsets_of
 
 
 class BatchValues(NamedTuple):
     """The unique field values of a batch."""
 
-    # The (values, dimension) embeddings, sorted by field, and the number of values in each field.
-    vectors: Tensor
+    # The values are sorted by field, and this is the number of them in each.
     per_field: list[int]
-    # The (values,) first-order term of each value's attributes.
-    linear: Tensor
+    # The (values,) number of attributes in each value.
+    sizes: Tensor
+    # This averages an (attributes, width) table over each value's attributes, and returns (values, width).
+    mean_by_value: BagSum
     # This sums a (values, width) tensor over each row's fields, and returns (rows, width).
     sum_by_row: BagSum
 
@@ -47,31 +49,33 @@ class FieldValues(nn.Module):
         self.first_value = nn.Buffer(offsets_of(torch.bincount(fields.field[self.first_node])), persistent=False)
 
     def forward(self, fields: FieldEmbeddings, owners: Tensor) -> BatchValues:
-        """Embed the unique field values of (rows, sides) owners: in each row a user, an item, or both."""
-        n_cells = self.n_cells.index_select(0, owners.flatten())
-        cell, _ = concat_ranges(self.first_cell.index_select(0, owners.flatten()), n_cells)
-        values, inverse, per_field = self._unique_by_field(self.value_of_cell.index_select(0, cell))
-        sizes = self.n_nodes.index_select(0, values)
-        node, value_of_node = concat_ranges(self.first_node.index_select(0, values), sizes)
-        return BatchValues(
-            fields.means(node, sizes),
-            per_field,
-            fields.linear_sums(node, value_of_node, len(values)),
-            BagSum(inverse, n_cells.view_as(owners).sum(dim=1)),
-        )
+        """Find the unique field values of (rows, sides) owners: in each row a user, an item, or both."""
+        slots = owners.numpy().ravel()
+        n_cells = self.n_cells.numpy().take(slots)
+        cells = concat_array_ranges(self.first_cell.numpy().take(slots), n_cells)
+        values, inverse, per_field = self._unique_by_field(self.value_of_cell.numpy().take(cells))
+        sizes = self.n_nodes.numpy().take(values)
+        node = torch.from_numpy(concat_array_ranges(self.first_node.numpy().take(values), sizes))
+        # numpy is slow to sum along a short axis.
+        row_sizes = sum(n_cells.reshape(owners.shape).T, np.zeros(len(owners), dtype=np.int64))
+        sum_by_row = BagSum(torch.from_numpy(inverse), torch.from_numpy(row_sizes))
+        return BatchValues(per_field, torch.from_numpy(sizes), fields.means(node, torch.from_numpy(sizes)), sum_by_row)
 
-    def _unique_by_field(self, values: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    def _unique_by_field(self, values: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64], list[int]]:
         """Return the unique values with each field's padded, the position of each value, and each field's count."""
         # Marking the values in a table is several times faster than the sort in `unique`.
         is_present = np.zeros(len(self.n_nodes), dtype=bool)
-        is_present[values.numpy()] = True
-        present = torch.from_numpy(np.flatnonzero(is_present))
-        parts = [
-            pad_to_bucket(part) for part in present.tensor_split(torch.searchsorted(present, self.first_value[1:]))
-        ]
-        unique, position = torch.cat(parts), np.empty(len(self.n_nodes), dtype=np.int64)
-        position[unique.numpy()] = np.arange(len(unique))
-        return unique, torch.from_numpy(position[values.numpy()]), [len(part) for part in parts]
+        is_present[values] = True
+        present = np.flatnonzero(is_present)
+        bounds = np.append(present.searchsorted(self.first_value.numpy()), len(present))
+        counts = np.diff(bounds)
+        per_field = [bucket_length(count) for count in counts.tolist()]
+        # A field is padded with copies of its last value.
+        copies = np.ones_like(present)
+        copies[bounds[1:][counts > 0] - 1] += (per_field - counts)[counts > 0]
+        position = np.empty(len(is_present), dtype=np.int64)
+        position[present] = copies.cumsum() - 1
+        return present.repeat(copies), position.take(values), per_field
 
 
 def _number_segments(elements: Tensor, sizes: Tensor) -> Tensor:

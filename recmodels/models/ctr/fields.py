@@ -15,8 +15,11 @@ class DeepSettings(AttributeSettings):
     """The settings of the models that put an MLP on the fields."""
 
     hidden: HiddenSize = 256
+    """Each hidden layer of the MLP has this many units."""
     layers: LayerCount = 1
+    """The MLP has this many hidden layers."""
     dropout: Dropout = 0.0
+    """Training drops this share of the hidden units."""
 
 
 class FieldEmbeddings(nn.Module):
@@ -72,15 +75,14 @@ class FieldEmbeddings(nn.Module):
         """Return the (rows, fields, dimension) mean embedding of each field, which is zero for an empty field."""
         node, row = self._nodes(self.owners(user, item))
         sizes = torch.bincount(row * self.count + self.field.index_select(0, node), minlength=len(user) * self.count)
-        return self.means(node, sizes).view(len(user), self.count, -1)
+        return self.means(node, sizes)(self.vectors.weight).view(len(user), self.count, -1)
 
-    def means(self, node: Tensor, sizes: Tensor) -> Tensor:
-        """Average the embeddings in each segment of `node`, and return (segments, dimension).
+    def means(self, node: Tensor, sizes: Tensor) -> BagSum:
+        """Return the function that averages an (attributes, width) table over each segment of `node`.
 
         A segment holds all the nodes of one user or item in one field, and `sizes` gives the length of each.
         """
-        sums = BagSum(self.attribute.index_select(0, node), sizes, gather(self.weight_in_field, node))
-        return sums(self.vectors.weight)
+        return BagSum(self.attribute.index_select(0, node), sizes, gather(self.weight_in_field, node))
 
     def owners(self, user: Tensor, item: Tensor) -> Tensor:
         """Return the (rows, 2) user and item of each row, with the items numbered after the users."""

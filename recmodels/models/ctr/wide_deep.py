@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from recmodels.data.dataset import Features
-from recmodels.models.ctr.field_linear import linear_by_field
-from recmodels.models.ctr.field_values import BatchValues, FieldValues
+from recmodels.models.ctr.field_terms import field_terms
+from recmodels.models.ctr.field_values import FieldValues
 from recmodels.models.ctr.fields import DeepSettings, FieldEmbeddings
 from recmodels.models.ctr.sides import SidesRecommender, Terms, score_in_tiles
 from recmodels.nn.layers import mlp
@@ -17,6 +17,8 @@ class WideDeep(SidesRecommender):
     settings_class = DeepSettings
     version = 3
     scoring_cost = 1 / 6
+    # Whether the output includes the dot products of all pairs of fields, as a factorization machine's does.
+    has_products = False
 
     def __init__(self, features: Features, settings: DeepSettings) -> None:
         super().__init__(features, settings)
@@ -31,9 +33,7 @@ class WideDeep(SidesRecommender):
 
     def terms(self, owners: Tensor) -> Terms:
         """The MLP's first layer is a sum over fields, so it reads each value once. `deep` is that without the bias."""
-        values = self.values(self.fields, owners)
-        deep = values.sum_by_row(linear_by_field(values.vectors, values.per_field, self._first_layer.weight))
-        return Terms(*self._shallow_terms(values), deep)
+        return field_terms(self.values(self.fields, owners), self.fields, self._first_layer.weight, self.has_products)
 
     def cross_terms(self, users: Terms, items: Terms) -> Tensor:
         by_user, hidden = users.deep + self._first_layer.bias, self.settings.hidden
@@ -47,11 +47,6 @@ class WideDeep(SidesRecommender):
             output = score_in_tiles(-by_user, items.deep, hidden, lambda user, item: torch.maximum(user, item) @ weight)
             output += last(by_user)
         return output.addmm_(users.vector, items.vector.T)
-
-    def _shallow_terms(self, values: BatchValues) -> tuple[Tensor, Tensor]:
-        """Return the fields `shallow` and `vector` of the terms."""
-        linear = values.sum_by_row(values.linear[:, None])
-        return linear.flatten(), linear[:, :0]
 
     @property
     def _first_layer(self) -> nn.Linear:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recmodels.nn.attribute_graphs import GraphBatch
 from recmodels.nn.bag_sum import BagSum
-from recmodels.nn.gru import SplitGruCell
+from recmodels.nn.gru import SplitGruCell, tanh_
 from recmodels.nn.ragged import gather
 
 # Users and items are matched in parts of this many. The more a part has, the more attributes they share.
@@ -46,8 +46,8 @@ def _fused_sums(gru: SplitGruCell, own: Graphs, other: Graphs) -> Tensor:
             gather(gate.flatten(1), own.batch.pair_of_node).unflatten(1, part.shape)
             for gate in gru.input_gates(own.vectors[:, None] * part)
         )
-        # This is `gru.step` in place, with tanh(x) as 2 sigmoid(2x) - 1, which a CPU computes several times faster.
-        new.addcmul_(reset.add_(reset_h).sigmoid_(), new_h).mul_(2).sigmoid_().mul_(2).sub_(1)
+        # This is `gru.step` in place.
+        tanh_(new.addcmul_(reset.add_(reset_h).sigmoid_(), new_h))
         fused = new.lerp_(state, update.add_(update_h).sigmoid_())
         sums.append(sum_by_graph.forward(fused.flatten(1)).unflatten(1, part.shape))
     return torch.cat(sums, dim=1)

@@ -4,6 +4,8 @@ Equations 2 to 5 are rearranged so that nothing is computed twice. Each quantity
 depends on: once for an attribute-value pair, once for a graph's node, or once for a node's occurrence in a row.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -11,11 +13,14 @@ from recmodels.data.dataset import SIDES, Features, Interactions
 from recmodels.data.histories import Histories
 from recmodels.models.gmcf.catalogue import GRAPHS_PER_PART, Graphs, match_all
 from recmodels.models.gmcf.fixed_shapes import FixedShapeGmcf
+from recmodels.models.gmcf.grouping import group_batches, grouped_order
 from recmodels.models.gmcf.interactions import BiInteraction, NeuralInteraction
 from recmodels.models.gmcf.settings import GmcfSettings
+from recmodels.models.neural import SCORING_BATCH_SIZE
 from recmodels.models.pairs import PairRecommender
 from recmodels.nn.attribute_graphs import AttributeGraphs, GraphBatch
 from recmodels.nn.attribute_nodes import AttributeNodes
+from recmodels.nn.bag_sum import BagSum
 from recmodels.nn.device import to_autocast_dtype, to_device
 from recmodels.nn.gru import SplitGruCell
 from recmodels.nn.layers import embedding, mlp
@@ -81,6 +86,18 @@ class Gmcf(PairRecommender):
             output = output + batch.sum_by_slot(occurrences[:, None]).view(2, -1).sum(dim=0)
         return self.to_scores(output)
 
+    def training_batches(self, train: Interactions) -> Sequence[Tensor]:
+        batches = super().training_batches(train)
+        # Under the list tasks, most of a step's items are negatives, which are drawn anew for each row.
+        if self.settings.batches == "shuffled" or self.task.has_only_positives:
+            return batches
+        return group_batches(batches, train.user, train.item)
+
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        order = grouped_order(users, items, SCORING_BATCH_SIZE)
+        scores = super().score_pairs(users[order], items[order])
+        return torch.empty_like(scores).index_copy_(0, order, scores)
+
     @torch.no_grad()
     def score_items(self, histories: Histories) -> Tensor:
         if self.follows_authors_code or (self.settings.cross, self.settings.fusing) != ("bi", "gru"):
@@ -125,26 +142,24 @@ class Gmcf(PairRecommender):
 
         These are (pairs, dimension), (nodes, dimension) and (occurrences, dimension), and the result is like the last.
         """
-        gru, to_occurrences = self.gru, batch.nodes_to_occurrences
         state = self._state_before_matching(attribute_vectors, messages, batch)
         if matches is None:
-            return to_occurrences(state)
-        return gru.step(
-            gru.input_gates(matches), [*map(to_occurrences, gru.hidden_gates(state))], to_occurrences(state)
-        )
+            return batch.nodes_to_occurrences(state)
+        return self.gru.step_from_shared(matches, state, batch.nodes_to_occurrences)
 
     def _state_before_matching(self, attribute_vectors: Tensor, messages: Tensor | None, batch: GraphBatch) -> Tensor:
         """Return the GRU's (nodes, dimension) state after u and z, which do not depend on the other graph."""
-        gru, to_nodes = self.gru, batch.pairs_to_nodes
-        biases = [bias.to(attribute_vectors.dtype) for bias in gru.gate_biases()]
-        after_u = gru.step(gru.input_gates(attribute_vectors), biases, attribute_vectors.new_zeros(()))
-        state = to_nodes(after_u)
-        if messages is not None:
-            after_z = gru.step(gru.input_gates(messages), [*map(to_nodes, gru.hidden_gates(after_u))], state)
-            # As section 4.6.3 says, a graph of one node has no messages. The authors' code adds self-loops.
-            has_messages = batch.graph_sizes[batch.graph_of_node, None] > (0 if self.follows_authors_code else 1)
-            state = after_z if has_messages.all() else after_z.where(to_device(state, has_messages), state)
-        return state
+        zero_state = attribute_vectors.new_zeros(1, self.settings.dimension)
+        to_pairs, to_nodes = BagSum.from_index(torch.zeros_like(batch.attribute)), batch.pairs_to_nodes
+        after_u = self.gru.step_from_shared(attribute_vectors, zero_state, to_pairs)
+        if messages is None:
+            return to_nodes(after_u)
+        after_z = self.gru.step_from_shared(messages, after_u, to_nodes)
+        # As section 4.6.3 says, a graph of one node has no messages. The authors' code adds self-loops.
+        if self.follows_authors_code or 1 not in batch.graph_sizes:
+            return after_z
+        has_messages = batch.graph_sizes[batch.graph_of_node, None] > 1
+        return after_z.where(to_device(after_z, has_messages), to_nodes(after_u))
 
     def _fuse_with_sum_or_mlp(
         self, attribute_vectors: Tensor, messages: Tensor | None, matches: Tensor | None, batch: GraphBatch

@@ -20,10 +20,10 @@ BLOCK_PAIRS = 1 << 22
 class DenseItemSettings(MemorySettings):
     """The settings of the models that solve for a weight between every two items."""
 
-    # Only this many of the most popular items get weights. With 0, all that have an event do.
     max_items: Annotated[int, Bounds(0, 10_000_000)] = 0
-    # Each item keeps only this many of its largest weights, which makes the model small. With 0, it keeps all.
+    """Only this many of the most popular items get weights. With 0, all that have an event do."""
     neighbours: Annotated[int, Bounds(0, 100_000)] = 0
+    """Each item keeps only this many of its largest weights, which makes the model small. With 0, it keeps all."""
 
     def choose_items(self, model: str, counts: Tensor, alternative: str) -> Tensor:
         """Return the ascending indexes of the items that get weights, given the (items,) numbers of events."""

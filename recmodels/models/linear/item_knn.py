@@ -18,15 +18,17 @@ class ItemKnnSettings(MemorySettings):
     """The settings of `item-knn`. Without shrinkage and at a power of 0.5, the similarity is the cosine."""
 
     neighbours: Annotated[int, Bounds(1, 100_000), Choice([10, 20, 50, 100, 200, 500])] = 100
-    # Whose neighbours are kept. A candidate's give better lists. Those of the history's items are quicker to score,
-    # since the work then grows with the history and not with the catalogue.
+    """Each item keeps this many of its most similar items."""
     neighbours_of: Literal["candidate", "history"] = "candidate"
-    # It is added to the similarity's denominator, so that a few shared users do not make two rare items alike.
+    """It says whose neighbours are kept. Those of each `candidate` give better lists. Those of the items in the
+    `history` are quicker to score, since the work then grows with the history and not with the catalogue."""
     similarity_shrinkage: Annotated[float, Bounds(0, 1_000_000), Choice([0.0, 1.0, 5.0, 20.0, 100.0])] = 10.0
-    # The denominator has the candidate's popularity to this power, and the history item's to one minus it.
+    """It is added to the similarity's denominator, so that a few shared users do not make two rare items alike."""
     popularity_power: Annotated[float, Bounds(0, 1), Choice([0.2, 0.3, 0.4, 0.5, 0.6, 0.7])] = 0.5
-    # A user's row is divided by its length to this power.
+    """The similarity's denominator has the candidate's popularity to this power, and the history item's to one minus
+    it."""
     user_normalization: Annotated[float, Bounds(0, 1), Choice([0.0, 0.25, 0.5])] = 0.5
+    """A user's row is divided by its length to this power, so that long histories count for less."""
 
 
 class ItemKnn(LinearRecommender):

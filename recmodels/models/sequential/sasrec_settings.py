@@ -22,26 +22,42 @@ class SasRecSettings(ItemVectorSettings, ListLossSettings, MemorySettings, StepS
     """The settings of SASRec. Those whose default is -1 then follow the size of the data."""
 
     dimension: Annotated[int, Bounds(AUTO, 8192), Choice([32, 64, 128])] = AUTO
+    """Item embeddings and states have this length. -1 means 128 with at least 500,000 rows and 100 rows for each item,
+    and otherwise 64."""
     hidden: Annotated[int, Bounds(AUTO, 32_768)] = AUTO
+    """The feed-forward layers have this many units. -1 means the dimension."""
     layers: Annotated[int, Bounds(1, 16), Choice([1, 2, 3])] = 2
+    """The Transformer has this many blocks."""
     heads: Annotated[int, Bounds(1, 64)] = 2
-    # How many of a user's latest events are read.
+    """The attention has this many heads. It must divide `train.dimension`."""
     history: Annotated[int, Bounds(AUTO, 1024)] = AUTO
+    """The model reads this many of a user's latest events. -1 means four times the mean length of a history, as the
+    nearest of 16, 32 and 64."""
     dropout: Annotated[float, Bounds(AUTO, 0.99), Choice([0.1, 0.2, 0.3, 0.5, 0.6])] = AUTO
-    # Item vectors have the length 1, and the vector of a history starts at the inverse of this.
+    """Training drops this share of the units. -1 means 0.5 up to 14 rows for each item, falling with their logarithm to
+    0.1 at 900."""
     temperature: Annotated[float, Bounds(1e-3, 10), LogUniform(0.04, 0.15)] = 0.0625
+    """At the start of training, a score is the cosine of a history and an item, divided by this."""
     attributes: Attributes = "item"
-    # Whether each epoch puts every user's events in a new random order.
+    """With `item` or `both`, the embeddings of an item's attributes are added to its own."""
     shuffle: bool = False
-    # Training ends with the epoch that reaches this many events, and no epoch is longer.
+    """Each epoch puts every user's events in a new random order. That suits `ranking`, where any item may be held
+    out."""
     max_tokens: Annotated[int, Bounds(1, 10**12)] = 40_000_000
-    # It counts events, and not histories.
+    """Training ends with the epoch that reaches this many events, and no epoch is longer."""
     batch_size: Annotated[int, Bounds(AUTO, 100_000_000)] = AUTO
+    """Each step takes this many events. -1 means a 64th of the rows, from 64 to 1,024, or for a large catalogue a 32nd
+    of the items, up to 8,192."""
     patience: Annotated[int, Bounds(AUTO, 100_000)] = AUTO
+    """Training stops after this many epochs without a better validation metric. -1 means 5, or 3 from 500,000 rows
+    on."""
     learning_rate: Annotated[float, Bounds(AUTO, 10), LogUniform(1e-3, 1e-2)] = AUTO
+    """This is Adam's learning rate. -1 means 0.32 divided by the dimension, and at most 0.005."""
     shrinkage: float = 0.0
     averaging: float = 3.0
     negatives: Annotated[int, Bounds(AUTO, 1_000_000)] = AUTO
+    """The events of a step share this many negatives. -1 means a 16th of the items, as the nearest of 256, 512 and
+    1,024."""
     popularity_power: float = 0.5
 
     @classmethod

@@ -162,7 +162,7 @@ class BaseModels:
 
     def neighbour_scores(self, histories: Histories) -> dict[str, SparseMatrix]:
         """Return those of `score`'s scores that come from weights between items, as coalesced matrices."""
-        scores = {}
+        scores: dict[str, SparseMatrix] = {}
         for name in filter(self.closed_form.__contains__, ITEM_TO_ITEM):
             model = cast(LinearRecommender, self.closed_form[name])
             matrices = {name: model.history_matrix(histories)} | self._views(name, histories)

@@ -89,7 +89,7 @@ class Retrieval:
         for name, feature in self._event_features(known, seen, both):
             features[name], of_own[name] = feature.expand_as(both).tensor_split([count], dim=1)
         candidates = Candidates.describe(blend, columns, values > -COLD_PENALTY / 2, features, base.seen, base.pool)
-        return replace(candidates, repeats=records and self._repeat_candidates(records, base, of_own))
+        return replace(candidates, repeats=self._repeat_candidates(records, base, of_own) if records else None)
 
     @property
     def ranks_repeats(self) -> bool:
