@@ -75,7 +75,9 @@ def seconds_of_products(path: Path, precision: str) -> float:
     batch = model.training_batches(rows)[0]
     values = model.values(model.fields, model.fields.owners(rows.user[batch], rows.item[batch]))
     # There is one product in the forward pass, and there are two in the backward pass.
-    multiplications = 3 * values.vectors.numel() * model.settings.hidden * len(rows) / len(batch)
+    multiplications = (
+        3 * sum(values.per_field) * model.settings.dimension * model.settings.hidden * len(rows) / len(batch)
+    )
     square = torch.randn(1024, 1024, dtype=getattr(torch, precision))
     return multiplications / 1024**3 * min(seconds_of(lambda: square @ square) for _ in range(10))
 

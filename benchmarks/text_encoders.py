@@ -2,7 +2,7 @@
 
     python -m benchmarks.text_encoders DATASET...
 
-The datasets come from one recipe, each with another model of the hub as its text.model.
+The datasets come from one recipe, each with another model of the hub as its text.model, or another text.precision.
 """
 
 import argparse
@@ -29,9 +29,8 @@ def print_quality(paths: list[Path]) -> None:
     vectors = {}
     for path in paths:
         dataset = load_dataset(path, ItemVectorSettings())
-        vectors[recmill.open_dataset(path).manifest["encoders"]["text"]["model"]] = dataset.features.item_vectors[
-            "text"
-        ]
+        text = recmill.open_dataset(path).manifest["recipe"]["text"]
+        vectors[f"{text['model']} in {text['precision']}"] = dataset.features.item_vectors["text"]
     first = next(iter(vectors))
     vectors["tfidf"] = dataset.features.item_vectors["tfidf"]
     tuning, folds = make_folds(dataset.splits["train"], dataset.splits["valid"], dataset.features, seed=0)
@@ -39,7 +38,7 @@ def print_quality(paths: list[Path]) -> None:
     result = probe_vectors(centred, tuning, folds, combined=[first])
     for name in vectors:
         gain = "{mean:+.4f} ({low:+.4f} to {high:+.4f})".format(**result.estimate(name, NDCG, first))
-        print(f"{name:48} {NDCG} {result.estimate(name, NDCG)['mean']:.4f} {gain}")
+        print(f"{name:56} {NDCG} {result.estimate(name, NDCG)['mean']:.4f} {gain}")
 
 
 def print_cost(path: Path) -> None:
@@ -48,7 +47,7 @@ def print_cost(path: Path) -> None:
     record, texts = dataset.manifest["encoders"]["text"], dataset.polars("item_texts")["text"].drop_nulls()
     folder = download_encoder("text", record["model"], record["fingerprint"], offline=True)
     sample = texts.gather_every(max(1, len(texts) // TIMED_TEXTS)).to_list()
-    for precision in ("float32", "bfloat16"):
+    for precision in ("float32", "int8"):
         encoder = SentenceEncoder(folder, "cpu", precision)
         # The first batch also pays for reading the weights.
         encoder.encode(encoder.tokenize(sample[:1]))
