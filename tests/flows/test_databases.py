@@ -3,6 +3,8 @@
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -96,8 +98,12 @@ def test_text_that_is_not_utf8_is_refused(sqlite, tmp_path):
 
 
 def test_runs_at_the_same_time_wait_for_each_other(sqlite, tmp_path):
+    # Python and ADBC each have a copy of SQLite, and within one process neither sees the other's locks.
+    writer = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=30).executescript(sys.argv[2])"
+
     def change_and_read(user):
-        execute(sqlite, f"INSERT INTO ratings VALUES ({user}, 0, 1)")
+        statement = f"INSERT INTO ratings VALUES ({user}, 0, 1)"
+        subprocess.run([sys.executable, "-c", writer, sqlite, statement], check=True)
         return str(user) in read_source(tmp_path, sqlite)[0]["raw_interactions"]["user_id"]
 
     with ThreadPoolExecutor(3) as pool:
