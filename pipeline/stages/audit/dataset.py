@@ -35,7 +35,7 @@ TRAINING, HELD_OUT = "training", "held_out"
 
 @dataclass(frozen=True)
 class Offence:
-    """Holds the number of rows that break a rule, and a table with the least of them, or with none."""
+    """Holds the number of rows that break a rule, and as an example the one that sorts first, if there is any."""
 
     count: int
     example: pl.DataFrame

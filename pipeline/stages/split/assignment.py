@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from pipeline.config.schema import (
     ITEM_IDX,
-    NANOSECOND,
     ROW_ID,
     SPLIT,
     TEST,
-    TIMESTAMP,
     USER_IDX,
     VALID,
 )
@@ -114,7 +112,7 @@ def _choose_rule(
             item_rank = pl.col(ITEM_IDX).replace_strict(items, pl.Series(rng.permutation(len(items))))
             return item_rank, _split_by_shares(position, pl.lit(len(items)), split)
         case "user-time" | "leave-last-out":
-            return _recency_rank(rows.columns), hold_out_latest(position, user_size, split)
+            return _recency_rank(time_columns(rows)), hold_out_latest(position, user_size, split)
         case "given-test":
             return _validation_from_training(split.valid)
         case _:
@@ -174,9 +172,8 @@ def _split_where(is_test: pl.Expr, is_held_out: pl.Expr) -> pl.Expr:
     return pl.when(is_test).then(test).when(is_held_out).then(valid).otherwise(train)
 
 
-def _recency_rank(columns: list[str]) -> pl.Expr:
+def _recency_rank(times: list[str]) -> pl.Expr:
     """Rank each user's rows from the latest, which is 0. Ties are random, because id order would favour some items."""
-    times = [name for name in (TIMESTAMP, NANOSECOND) if name in columns]
     return pl.int_range(pl.len()).over(USER_IDX, order_by=[*times, _RANDOM_RANK], descending=True)
 
 

@@ -51,7 +51,7 @@ class SortedTimes:
         return self._counts[bucket]
 
 
-def time_columns(rows: pl.DataFrame) -> list[str]:
+def time_columns(rows: pl.DataFrame | Partitioned[pl.DataFrame]) -> list[str]:
     """Return the names of the columns that hold the rows' time, with the coarser one first."""
     return [name for name in (TIMESTAMP, NANOSECOND) if name in rows.columns]
 

@@ -64,12 +64,12 @@ class ColdItemScorer:
         one_item = ColdRetrieval(model, torch.tensor([0], device=device), holdout.is_in_order)
         names = one_item.candidates(histories.select(torch.tensor([0])), 1).feature_names
         ranker = LiftRanker(len(names), settings.hidden, settings.layers).to(device)
-        parts = cold_examples(model, histories, holdout, _count(settings))
+        parts = cold_examples(model, histories, holdout, _n_cold_candidates(settings))
         n_queries = sum(len(part.users) for part in parts)
         losses = ranker.fit(Examples.concat(parts), settings.epochs) if parts else []
         weight = cold_item_weight(train, valid, features.n_items)
         training_log = {"features": names, "queries": n_queries, "ranker_losses": losses, "weight": weight}
-        return cls(model, ranker, weight, _count(settings), holdout.is_in_order), training_log
+        return cls(model, ranker, weight, _n_cold_candidates(settings), holdout.is_in_order), training_log
 
     def refit(self, features: Features, histories: Histories) -> Self:
         """Fit the content model on more events. The items that have none even then are no better than average."""
@@ -112,14 +112,16 @@ class ColdItemScorer:
         model = Content(features, ContentSettings(**content_settings))
         model.set_weights(state["content"])
         ranker = LiftRanker.from_state(state["cold-ranker"], settings.hidden, settings.layers)
-        return cls(model, ranker, float(state["cold-items"]["weight"]), _count(settings), holdout.is_in_order)
+        return cls(
+            model, ranker, float(state["cold-items"]["weight"]), _n_cold_candidates(settings), holdout.is_in_order
+        )
 
     @cached_property
     def _retrieval(self) -> ColdRetrieval:
         return ColdRetrieval(self.model, self.items, self.is_in_order)
 
 
-def _count(settings: ListHybridSettings) -> int:
+def _n_cold_candidates(settings: ListHybridSettings) -> int:
     return min(settings.candidates, POOL_CANDIDATES) if settings.retrieval == "pool" else settings.candidates
 
 
