@@ -54,17 +54,18 @@ class Recommender(ABC):
     settings_class: ClassVar[type[Settings]] = Settings
     """This subclass of `Settings` declares the model's settings."""
     uses_histories: ClassVar[bool] = True
-    """It says whether `score_items` reads the items of a history. If so, as by default, the model folder keeps every
+    """Set this to False if `score_items` ignores the items of a history. The model folder then need not keep every
     user's history."""
     scoring_cost: ClassVar[float] = 1 / 3
     """One score of `score_items` costs this share of training on one row for one epoch. Evaluation ranks the catalogue
     for all users if that costs less than the training did. The default is a third, the cost of a forward pass. The
     built-in models that state less were measured on ML-1M on a CPU."""
     scores_each_pair: ClassVar[bool] = False
-    """It says whether a `score_items` of the model's own still computes something for each pair, beyond a dot product.
+    """Set this to True if the model's own `score_items` still computes something for each pair, beyond a dot product.
     Early stopping then ranks for only as many users as `scoring_cost` affords, as it does without such a method."""
     version: ClassVar[int] = 1
     """A built-in model raises it whenever the same dataset and settings come to give another model."""
+    _looks_up_users = False
 
     def __init__(self, features: Features, settings: Any) -> None:
         super().__init__()
@@ -74,10 +75,12 @@ class Recommender(ABC):
     def scores_unknown_users(self) -> bool:
         """Whether `score_items` takes a history whose user index is -1, as `recommend --history` needs.
 
-        By default, that is a model for lists that reads histories in a `score_items` of its own.
+        By default, that is a model for lists that reads histories in a `score_items` of its own, unless recmill finds
+        on loading it that the method looks up its users by their indexes.
         """
         has_own_method = type(self).score_items is not Recommender.score_items
-        return self.uses_histories and has_own_method and any(task in LIST_TASKS for task in self.tasks)
+        reads_histories = self.uses_histories and has_own_method and not self._looks_up_users
+        return reads_histories and any(task in LIST_TASKS for task in self.tasks)
 
     @abstractmethod
     def fit(self, train: Interactions, valid: Interactions | None, context: FitContext) -> Mapping[str, Any] | None:
@@ -106,7 +109,11 @@ class Recommender(ABC):
         """Score the whole catalogue for each history. By default, every pair goes through `score_pairs`.
 
         Args:
-            histories: The users, and the items of each, oldest first.
+            histories: A batch of users with their events, on the CPU and without padding. `users` has the (users,)
+                indexes, with -1 for a visitor. `items` has the (events,) item indexes, user by user and oldest first,
+                and `rows` the (events,) positions of their users in the batch. `weights` and `timestamps` are
+                (events,) tensors or None. `len(histories)` counts the users, `histories[n]` gives one user's items,
+                and `to_dense(n_items)` gives a boolean (users, items) matrix.
 
         Returns:
             A (users, items) tensor. Higher is better, and seen items are not masked.
@@ -122,7 +129,7 @@ class Recommender(ABC):
         """Return the vectors whose dot products are `score_items(histories)`, or None if the model has no such form.
 
         Args:
-            histories: The users, and the items of each, oldest first.
+            histories: As in `score_items`.
 
         Returns:
             A (users, width) tensor with a row for each history, and the (items, width) tensor of the catalogue.

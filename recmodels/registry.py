@@ -92,10 +92,13 @@ def import_path_of(model: str, task: str | None = None) -> str:
     if model in installed:
         return installed[model]
     names = [*MODELS, *installed]
-    raise ModelError(
-        f'Unknown model "{model}".\n'
-        f"Did you mean {_nearest(model, names)}? Give package.module:Class, or one of {', '.join(names)}."
-    )
+    if ".py" in model or "/" in model:
+        remedy = "Name a class of your own as module:Class, without a path or .py, and run recmill in its folder."
+    elif "." in model:
+        remedy = f"Did you mean {':'.join(model.rsplit('.', 1))}? A colon stands between a module and its class."
+    else:
+        remedy = f"{_suggest(model, names)}Give package.module:Class, or one of {', '.join(names)}."
+    raise ModelError(f'Unknown model "{model}".\n{remedy}')
 
 
 def extend_import_path() -> None:
@@ -112,20 +115,43 @@ def find_class(model: str, task: str | None = None) -> type[Recommender]:
         extend_import_path()
     try:
         found: Any = importlib.import_module(module_name)
-        for name in class_name.split("."):
-            found = getattr(found, name)
     except (ImportError, AttributeError, SyntaxError) as error:
         raise ModelError(
             f"The model {model} cannot be imported ({error}).\n"
             "Check its name, and install its package or run recmill in the folder that holds it."
         ) from None
-    if not (isinstance(found, type) and issubclass(found, Recommender)):
+    for name in class_name.split("."):
+        if not hasattr(found, name):
+            raise ModelError(
+                f"The model {model} cannot be imported, because {module_name} has no {name}.\n"
+                f"{_suggest(name, dir(found))}Check the name of the class."
+            )
+        found = getattr(found, name)
+    return _as_recommender(model, found)
+
+
+def _as_recommender(model: str, found: object) -> type[Recommender]:
+    """Return the recommender class of what was imported, and refuse one that could not be built."""
+    from torch import nn
+
+    if not (isinstance(found, type) and issubclass(found, Recommender | nn.Module)):
         raise ModelError(
-            f"{model} is not a subclass of recmill.Recommender.\n"
-            "Derive it from that class, or train a plain torch module with recmill.fit."
+            f"{model} is not a subclass of recmill.Recommender or of torch.nn.Module.\nDerive it from one of them."
         )
+    if not issubclass(found, Recommender):
+        # That module imports this one.
+        from recmodels.models.custom_module import recommender_for
+
+        return recommender_for(found)  # type: ignore[arg-type]
     if inspect.isabstract(found):
         raise ModelError(f"{model} is incomplete.\nImplement {', '.join(sorted(found.__abstractmethods__))}.")
+    try:
+        inspect.signature(found).bind("features", settings="settings")
+    except TypeError:
+        raise ModelError(
+            f"{model} cannot be built from the arguments (features, settings).\n"
+            "Declare its hyperparameters in a subclass of recmill.Settings, and name that as its settings_class."
+        ) from None
     return found
 
 
@@ -157,7 +183,8 @@ def parse_values(values: Mapping[str, Any], own: Mapping[str, DeclaredSetting] |
         known = {**built_in_settings(), **known}
     for name in values:
         if name not in known:
-            raise ModelError(f'Unknown setting "train.{name}".\nDid you mean train.{_nearest(name, known)}?')
+            remedy = _suggest(name, known, "train.") or "docs/reference/training-settings.md lists the settings. "
+            raise ModelError(f'Unknown setting "train.{name}".\n{remedy.strip()}')
     return {name: known[name].parse(value) for name, value in values.items()}
 
 
@@ -182,5 +209,8 @@ def settings_for(
     return settings_class(**fields)
 
 
-def _nearest(name: str, known: Iterable[str]) -> str:
-    return difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)[0]
+def _suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """Return a question that names the likeliest correction, or nothing if no known name is near."""
+    by_lower_case = {one.lower(): one for one in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"Did you mean {prefix}{by_lower_case[nearest[0]]}? " if nearest else ""

@@ -38,7 +38,7 @@ class Choice:
     """The values that tuning chooses among."""
 
     values: Sequence[Value]
-    """Each trial takes one of these."""
+    """Each trial takes one of these. Outside a grid search, the setting's default is a candidate too."""
 
 
 SearchRange = LogUniform | Choice
@@ -236,6 +236,12 @@ def declared_settings(settings_class: type[Settings]) -> Mapping[str, DeclaredSe
     # From the base class down, so that a subclass's annotation wins.
     annotations = [_type_hints(base, include_extras=True) for base in reversed(settings_class.__mro__)]
     types = _type_hints(settings_class.__mro__[0], include_extras=False)
+    for name, value in vars(settings_class).items():
+        if isinstance(value, Value) and not name.startswith("_") and name not in types:
+            raise ModelError(
+                f"{settings_class.__name__}.{name} has no type, so it is not a setting.\n"
+                f"Declare it as {name}: {type(value).__name__} = {value!r}."
+            )
     declared = {}
     for field in fields(settings_class):
         bounds = search = None

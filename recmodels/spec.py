@@ -22,6 +22,7 @@ from recmodels.settings import Choice, SearchRange, Value
 
 # These are versioned by other means, and do not count as a model's own source.
 _RECMILL_PACKAGES = ("recmill", "recmodels", "pipeline", "flows")
+_LIBRARY_FOLDERS = ("stdlib", "purelib", "platlib")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,6 @@ def _source_hashes(model_class: type[Recommender]) -> dict[str, str]:
             "Move it into a module, and import it from there."
         )
     package = model_class.__module__.partition(".")[0]
-    libraries = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     hashes: dict[str, str] = {}
     pending = [model_class.__module__]
     while pending:
@@ -95,12 +95,18 @@ def _source_hashes(model_class: type[Recommender]) -> dict[str, str]:
         file = _source_file(module) if module else None
         if not module or not file or str(file) in hashes:
             continue
-        top_level = name.partition(".")[0]
-        is_library = top_level in _RECMILL_PACKAGES or any(file.is_relative_to(folder) for folder in libraries)
-        if top_level == package or not is_library:
+        if name.partition(".")[0] == package or is_users_module(name):
             hashes[str(file)] = hash_source(file)
             pending += _imported_names(module, file)
     return hashes
+
+
+def is_users_module(name: str) -> bool:
+    """Tell whether an imported module has a source file that is no part of recmill or of an installed library."""
+    file = _source_file(sys.modules[name]) if name in sys.modules else None
+    if not file or name.partition(".")[0] in _RECMILL_PACKAGES:
+        return False
+    return not any(file.is_relative_to(Path(sysconfig.get_path(kind)).resolve()) for kind in _LIBRARY_FOLDERS)
 
 
 def _source_file(module: ModuleType) -> Path | None:

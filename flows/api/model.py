@@ -12,9 +12,10 @@ from flows.outputs.origin import origin_of
 from flows.runtime.errors import public
 from flows.runtime.item_filters import Items, ListOptions
 from flows.runtime.model_age import newest_event
+from flows.runtime.model_catalog import ModelCatalog
 from flows.runtime.output_folder import check_output_folder, writing_folder
 from flows.runtime.references import find_dataset_of, find_later_dataset, find_model
-from flows.runtime.request import StrPath, check_at_least, check_device, data_directory, optional_path
+from flows.runtime.request import STORE, StrPath, check_at_least, check_device, data_directory, optional_path
 from flows.runtime.results import Metrics
 from flows.runtime.table_argument import as_file
 from pipeline.clock import now
@@ -360,6 +361,7 @@ def load_model(
         check_module(module)
     directory = data_directory(data_dir)
     folder = find_model(os.fspath(model), directory, trust_code)
+    folder.warn_if_source_changed(ModelCatalog(directory / STORE))
     recommender = load_recommender(folder.path, choose_device(check_device(device)), folder.is_trusted, module)
     given = os.fspath(dataset) if dataset else None
     later = find_later_dataset(folder, directory, given)

@@ -3,12 +3,15 @@
 import atexit
 import io
 import sys
+import traceback
 from collections.abc import Callable
 from gc import freeze, set_threshold
 from importlib.metadata import version
-from typing import Annotated
+from types import TracebackType
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from flows.cli.audit import audit
 from flows.cli.benchmark import benchmark
@@ -33,10 +36,30 @@ from flows.cli.vectors import probe, tune_vectors
 from flows.runtime.errors import user_errors
 from flows.runtime.terminal import escape_lines, logging_to_stderr
 from pipeline.errors import RecmillError
+from recmodels.spec import is_users_module
 
 USER_MISTAKE, INTERRUPTED = 2, 130
 
+
+class _PlainHelpOption:
+    """Lists --help as a flag. typer would show it with the type <bool>, as if it took a value."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        if option := super().get_help_option(ctx):  # type: ignore[misc]
+            option.metavar = ""
+        return option
+
+
+class _Group(_PlainHelpOption, TyperGroup):
+    pass
+
+
+class _Command(_PlainHelpOption, TyperCommand):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Turn a log of events or ratings into measured recommendations, and keep them fresh every night.",
     epilog="To see it work: recmill demo. To begin with your own data: recmill init FILE_OR_FOLDER.",
     add_completion=False,
@@ -54,7 +77,7 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 for panel, commands in COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=_Command, rich_help_panel=panel)(command)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -91,6 +114,21 @@ def main() -> None:
     except RecmillError as error:
         print(f"Error: {escape_lines(str(error))}", file=sys.stderr)
         sys.exit(USER_MISTAKE)
+    except Exception as error:
+        if not (own_frames := _from_users_own_code(error.__traceback__)):
+            raise
+        traceback.print_exception(type(error), error, own_frames, chain=False)
+        sys.exit(1)
+
+
+def _from_users_own_code(frames: TracebackType | None) -> TracebackType | None:
+    """Return the part of a traceback that begins in a user's own model, which is all that helps to mend that."""
+    while frames:
+        module = frames.tb_frame.f_globals.get("__name__", "")
+        if module != "__main__" and is_users_module(module):
+            break
+        frames = frames.tb_next
+    return frames
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ class EvaluateJob(Job[Evaluated]):
         self.request = request
         self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes = model.source_hashes(request.catalog)
+        model.warn_if_source_changed(request.catalog)
         self._settings = _evaluation_settings(request.overrides, model.description["settings"])
         own, self._dataset = self._find_datasets(dataset)
         other = None

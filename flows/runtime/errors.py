@@ -43,9 +43,8 @@ def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
         for name, value in signature.bind(*args, **kwargs).arguments.items():
             annotation = signature.parameters[name].annotation
             if not _is_instance(value, annotation):
-                raise RecmillError(
-                    f"{function.__name__}: {name} cannot be {repr(value)[:60]}.\nGive {_describe(annotation)}."
-                )
+                shown = " ".join(repr(value).split())[:60]
+                raise RecmillError(f"{function.__name__}: {name} cannot be {shown}.\nGive {_describe(annotation)}.")
         with user_errors(), showing_progress():
             return function(*args, **kwargs)
 
@@ -87,4 +86,5 @@ def _describe(annotation: Any) -> str:
         return f"a list, each {_describe(arguments[0])}"
     name = (origin or annotation).__name__
     names = {"str": "a string", "int": "a whole number", "bool": "True or False", "PathLike": "a path"}
-    return (names | {"Mapping": "a dict", "type": "a Recommender class"}).get(name, f"a {name}")
+    names |= {"Mapping": "a dict", "type": "a model's class", "Dataset": "the Dataset that open_dataset returns"}
+    return names.get(name, f"a {name}")

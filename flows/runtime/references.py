@@ -73,6 +73,16 @@ class ModelFolder:
         require_trust(self.path, self.name, self.is_trusted)
         return [] if self.name in (*MODELS, CUSTOM_MODULE) else catalog.describe(self.name, {}, ()).source_hashes
 
+    def warn_if_source_changed(self, catalog: ModelCatalog) -> None:
+        """Warn if a user's own class has been edited since training, as its code may no longer suit these weights."""
+        trained_with = (read_manifest(self.path) or {}).get("settings", {}).get("source_hashes")
+        if trained_with and trained_with != self.source_hashes(catalog):
+            log.warning(
+                "The source of %s has changed since this model was trained, and the new code now scores with the old "
+                "weights. Train the model again.",
+                self.name,
+            )
+
 
 def kind_of(manifest: Mapping[str, Any]) -> str:
     """Return an artifact's stage. Release 0.1.0 wrote whole model folders in the stage `train`."""
@@ -205,6 +215,6 @@ def find_folder(reference: str, root: Path) -> Path:
         return folder
     names = ", ".join(map(str, list_latest(root))) or "none yet"
     raise RecmillError(
-        f"{root.parent} has no latest, key or folder called {reference}.\n"
+        f"{root.parent} has no dataset or model called {reference}.\n"
         f"Prepare or train it first, or give another --data-dir. Names here: {names}."
     )

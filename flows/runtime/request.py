@@ -14,14 +14,14 @@ from pipeline.config.recipe_file import built_in_recipes, resolve_path_setting
 from pipeline.errors import RecmillError
 from pipeline.sources.catalog import has_secrets
 from pipeline.store.store import Store
-from recmodels.recommender import Recommender
 
 DEVICES = ("auto", "cpu", "cuda")
 # These are the data directory's two folders.
 RAW, STORE = "raw", "processed"
 StrPath = str | os.PathLike[str]
 # A built-in name, an entry point's name, "package.module:Class", or that class itself.
-ModelName = str | type[Recommender]
+# A class is a Recommender or a torch module.
+ModelName = str | type
 
 
 @dataclass(frozen=True)

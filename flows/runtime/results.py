@@ -72,13 +72,13 @@ class Fitted:
     docs/evaluation.md#metrics."""
     popularity: Metrics
     """It holds the same for the popularity baseline."""
-    breakdown: Metrics
+    breakdown: Metrics = field(repr=False)
     """It holds the metrics of the warm and the cold test rows, and of ranking the catalogue, where there are any."""
-    popularity_breakdown: Metrics
+    popularity_breakdown: Metrics = field(repr=False)
     """It holds that breakdown for the popularity baseline."""
-    intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    intervals: dict[str, dict[str, list[float]]] = field(default_factory=dict, repr=False)
     """Under the list tasks, it holds each metric's 95% confidence interval, by split and name."""
-    against_popularity: dict[str, Metrics] = field(default_factory=dict)
+    against_popularity: dict[str, Metrics] = field(default_factory=dict, repr=False)
     """Under the list tasks, it holds each metric's paired test against popularity, by split and name."""
     notes: dict[str, str] = field(default_factory=dict)
     """They say over which candidates and users the "held_out" and the "catalogue" metrics are computed."""

@@ -129,8 +129,17 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Write a JSON object."""
-    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    """Write a JSON object. It may hold numpy's and torch's values, as the log of a user's own model often does."""
+    path.write_text(json.dumps(content, indent=2, allow_nan=False, default=_to_list) + "\n", encoding="utf-8")
+
+
+def _to_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise ModelError(
+            f"The training log holds a {type(value).__name__}, which cannot be written as JSON.\n"
+            "Have fit return only numbers, text, lists and dicts."
+        )
+    return value.tolist()
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

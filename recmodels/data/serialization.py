@@ -14,7 +14,7 @@ from torch import Tensor
 
 from recmodels.data.dataset import Features
 from recmodels.data.dataset_folder import ITEM_COLUMNS, ITEMS, MANIFEST, SEEN, USERS
-from recmodels.data.histories import Histories
+from recmodels.data.histories import UNKNOWN_USER, Histories
 from recmodels.data.model_folder import (
     BEFORE_REFIT,
     CUSTOM_MODULE,
@@ -36,7 +36,7 @@ from recmodels.data.model_folder import (
 from recmodels.data.tables import column_tensor, read_table
 from recmodels.errors import ModelError
 from recmodels.recommender import Recommender
-from recmodels.registry import find_class, settings_for
+from recmodels.registry import MODELS, find_class, settings_for
 from recmodels.tasks import find_task
 
 _RESERVED = {DESCRIPTION, FEATURES, HISTORIES, METRICS, PREDICTIONS, USER_METRICS, TRAINING_LOG, BEFORE_REFIT, TESTED}
@@ -90,7 +90,25 @@ def load_recommender(
         recommender.load(folder, device)
     except _UNREADABLE as error:
         raise incomplete_folder(folder, error) from None
+    if model not in MODELS and recommender.scores_unknown_users:
+        recommender._looks_up_users = _mistakes_visitors_for_last_user(recommender)
     return recommender
+
+
+def _mistakes_visitors_for_last_user(recommender: Recommender) -> bool:
+    """Tell whether a user's own `score_items` indexes a table by user, where a visitor's -1 means the last row."""
+
+    def scores_of(user: int) -> Tensor:
+        history = Histories(torch.tensor([user]), torch.tensor([0, 1]), torch.tensor([0]))
+        return torch.as_tensor(recommender.score_items(history))
+
+    try:
+        with torch.no_grad():
+            last = scores_of(recommender.features.n_users - 1)
+            return torch.equal(scores_of(UNKNOWN_USER), last) and not torch.equal(scores_of(0), last)
+    # An embedding refuses the index. Whatever else is raised, the model could not serve a visitor either.
+    except Exception:
+        return True
 
 
 def write_histories(path: Path, histories: Histories) -> None:

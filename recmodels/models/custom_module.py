@@ -1,7 +1,9 @@
-"""A user's own torch module as a recommender, which `recmill.fit` trains like the built-in networks."""
+"""A user's own torch module as a recommender, which is trained like the built-in networks."""
 
+import inspect
 import pickle
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +16,7 @@ from recmodels.models.pairs import PairRecommender
 from recmodels.nn.device import to_device
 from recmodels.progress import log
 from recmodels.registry import extend_import_path, parse_values
-from recmodels.settings import declared_settings
+from recmodels.settings import Settings, declared_settings
 from recmodels.training.pair_settings import PairSettings
 
 STATE_DICT, PICKLED_MODULE = "state_dict.pt", "module.pt"
@@ -67,9 +69,46 @@ class CustomModule(PairRecommender):
             reason = " ".join(str(error).split())[:300]
             raise ModelError(
                 f"The weights in {folder} cannot be loaded into the module ({reason}).\n"
-                "Build the module as it was built for recmill.fit."
+                "Build the module as it was built for training."
             ) from None
         self.to(device).eval()
+
+
+@cache
+def recommender_for(module_class: type[nn.Module]) -> type[CustomModule]:
+    """Return a recommender class that builds its own module, so that it can be cached, tuned and benchmarked.
+
+    The constructor's first two arguments get the numbers of users and items, and the others become settings.
+    """
+    name, parameters = module_class.__name__, list(inspect.signature(module_class, eval_str=True).parameters.values())
+    own = {one.name: one for one in parameters[2:] if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
+    takes_sizes = [one.name for one in parameters[:2]] == ["n_users", "n_items"]
+    if not takes_sizes or any(one.default is one.empty for one in own.values()):
+        raise ModelError(
+            f"{name} cannot be built as {name}(n_users, n_items).\n"
+            "Begin its constructor with these two arguments, and give the others defaults. Or build it yourself, and "
+            "train it with recmill.fit."
+        )
+    if clashes := sorted(own.keys() & declared_settings(PairSettings).keys()):
+        raise ModelError(f"{name} has the argument {clashes[0]}, which is a setting of the training loop.\nRename it.")
+    types = {key: type(one.default) if one.annotation is one.empty else one.annotation for key, one in own.items()}
+    defaults = {key: one.default for key, one in own.items()}
+    # The grid is that of the module's own choices, and not the built-in networks' grid of learning rates.
+    fields = {"__annotations__": types, "search_grid": Settings.search_grid, **defaults}
+
+    class BuiltModule(CustomModule):
+        settings_class = type(name, (PairSettings,), fields)
+
+        def __init__(self, features: Features, settings: Any) -> None:
+            arguments = {key: getattr(settings, key) for key in own}
+            super().__init__(features, settings, module_class(features.n_users, features.n_items, **arguments))
+
+        def save(self, folder: Path) -> None:
+            torch.save(self.module.state_dict(), folder / STATE_DICT)
+
+    # Messages name the user's class, and the cache follows the source of the user's module.
+    BuiltModule.__name__, BuiltModule.__module__ = name, module_class.__module__
+    return BuiltModule
 
 
 def unpickle_module(folder: Path) -> nn.Module:

@@ -367,8 +367,9 @@ def _best_columns(values: Tensor, k: int) -> Tensor:
 def _checked(recommender: Recommender, method: str, returned: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Convert what a model returned to a tensor of floats, and refuse the wrong shape or a NaN."""
     name = f"{type(recommender).__name__}.{method}"
-    if getattr(returned, "shape", None) != shape:
-        found = f"shape {tuple(returned.shape)}" if hasattr(returned, "shape") else f"a {type(returned).__name__}"
+    is_array = isinstance(returned, Tensor | np.ndarray)
+    if not is_array or returned.shape != shape:
+        found = f"shape {tuple(returned.shape)}" if is_array else f"a {type(returned).__name__}"
         raise ModelError(f"{name} returned {found}.\nReturn a tensor or an array of shape {shape}.")
     scores = torch.as_tensor(returned).detach()
     if scores.dtype not in (torch.float32, torch.float64):

@@ -59,6 +59,7 @@ def train_model(
     first, first_log = fit_recommender(build, dataset, FitContext(seed, chosen_device, checkpoint_dir))
     logs, latest = {"training": first_log}, first
     for (name, rows), subfolder in zip(refits.items(), (BEFORE_REFIT, TESTED), strict=False):
+        log.info("refitting on %s rows", "all" if name == "refit" else "the training and validation")
         # The fit so far goes to the disk, so that at most the first and the newest are in memory.
         (out / subfolder).mkdir()
         save_recommender(out / subfolder, latest, model, seed)
@@ -117,7 +118,8 @@ def fit_recommender(
         if recommender.task.name not in recommender.tasks:
             raise ModelError(
                 f"{type(recommender).__name__} does not support the task {recommender.task.name}.\n"
-                f"Choose another model, or set task={recommender.tasks[0]}."
+                f"Choose another model, or set task={recommender.tasks[0]}. A class of your own lists what it supports "
+                "in its attribute tasks."
             )
         valid = dataset.splits.get("valid")
         if valid and isinstance(recommender, torch.nn.Module):

@@ -150,3 +150,7 @@ def test_a_mistake_is_a_short_message_before_any_work(cli, tmp_path, monkeypatch
     assert message in err
     assert len(err.splitlines()) == 2
     assert not (tmp_path / "data").exists()
+
+
+def test_help_is_listed_as_a_flag(cli):
+    assert all("<bool>" not in cli(*command, "--help")[1] for command in ([], ["train"]))

@@ -93,7 +93,7 @@ def test_an_entry_point_gives_it_a_name_and_needs_no_trust(project):
         ("item_knn:Missing", {}, "cannot be imported"),
         ("item_knn:ItemKnnSettings", {}, "not a subclass of recmill.Recommender"),
         (torch.nn.Linear(1, 1), {}, "model cannot be Linear"),
-        (torch.nn.Linear, {}, "recmill.fit"),
+        (torch.nn.Linear, {}, r"cannot be built as Linear\(n_users, n_items\)"),
     ],
 )
 def test_a_wrong_model_or_setting_is_a_recmill_error(project, model, settings, message):
@@ -133,3 +133,108 @@ def test_it_and_a_module_learn_lists_too(project):
     fitted = recmill.fit(Factors(), recmill.open_dataset(dataset), settings=settings)
     assert set(fitted.recommend(1, top=2)["item_id"]) == {"13", "27"}
     assert recmill.load_model(fitted.save("saved"), module=Factors()).recommend(1).equals(fitted.recommend(1))
+
+
+NETWORK = """
+from typing import Annotated
+import recmill
+from torch import nn
+
+class Towers(nn.Module):
+    def __init__(self, n_users, n_items, width: Annotated[int, recmill.Choice([2, 4])] = 4, scale=0.1):
+        super().__init__()
+        self.user, self.item, self.scale = nn.Embedding(n_users, width), nn.Embedding(n_items, width), scale
+
+    def forward(self, user, item):
+        return self.scale * (self.user(user) * self.item(item)).sum(dim=1)
+"""
+VARIANTS = """
+import numpy, scipy.sparse, torch, recmill
+from item_knn import ItemKnn
+
+class ByUser(ItemKnn):
+    def score_items(self, histories):
+        table = torch.arange(self.features.n_users * self.features.n_items).reshape(self.features.n_users, -1)
+        return table[histories.users].float()
+
+class Sparse(ItemKnn):
+    def score_items(self, histories):
+        return scipy.sparse.csr_array(super().score_items(histories))
+
+class NumpyLog(ItemKnn):
+    def fit(self, *arguments):
+        super().fit(*arguments)
+        return {"loss": numpy.float32(0.5)}
+
+class Typo(ItemKnn):
+    def fit(self, train, valid, context):
+        return train.users
+
+class OwnInit(ItemKnn):
+    def __init__(self, alpha): ...
+
+class Untyped(ItemKnn):
+    class settings_class(recmill.Settings):
+        alpha = 0.5
+"""
+LISTS = {"task": "ranking"}
+
+
+@pytest.fixture
+def variants(project):
+    write_folder(project, {"variants.py": VARIANTS, "network.py": NETWORK})
+    yield
+    for name in ("variants", "network"):
+        sys.modules.pop(name, None)
+
+
+def test_a_plain_module_is_tuned_cached_and_served_by_its_class(variants):
+    settings = LISTS | {"train.epochs": 10, "train.learning_rate": 0.3, "train.loss": "bpr"}
+    trained = recmill.train("shop.toml", model="network:Towers", settings=settings | {"train.width": 3})
+    assert torch.load(trained.path / "state_dict.pt")["user.weight"].shape == (40, 3)
+    assert set(recmill.load_model("shop:network:Towers").recommend(1, top=2)["item_id"]) == {"13", "27"}
+    tuned = recmill.tune("shop.toml", model="network:Towers", settings=settings | {"train.epochs": 1}, grid=True)
+    assert {trial.settings["width"] for trial in tuned.trials} == {2, 4}
+
+
+def test_a_visitor_is_not_given_the_last_users_list(variants):
+    model = recmill.load_model(recmill.train("shop.toml", model="variants:ByUser", settings=LISTS), trust_code=True)
+    with pytest.raises(recmill.RecmillError, match="cannot take a history"):
+        model.recommend_for_history([1])
+
+
+def test_a_stored_model_warns_when_its_source_has_changed(project, caplog):
+    trained = recmill.train("shop.toml", model=KNN)
+    recmill.load_model(trained, trust_code=True)
+    assert "has changed" not in caplog.text
+    (project / "item_knn.py").write_text(EXAMPLE.read_text().replace("+ 0.1", "+ 0.25"))
+    del sys.modules["item_knn"]
+    recmill.load_model(trained, trust_code=True)
+    assert f"The source of {KNN} has changed" in caplog.text
+
+
+def test_a_log_may_hold_numpys_numbers(variants):
+    trained = recmill.train("shop.toml", model="variants:NumpyLog")
+    assert json.loads((trained.path / "metrics.json").read_text())["training"]["loss"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("variants:Sparse", "returned a csr_array"),
+        ("variants:OwnInit", "settings_class"),
+        ("variants:Untyped", "Declare it as alpha: float = 0.5"),
+        ("variants:Byuser", "Did you mean ByUser"),
+        ("variants.ByUser", "Did you mean variants:ByUser"),
+        ("./variants.py", "without a path"),
+    ],
+)
+def test_a_first_attempts_mistakes_are_explained(variants, model, message):
+    with pytest.raises(recmill.RecmillError, match=message):
+        recmill.train("shop.toml", model=model, settings=LISTS)
+
+
+def test_the_traceback_of_a_mistake_begins_in_the_users_code(variants):
+    done = recmill_command("train", "shop.toml", "--model", "variants:Typo", "--no-prefect")
+    frames = [line for line in done.stderr.splitlines() if line.startswith("  File ")]
+    assert (done.returncode, len(frames), "variants.py" in frames[0]) == (1, 1, True)
