@@ -36,7 +36,7 @@ def test_the_example_benchmark_runs(cli, tmp_path):
     (tmp_path / "mine.toml").write_text(example("benchmarks.md", "toml"))
     status, out, err = cli("benchmark", tmp_path / "mine.toml", "--no-prefect", "--seed", 0)
     assert status == 0, err
-    assert re.search(r"^\| small hybrid \| \+\S+% on mf, p ", out, re.MULTILINE)
+    assert re.search(r"^\| small hybrid \| \+\S+% vs mf, p ", out, re.MULTILINE)
 
 
 def test_the_example_recipe_loads(tmp_path):

@@ -277,7 +277,8 @@ class Store:
             name, location = None, ArtifactLocation(self._root, stage, reference)
         else:
             raise RecmillError(
-                f"{remote.name} has no latest of {reference}.\nPush it by that name, or give its whole key."
+                f"{remote.name} has no dataset or model called {reference}.\n"
+                "Push it by that name, or give its whole key."
             )
         for companion in self._companions(remote.pull(location).manifest):
             if remote.has(companion.stage, companion.key):
@@ -309,6 +310,8 @@ def describe_artifact(manifest: Mapping[str, Any]) -> str:
         is_sampled = manifest.get("notes", {}).get("held_out", "").startswith(SAMPLED_CANDIDATES)
         model = manifest.get("model") or manifest["settings"]["model"]
         return f"{model}, validation {metric} {value:.4f}{' over sampled candidates' if is_sampled else ''}"
+    if "summary" in manifest:
+        return str(manifest["summary"])
     if manifest["stage"] == PROBE:
         return f"the item vectors of dataset {manifest['dataset_key']}"
     counted = (RECOMMENDATIONS, VECTORS_FILE, PROFILE_TAGS.file)

@@ -1,14 +1,18 @@
 """recmill benchmark"""
 
-from typing import Annotated
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
 from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_json
+from flows.cli.output import print_json, print_rows
 from flows.jobs.benchmark.definition import built_in_benchmarks
-from flows.jobs.benchmark.job import MARKDOWN
+from flows.jobs.benchmark.job import JSON, MARKDOWN
+from flows.report.markup import escape_control_characters
+from recmodels.data.model_folder import read_json
 
 
 def benchmark(
@@ -74,5 +78,19 @@ def benchmark(
     )
     if as_json:
         print_json(result)
+        return
+    if sys.stdout.isatty():
+        _print_aligned_tables(read_json(result.path / JSON))
     else:
-        print(f"{(result.path / MARKDOWN).read_text(encoding='utf-8')}\nMarkdown, CSV and LaTeX: {result.path}")
+        print((result.path / MARKDOWN).read_text(encoding="utf-8"))
+    print(f"Markdown, CSV and LaTeX: {result.path}")
+
+
+def _print_aligned_tables(results: Mapping[str, Any]) -> None:
+    from flows.jobs.benchmark.tables import printed_tables, read_tables
+
+    for table in read_tables(results):
+        print(escape_control_characters(f"{results['title']}: {table.heading}"), end="\n\n")
+        for printed in printed_tables(table, results["trials"]):
+            print(escape_control_characters(printed.caption))
+            print_rows(printed.rows)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flows.report.markup import Rows, escape_control_characters
-from flows.report.summary import gate_table, metric_tables
+from flows.report.summary import GATE_NOTE, gate_table, metric_tables
 from flows.runtime.dry_run import DryRun
 from flows.runtime.results import Evaluated, NotPromotedError, Trained
 from pipeline.config.schema import USER_ID, USERS
@@ -37,6 +37,7 @@ def print_metrics(result: Trained | Evaluated, model_folder: Path) -> None:
         print(note)
         print_rows(rows)
     if isinstance(result, Trained) and result.promotion and result.promotion.comparisons:
+        print(GATE_NOTE)
         print_rows(gate_table(result.promotion))
     print(f"Model:   {model_folder}\nDataset: {result.dataset}")
 

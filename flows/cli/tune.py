@@ -6,9 +6,10 @@ import typer
 
 from flows.api import building
 from flows.cli import options
-from flows.cli.output import print_json, print_metrics, print_rows
+from flows.cli.output import print_json, print_metrics, print_rows, suggest_next_commands
 from flows.jobs.tune import DEFAULT_TRIALS, as_options
 from flows.report.summary import trial_table
+from pipeline.progress import log
 
 
 def tune(
@@ -58,3 +59,5 @@ def tune(
         print_rows(trial_table(tuned, metric))
         print(f"Chosen: {as_options(tuned.settings)}")
         print_metrics(tuned, tuned.path)
+        suggest_next_commands(tuned, data_dir)
+        log.info("Tuning moves no name. To serve this model by name, run recmill train with the chosen settings.")

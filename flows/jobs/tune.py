@@ -110,6 +110,8 @@ class TuneJob(Job[Tuned]):
         self.search.spec.warn_of_unused_settings()
         if grid and self.search.spec.search_space and not self.search.spec.search_grid:
             raise RecmillError(f"{request.model} has only ranges to search, and no grid.\nLeave out --grid.")
+        if grid and (ranges := sorted(_ranges_outside_grid(self.search))):
+            log.warning("The grid leaves %s at the defaults. Without --grid, they are searched too.", ", ".join(ranges))
         if not self.search.space:
             raise RecmillError(
                 f"There is nothing to search: {request.model} has no settings to tune, or they are all set already.\n"
@@ -137,6 +139,13 @@ class TuneJob(Job[Tuned]):
     def flow_parameters(self) -> dict[str, Any]:
         own = {"recipe": self.request.recipe, "model": self.request.model, "trials": self._trials, "grid": self._grid}
         return {**own, "metric": self._metric, **self.request.flow_parameters(), "refresh": False}
+
+
+def _ranges_outside_grid(search: Search) -> set[str]:
+    """Return the open settings of a user's own model that have a range and no choices."""
+    spec = search.spec
+    names = spec.search_space.keys() - spec.search_grid.keys() - search.plan.train_values.keys()
+    return {f"train.{name}" for name in names if spec.sources}
 
 
 def as_options(values: Values) -> str:

@@ -16,6 +16,7 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
     recipe, audit = manifest["recipe"], manifest["audit"]
     overview = {
         "source": recipe["source"]["name"],
+        **({"rows kept where": where} if (where := recipe["source"].get("where")) else {}),
         "target": manifest["task"],
         **_positives(manifest),
         "split": manifest["split"]["kind"],
@@ -39,8 +40,13 @@ def data_card(manifest: Mapping[str, Any]) -> dict[str, Rows]:
         **_encoders(manifest),
         **_profile_sizes(audit["figures"]),
         "Audit": _pairs("check", checks),
-        "The audit's figures": _pairs("figure", audit["figures"]),
+        "The audit's figures": _pairs("figure", {key: _as_share(key, n) for key, n in audit["figures"].items()}),
     }
+
+
+def _as_share(name: str, value: object) -> object:
+    """Write one of the audit's figures as a percentage, unless it is a count or a mean."""
+    return f"{value:.2%}" if isinstance(value, float) and not name.startswith("tags_per_") else value
 
 
 def _positives(manifest: Mapping[str, Any]) -> dict[str, str]:

@@ -14,29 +14,59 @@ from flows.report.sections import Section, Table, axis_label
 from flows.runtime.errors import user_errors
 from flows.runtime.request import make_request
 from flows.runtime.runner import LocalRunner
-from pipeline.config.schema import INTERACTIONS, LABEL, PROFILE_TAGS, RATING, SAMPLED, SIDES, SPLIT, TAG, TAG_VECTORS
+from pipeline.config.schema import (
+    INTERACTIONS,
+    LABEL,
+    PROFILE_TAGS,
+    RATING,
+    SAMPLED,
+    SIDES,
+    SPLIT,
+    TAG,
+    TAG_VECTORS,
+    TIMESTAMP,
+)
 from pipeline.errors import RecmillError
 from pipeline.inspection.tables import list_encoders, read_table, vector_matrix
 from pipeline.progress import log
 from pipeline.store.artifact import Artifact
 from recmodels.data.dataset_folder import item_vectors_file, tables_to_read
 
+# Outside these Unix seconds, of 1971 and 9999, a timestamp is only a position in a history.
+MIN_DATE, MAX_DATE = 31_536_000, 253_370_764_800
 MAX_PLOTTED_TAGS, MAX_LABELS = 1500, 60
 ENCODER_NAMES = {"bert": "BERT", "word2vec": "Word2vec"}
 
 
 def dataset_sections(dataset: Artifact, data_dir: Path) -> Iterator[Section]:
     """Yield the data card, the distributions of the rows, the probe of any item vectors, and maps of tag vectors."""
-    yield Section("Data card", [Table(title, rows) for title, rows in data_card(dataset.manifest).items()])
-    yield _distributions(dataset)
+    overview, *details = (Table(title, rows) for title, rows in data_card(dataset.manifest).items())
+    interactions = read_table(dataset, INTERACTIONS.file)
+    yield Section("Data card", [overview, *_periods(interactions), *details])
+    yield _distributions(dataset, interactions)
     if tables_to_read((), [item_vectors_file("*")], dataset.manifest["files"]):
         yield _probe(dataset, data_dir)
     if list_encoders(dataset):
         yield _tag_maps(dataset)
 
 
-def _distributions(dataset: Artifact) -> Section:
-    section, rows = Section("Distributions"), read_table(dataset, INTERACTIONS.file)
+def _periods(rows: pl.DataFrame) -> Iterator[Table]:
+    """Yield a table of each split's first and last time, if the rows have dates."""
+    if TIMESTAMP not in rows.columns or not MIN_DATE <= rows.select(pl.max(TIMESTAMP).fill_null(0)).item() <= MAX_DATE:
+        return
+    time = pl.from_epoch(TIMESTAMP)
+    periods = (
+        rows.filter(pl.col(TIMESTAMP) >= MIN_DATE)
+        .group_by(SPLIT)
+        .agg(first=time.min(), last=time.max())
+        .sort("first", SPLIT)
+    )
+    texts = periods.select(pl.col(SPLIT).cast(pl.String), pl.col("first", "last").dt.strftime("%Y-%m-%d %H:%M"))
+    yield Table("Periods, in UTC", [["split", "first event", "last event"], *texts.rows()])
+
+
+def _distributions(dataset: Artifact, rows: pl.DataFrame) -> Section:
+    section = Section("Distributions")
     observed = rows.filter(~pl.col(SAMPLED)) if SAMPLED in rows.columns else rows
     # The rows of a list dataset are all positives, so only their splits tell them apart.
     target = next(name for name in (LABEL, RATING, SPLIT) if name in rows.columns)

@@ -23,6 +23,7 @@ from recmodels.settings import Settings
 LIST_LENGTH, MAX_TITLE_LENGTH = 10, 70
 # How many users are shown, of those whose list has a hit and of the others.
 USERS_WITH_A_HIT, USERS_WITHOUT = 3, 2
+N_MOST_LISTED = 15
 HIT = "✓"
 
 
@@ -55,6 +56,21 @@ def example_sections(title: str, folders: Mapping[str, Path], dataset: Artifact)
         listed = {label: by_user.get(user, []) for label, by_user in lists.items()}
         tables.append(_user_table(user_ids[user], history, held_out, listed, names))
     yield Section(title, tables, introduction=note)
+
+
+def most_listed_sections(folder: Path, dataset: Artifact) -> Iterator[Section]:
+    """Yield a section with the items that are in most of a model's test lists, if it has any such lists."""
+    if "test" not in dataset.manifest["splits"]:
+        return
+    rows = pl.scan_parquet(folder / PREDICTIONS, glob=False).filter(pl.col("rank") <= LIST_LENGTH)
+    n_users = rows.select(pl.col(USERS.idx).n_unique()).collect().item()
+    counts = rows.group_by(ITEMS.idx).len().sort("len", ITEMS.idx, descending=[True, False]).head(N_MOST_LISTED)
+    names, ids = _item_names(dataset), read_table(dataset, ITEMS.table.file)[ITEMS.id]
+    body = ([ids[item], names[item], f"{count / n_users:.1%}"] for item, count in counts.collect().iter_rows())
+    caption = (
+        f"These items are in the top {LIST_LENGTH} of the most test users. Look for any that should not be listed."
+    )
+    yield Section("Most recommended items", [Table(caption, [["id", "item", "share of the lists"], *body])])
 
 
 def _choose_users(folders: Mapping[str, Path], split: str) -> tuple[list[int], str]:

@@ -8,7 +8,14 @@ from matplotlib.axes import Axes
 
 from flows.report.colours import Style
 from flows.report.sections import Section, Table
-from flows.report.summary import MAIN_LIST_METRICS, PART_CAPTIONS, POPULARITY, format_p, informative_parts
+from flows.report.summary import (
+    MAIN_LIST_METRICS,
+    PART_CAPTIONS,
+    POPULARITY,
+    format_p,
+    shown_parts,
+    unfound_cold_items_note,
+)
 
 
 def add_list_metrics(section: Section, results: Mapping[str, Any], styles: Mapping[str, Style]) -> None:
@@ -21,7 +28,7 @@ def add_list_metrics(section: Section, results: Mapping[str, Any], styles: Mappi
     """
     own = results["metrics"] | results["breakdown"]
     popular = results["popularity"] | results["popularity_breakdown"]
-    parts = [*results["metrics"], *informative_parts(results["breakdown"])]
+    parts = [*results["metrics"], *shown_parts(results)]
     for part in parts:
         if part in results["metrics"]:
             section.tables.append(_split_table(results, part, list(styles)))
@@ -44,6 +51,20 @@ def add_list_metrics(section: Section, results: Mapping[str, Any], styles: Mappi
             axes.invert_yaxis()
         for axes in panels:
             axes.set_xlim(0, max(panel.get_xlim()[1] for panel in panels))
+
+
+def verdict(results: Mapping[str, Any], model: str) -> str:
+    """Say in a few sentences how a model's lists compare with those of popularity."""
+    split = "test" if "test" in results["metrics"] else "valid"
+    own, popular = results["metrics"][split], results["popularity"][split]
+    sentences = [
+        f"On average, the top 10 of {model} holds {own['recall@10']:.1%} of a user's "
+        f"{'test' if split == 'test' else 'validation'} items, and popularity's holds {popular['recall@10']:.1%}.",
+        f"Their NDCG@10 is {own['ndcg@10']:.4f} and {popular['ndcg@10']:.4f}.",
+        unfound_cold_items_note(results),
+        results["notes"]["held_out"],
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _split_table(results: Mapping[str, Any], split: str, labels: list[str]) -> Table:

@@ -10,10 +10,10 @@ import torch
 from matplotlib.axes import Axes
 
 from flows.report.colours import Style, assign_styles
-from flows.report.examples import example_sections
+from flows.report.examples import example_sections, most_listed_sections
 from flows.report.explanation import Explainer
 from flows.report.glossary import glossary_section
-from flows.report.list_metrics import add_list_metrics
+from flows.report.list_metrics import add_list_metrics, verdict
 from flows.report.sections import Section, Table, axis_label
 from flows.report.summary import POPULARITY, metric_tables
 from pipeline.config.schema import ITEMS, LABEL, USERS
@@ -41,7 +41,7 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     baseline = f"{POPULARITY} (baseline)" if name == POPULARITY else POPULARITY
     styles = assign_styles({name: name, baseline: POPULARITY})
     title = "Metrics, before the refit on all rows" if settings["refit"] else "Metrics"
-    section = Section(title, introduction=results["notes"]["held_out"] if of_lists else "")
+    section = Section(title, introduction=verdict(results, name) if of_lists else "")
     if results["warnings"]:
         section.tables.append(Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
     if of_lists:
@@ -59,6 +59,7 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     yield glossary
     if of_lists and dataset:
         yield from example_sections("Example lists", {name: folder}, dataset)
+        yield from most_listed_sections(folder, dataset)
     if name == "gmcf" and settings["cross"] == "bi" and dataset:
         yield from _heat_maps(folder, dataset)
     chosen = {"seed": description["seed"], **settings, "trained on": results["training"]["device"]}
@@ -74,7 +75,7 @@ def _plot_errors(axes: Axes, folder: Path, style: Style) -> None:
     limit = max(1, np.ceil(np.abs(errors).max()))
     counts, edges = np.histogram(errors, bins=41, range=(-limit, limit))
     axes.plot((edges[1:] + edges[:-1]) / 2, counts, drawstyle="steps-mid", markevery=5, markersize=4, **style)
-    axes.set(xlabel=f"score less {target}", ylabel="test rows")
+    axes.set(xlabel=f"score minus {target}", ylabel="test rows")
 
 
 def compare_models(section: Section, folders: Mapping[str, Path], styles: Mapping[str, Style]) -> None:

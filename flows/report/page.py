@@ -12,10 +12,13 @@ from flows.report.dataset import dataset_sections
 from flows.report.markup import escape_control_characters
 from flows.report.model import model_sections
 from flows.runtime.model_stages import MODEL
-from flows.runtime.references import BENCHMARK, find_artifact, find_dataset_of, find_model, is_model
+from flows.runtime.references import BENCHMARK, find_artifact, find_dataset_of, find_model, is_model, parse_name
+from flows.runtime.request import STORE
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.sources.catalog import CUSTOM
 from pipeline.stages.plan import DATASET
+from pipeline.store.latest import read_latest
 
 _PAGE_START = '<!DOCTYPE html>\n<html lang="en" data-generator="recmill">'
 
@@ -40,9 +43,11 @@ def render_report(reference: str, data_dir: Path, given_dataset: str | None) -> 
         dataset, folder, sections, names = found, found.path, [], []
     if dataset:
         sections += dataset_sections(dataset, data_dir)
-        names.append(
-            "synthetic data" if dataset.manifest["synthetic"] else dataset.manifest["recipe"]["source"]["name"]
-        )
+        source = dataset.manifest["recipe"]["source"]["name"]
+        # Every source of a user's own is called custom, so the recipe's name says more.
+        if source == CUSTOM and (name := parse_name(reference)) and read_latest(data_dir / STORE, name):
+            source = name.recipe
+        names.append("synthetic data" if dataset.manifest["synthetic"] else source)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

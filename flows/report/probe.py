@@ -15,7 +15,7 @@ _NOT_ENCODED = (ATTRIBUTES, RANDOM, TOGETHER)
 def probe_note(result: Probed) -> str:
     """Say what the table's figures were measured on."""
     sample = result.sample
-    lists = f", in {sample['folds']} folds that are each ranked alone" if sample["folds"] > 1 else ""
+    lists = f", separately in each of {sample['folds']} folds" if sample["folds"] > 1 else ""
     return (
         f"A ridge regression on each kind of vector ranks {sample['cold_items']:,} items that it has not learned"
         f"{lists}. It is measured on {sample['rows']:,} validation rows of {sample['users']:,} users. "

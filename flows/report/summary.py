@@ -14,11 +14,17 @@ POPULARITY = "popularity"
 # Of the many metrics of lists, these come first or alone, at every cut-off.
 MAIN_LIST_METRICS = ("ndcg", "recall")
 OTHER_CUTOFFS_NOTE = "The other metrics of the same lists. metrics.json has them at every cut-off."
+PARTS_NOTE = "The rows below test are parts of it. A user or item is warm if it has training rows, and otherwise cold."
+GATE_NOTE = (
+    "The gate gives both models the same users and histories, and a new user's first row counts as history. Its "
+    "figures can therefore differ from those above."
+)
+_USER_SAMPLE_NOTE = "A slow model is measured on a sample of the users, unless train.catalogue_users sets their number."
 PART_CAPTIONS = {
     "valid": "Validation rows.",
     "test": "Test rows.",
-    "valid_catalogue": "The validation items among the whole catalogue, for all users who have any or for a sample.",
-    "catalogue": "The test items among the whole catalogue, for all users who have any or for a sample.",
+    "valid_catalogue": f"Validation rows, with the whole catalogue ranked. {_USER_SAMPLE_NOTE}",
+    "catalogue": f"Test rows, with the whole catalogue ranked. {_USER_SAMPLE_NOTE}",
     "warm": "Test rows whose user and item have training rows.",
     "cold": "The cold test rows, whose user or item has no training row.",
     "warm_users": "Test rows whose user has training rows.",
@@ -32,6 +38,28 @@ def informative_parts(present: Collection[str]) -> list[str]:
     """Return the parts of the test rows that are worth showing. Half of a whole says nothing new without the other."""
     halves = (("warm", "cold"), ("warm_users", "cold_users", "cold_items"), ("among_cold_items",))
     return [part for parts in halves if {*parts} <= {*present} for part in parts]
+
+
+def has_a_hit(metrics: Mapping[str, float]) -> bool:
+    """Tell whether the lists of a part found any held-out item. The metrics of labels and ratings always count."""
+    recalls = [value for name, value in metrics.items() if name.startswith("recall@")]
+    return any(recalls) or not recalls
+
+
+def shown_parts(results: Mapping[str, Any]) -> list[str]:
+    """Return the parts of a model's test rows that are worth showing, and in which it or popularity finds anything."""
+    both = (results["breakdown"], results["popularity_breakdown"])
+    return [part for part in informative_parts(both[0]) if any(has_a_hit(one[part]) for one in both)]
+
+
+def unfound_cold_items_note(results: Mapping[str, Any]) -> str:
+    """Say what would help if no list has found a cold item, and otherwise return nothing."""
+    if "cold_items" not in informative_parts(results["breakdown"]) or has_a_hit(results["breakdown"]["cold_items"]):
+        return ""
+    return (
+        f"No list found any of the {results['breakdown']['cold_items']['rows']:,} test rows of cold items. "
+        "hybrid, content and sasrec can rank such items by their attributes, or with text.enabled=true by their titles."
+    )
 
 
 def format_p(p: float) -> str:
@@ -60,16 +88,21 @@ def metric_tables(results: Mapping[str, Any], model: str, brief: bool = False) -
         return rows
 
     splits, names = list(results["metrics"]), list(results["metrics"]["valid"])
-    parts = {part: part for part in (*splits, *informative_parts(breakdown))}
+    of_test = shown_parts(results)
+    if brief and "warm_users" in of_test:
+        of_test = [part for part in of_test if part not in ("warm", "cold")]
+    parts = {part: part for part in (*splits, *of_test)}
+    legend = [PARTS_NOTE] if of_test else []
+    held_out_note = " ".join(filter(None, [results["notes"]["held_out"], *legend, unfound_cold_items_note(results)]))
     if "coverage@10" in names:
         # A terminal has no room for every metric of lists at every cut-off.
         main = [name for name in names if name.startswith(MAIN_LIST_METRICS)]
         others = [name for name in names if name.endswith("@10") and name not in main]
-        tables = [(table("held-out rows", parts, main), results["notes"]["held_out"])]
+        tables = [(table("held-out rows", parts, main), held_out_note)]
         if not brief:
             tables.append((table("held-out rows", {split: split for split in splits}, others), OTHER_CUTOFFS_NOTE))
         return tables
-    tables = [(table("held-out rows", parts, names), results["notes"]["held_out"])]
+    tables = [(table("held-out rows", parts, names), held_out_note)]
     if "catalogue" in results["notes"]:
         labels = {
             part: split for part, split in (("valid_catalogue", "valid"), ("catalogue", "test")) if part in breakdown

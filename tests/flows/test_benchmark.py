@@ -9,7 +9,9 @@ import pytest
 
 from flows.jobs.benchmark.definition import built_in_benchmarks, load_benchmark
 from flows.jobs.benchmark.job import BenchmarkJob
+from flows.jobs.benchmark.tables import Table
 from flows.runtime.request import make_request
+from recmodels.evaluation.notes import held_out_note
 from tests import made_up
 
 HEAD = 'recipes = ["small.toml"]\n'
@@ -63,7 +65,7 @@ def test_every_format_has_the_mean_and_spread_of_the_cells(benchmark):
 
     markdown = (folder / "results.md").read_text()
     assert f"| popularity | {mean:.4f} ± {spread:.4f} (0.75) |" in markdown
-    assert f"| biases | {improvement:+.2%} on popularity, p = " in markdown
+    assert f"| biases | {improvement:+.2%} vs popularity, p = " in markdown
     latex = (folder / "results.tex").read_text()
     assert re.search(rf"popularity & \S+{mean:.4f}}}+ {{\\tiny\$\\pm\${spread:.4f}}} &", latex)
     assert "popularity & 0.75 &" in latex
@@ -174,3 +176,19 @@ def test_a_mistake_is_a_short_message_before_any_work(benchmark, tmp_path, text,
     assert (status, out, len(err.splitlines())) == (2, "", 2), err
     assert message in err
     assert not (tmp_path / "data").exists()
+
+
+def test_the_tables_record_what_was_run(benchmark, ok):
+    arguments = ("--trials", 2, "--set", "train.batch_size=64", "--seed", 5, "--json")
+    folder, _ = finished(benchmark(HEAD + ROWS, *arguments))
+    for text in ((folder / name).read_text().replace("\\", "") for name in ("results.md", "results.tex")):
+        assert "20 users, 15 items and 300 rows. Seeds: 5. Changed settings: train.batch_size=64." in text
+    assert re.search(r"^\| biases \| .*learning\\_rate=", (folder / "results.md").read_text(), re.MULTILINE)
+    assert "mine, on small: popularity, biases" in ok("ls")
+
+
+def test_a_parts_caption_does_not_repeat_the_whole_splits_figures():
+    table = Table("r", "", False, 1, [], held_out_note=held_out_note(38.6, 0.5))
+    assert "38.6" in table.caption("test", 0)
+    assert not re.search(r"\d", table.caption("cold", 0))
+    assert "sampled candidates" in table.caption("cold", 0)

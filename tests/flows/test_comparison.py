@@ -25,7 +25,7 @@ def compared(tmp_path):
             pl.DataFrame({"user_idx": users, "rating": ratings, "score": scores}).write_parquet(files[-1])
             metrics = {"test": TASKS["ratings"].measure(users, ratings, scores)}
             row = {"row": label, "model": "mf", "task": "ratings", "baseline": label != "ours", "published": {}}
-            runs.append({**row, "metrics": metrics, "breakdown": {}})
+            runs.append({**row, "metrics": metrics, "breakdown": {}, "tuned": {}})
         return {row.label: row.parts["test"] for row in compare_rows(runs, files, "test", list(metrics["test"]))}
 
     return run
@@ -78,7 +78,9 @@ def test_lists_get_scipys_intervals_and_paired_t_tests_with_one_seed(tmp_path):
         # Users are paired by their index, and not by their place in the file.
         pl.concat([valid, test]).sample(fraction=1, shuffle=True, seed=len(files)).write_parquet(files[-1])
         row = {"row": label, "model": "mf", "task": "ranking", "baseline": label == "baseline", "published": {}}
-        runs.append({**row, "metrics": {"test": {"ndcg@5": values.mean(), "coverage@5": 0.5}}, "breakdown": {}})
+        runs.append(
+            {**row, "metrics": {"test": {"ndcg@5": values.mean(), "coverage@5": 0.5}}, "breakdown": {}, "tuned": {}}
+        )
     _, better, same = (row.parts["test"] for row in compare_rows(runs, files, "test", ["ndcg@5", "coverage@5"]))
 
     interval = stats.ttest_1samp(ndcg["better"], 0).confidence_interval()

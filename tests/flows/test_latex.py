@@ -39,4 +39,4 @@ def test_labels_are_distinct_and_hold_none_of_a_users_markup():
     tables = [Table("a}%", case, False, 1, [row("mf", 0.5)]) for case in ("日", "本", "\\input{x}\x1b")]
     latex = latex_tables("A", tables, trials=0)
     assert re.findall(r"\\label\{(.*)\}", latex) == ["tab:a", "tab:a:2", "tab:a:input-x"]
-    assert r"A: a\}\%, \textbackslash{}input\{x\}\textbackslash{}x1b." in latex
+    assert r"A, on a\}\%, \textbackslash{}input\{x\}\textbackslash{}x1b." in latex

@@ -84,8 +84,9 @@ def test_the_tables_have_the_chosen_metrics_with_intervals_tests_and_published_f
     assert rf"| sasrec | {recall:.4f} \[{low:.4f}, {high:.4f}\] |" in markdown
     assert "| Theirs | (0.5†) |  |" in markdown
     assert "popularity: Smith 2020. Theirs: Jones 2021. † marks" in markdown
-    assert markdown.count("| model | rows | users | recall@3 | ndcg@10 |") == 3
-    assert re.findall(r"\\label\{tab:table:lists:?(.*)\}", latex) == ["", "warm", "cold", "among-cold-items"]
+    assert markdown.count("| model | rows | users | recall@3 | ndcg@10 |") == 2
+    # No list of the whole catalogue has the cold item, so that part is left out.
+    assert re.findall(r"\\label\{tab:table:lists:?(.*)\}", latex) == ["", "warm", "among-cold-items"]
     assert rf"{{\tiny$\pm${high - recall:.4f}}}" in latex
 
     table = pl.read_csv(result.path / "results.csv").filter(part="test", row="sasrec")
@@ -132,7 +133,7 @@ def test_rows_that_cannot_be_run_are_reported_and_the_others_are_kept(benchmark,
 def test_the_terminal_gets_the_metrics_of_lists_in_two_narrow_tables(benchmark):
     main, others = (rows for rows, _ in metric_tables(metrics_of(benchmark().cells[1]), "sasrec"))
     assert main[0][2:] == ["ndcg@3", "ndcg@10", "ndcg@20", "recall@3", "recall@10", "recall@20"]
-    assert [row[0] for row in main[1::2]] == ["valid", "test", "warm", "cold", "among_cold_items"]
+    assert [row[0] for row in main[1::2]] == ["valid", "test", "warm", "among_cold_items"]
     assert others[0][2:] == ["precision@10", "mrr@10", "map@10", "coverage@10", "novelty@10", "popularity_bias@10"]
 
 
@@ -157,7 +158,7 @@ def test_a_models_page_shows_the_lists_that_were_measured_and_defines_its_metric
     assert "script" not in shown.tags
     value, popular = (f"{metrics[key]['test']['map@3']:.4f}" for key in ("metrics", "popularity"))
     assert ["map@3", value, popular] in [[row[0], row[1], row[3]] for row in shown.tables["Test rows."]]
-    assert {"warm", "cold", "sasrec", "popularity"} <= set(shown.plot("The model beside"))
+    assert {"warm", "among cold items", "sasrec", "popularity"} <= set(shown.plot("The model beside"))
     assert {"validation ndcg@10", "validation recall@10"} <= set(shown.plot("Learning curves"))
     [definitions] = (rows for caption, rows in shown.tables.items() if caption.startswith("Over the catalogue"))
     assert {name for names, _ in definitions[1:] for name in names.split(", ")} == set(metrics["metrics"]["test"])
@@ -179,7 +180,7 @@ def test_without_test_rows_lists_are_compared_and_shown_on_the_validation_rows(b
     [main] = (rows for caption, rows in shown.tables.items() if caption.startswith("Validation rows, one run"))
     assert [row[0] for row in main] == ["model", "popularity", "sasrec"]
     assert main[2][2].startswith(f"{metrics_of(result.cells[1])['metrics']['valid']['ndcg@10']:.4f} [")
-    assert any("on popularity, p" in text for text in shown.texts)
+    assert any("vs popularity, p" in text for text in shown.texts)
 
     users = pl.read_parquet(Path(result.cells[1]["path"]) / "users.parquet")["user_id"].to_list()
     recalls = pl.read_parquet(Path(result.cells[1]["path"]) / "user_metrics.parquet")["recall@10"]

@@ -34,7 +34,7 @@ def test_a_models_page_has_every_part_and_users_text_stays_text(ok, report, shop
         page.texts
     )
     assert "validation rmse" in page.plot("Learning curves")
-    assert "score less rating" in page.plot("The distribution of the errors")
+    assert "score minus rating" in page.plot("The distribution of the errors")
     heat_maps = page.plot("The cosines")
     assert (heat_maps[:2], AS_TEXT in heat_maps, "genre by age" in heat_maps) == (["under 18", "56+"], True, True)
     assert AS_TEXT in page.plot("Word2vec: the 2 most used")
@@ -52,7 +52,7 @@ def test_a_benchmarks_page_has_its_tables_and_its_study(ok, report, shop):
     shop.with_name("study.toml").write_text(f"title = '<i>'\nrecipes = ['recipe.toml']\nseeds = [0, 1]\n{cases}{rows}")
     page = report(ok("benchmark", shop.with_name("study.toml"), "--no-prefect", "--json")["path"])
     assert {"<i>", "_<b>$mine$", "recipe, size 4"} <= set(page.texts)
-    assert any("on popularity, p" in text for text in page.texts)
+    assert any("vs popularity, p" in text for text in page.texts)
     assert {"size 2", "size 4", "_<b>$mine$"} <= set(
         page.plot("Test rows: the mean of the runs, and their standard deviation.")
     )

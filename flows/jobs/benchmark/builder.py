@@ -1,6 +1,7 @@
 """The benchmark stage: the runs' metrics as Markdown, LaTeX, CSV and JSON."""
 
 import json
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
@@ -39,8 +40,9 @@ def build(context: BuildContext, title: str, trials: int, runs: list[Run], table
     }
     for name, text in texts.items():
         (context.out / name).write_text(text, encoding="utf-8")
-    # results.json holds them.
-    return {"settings": {}}
+    recipes, rows = (", ".join(dict.fromkeys(run[key] for run in runs)) for key in ("recipe", "row"))
+    # results.json holds the settings.
+    return {"settings": {}, "summary": f"{title}, on {recipes}: {textwrap.shorten(rows, 60, placeholder=' ...')}"}
 
 
 def _compare(outline: Mapping[str, Any], all_runs: Sequence[Run], inputs: Mapping[str, Path]) -> Table:

@@ -54,6 +54,8 @@ class RowSummary:
     baseline: bool
     # By part (the split, or a key of the runs' `breakdown`), then by metric.
     parts: dict[str, dict[str, MetricSummary]] = field(default_factory=dict)
+    # The settings that tuning chose in each run.
+    tuned: list[dict[str, Any]] = field(default_factory=list)
 
 
 def compare_rows(runs: Sequence[Run], files: Sequence[Path], split: str, metrics: Sequence[str]) -> list[RowSummary]:
@@ -70,6 +72,8 @@ def compare_rows(runs: Sequence[Run], files: Sequence[Path], split: str, metrics
     for number, run in enumerate(runs):
         runs_by_row.setdefault(run["row"], []).append(number)
     rows = [_average_runs([runs[number] for number in numbers], split) for numbers in runs_by_row.values()]
+    for row in rows:
+        row.tuned.extend(runs[number]["tuned"] for number in runs_by_row[row.label] if runs[number]["tuned"])
     _mark_best(rows, task)
 
     of_lists = task.name in LIST_TASKS
@@ -118,6 +122,9 @@ def _mark_best(rows: Sequence[RowSummary], task: Task) -> None:
             for metric in metrics.keys() - COUNTS:
                 columns.setdefault((part, metric), []).append(metrics[metric])
     for (part, metric), summaries in columns.items():
+        # Figures from different samples of the users cannot be ranked against each other.
+        if len({row.parts[part]["users"].mean for row in rows if "users" in row.parts.get(part, {})}) > 1:
+            continue
         sign = 1 if part.endswith("catalogue") or task.higher_is_better(metric) else -1
         printed = [round(sign * summary.mean, 4) for summary in summaries]
         for summary, value in zip(summaries, printed, strict=True):

@@ -144,8 +144,13 @@ def load_benchmark(
     ]
     known = [name for row in benchmark.rows for name in (row.label, row.model) if name]
     for label in set(labels) - set(known):
-        [nearest] = difflib.get_close_matches(label, known, n=1, cutoff=0)
-        raise RecmillError(f'{name_or_file} has no row "{label}".\nDid you mean "{nearest}"?')
+        by_lower_case = {name.lower(): name for name in known}
+        nearest = difflib.get_close_matches(label.lower(), by_lower_case, n=1)
+        question = f'Did you mean "{by_lower_case[nearest[0]]}"? ' if nearest else ""
+        listed = ", ".join(f'"{row.label}"' for row in benchmark.rows)
+        raise RecmillError(
+            f'{name_or_file} has no row "{label}".\n{question}Give a model, or one of the rows {listed}.'
+        )
     rows = [row for row in benchmark.rows if not labels or {row.label, row.model} & set(labels)]
     rows += [Row(model=model) for model in added_models]
     return _validate({**dict(benchmark), "title": benchmark.title or file.stem, "rows": rows, **changes}, "")

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from flows.jobs.benchmark.definition import Case, Row, load_benchmark, recipe_name
@@ -18,12 +19,13 @@ from flows.runtime.results import Benchmarked, Trained, Tuned
 from flows.runtime.runner import Job, Runner
 from pipeline.errors import RecmillError
 from pipeline.progress import log
+from pipeline.sources.catalog import has_secrets
 from pipeline.stages.audit.stage import recorded_warnings
 from pipeline.stages.plan import DATASET
 from pipeline.store.integrity import ArtifactInput
 from pipeline.store.stage import Stage
 from pipeline.store.store import Store
-from recmodels.data.dataset_folder import read_manifest
+from recmodels.data.dataset_folder import INTERACTIONS, ITEMS, USERS, read_manifest
 from recmodels.data.model_folder import PREDICTIONS, USER_METRICS
 from recmodels.errors import ModelError, explaining_out_of_memory
 from recmodels.recommender import LIST_TASKS
@@ -33,6 +35,7 @@ MARKDOWN, CSV, LATEX, JSON = "results.md", "results.csv", "results.tex", "result
 # A row that set one of these would be tested on other rows than the rest.
 _DATA_SECTIONS = ("task", "source", "columns", "labels", "filter", "split", "negatives", "events")
 _CUTOFFS = "train.cutoffs"
+_LOCATION_SETTINGS = ("source.path", "imdb.path", "download.")
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ class BenchmarkJob(Job[Benchmarked]):
         by_table = itertools.groupby(results, lambda result: result.cell.table)
         tables = [self._describe_table(list(group)) for _, group in by_table]
         settings = {"title": self._benchmark.title, "trials": self._benchmark.trials, "runs": runs, "tables": tables}
-        stage = Stage(BENCHMARK, 3, "flows.jobs.benchmark.builder:build", inputs, settings)
+        stage = Stage(BENCHMARK, 4, "flows.jobs.benchmark.builder:build", inputs, settings)
         outcomes = runner.run(Plan(Store(self.request.store_root), [stage]))
         return Benchmarked(path=outcomes[BENCHMARK].artifact.path, cells=[*map(_describe_cell, results)])
 
@@ -196,6 +199,7 @@ class BenchmarkJob(Job[Benchmarked]):
             "case": case,
             "synthetic": results[0].dataset["synthetic"],
             "runs": len(results) // len(self._rows),
+            "setup": self._describe_setup(results[0].dataset),
             "metrics": self._benchmark.metrics,
             "tuning_metric": self._benchmark.tuning_metric,
             "published": [
@@ -206,6 +210,19 @@ class BenchmarkJob(Job[Benchmarked]):
             "failures": {result.cell.row.label: _one_line(result.error) for result in results if result.error},
             "warnings": [*map(_one_line, warnings.values())],
         }
+
+    def _describe_setup(self, dataset: Mapping[str, Any]) -> str:
+        """Say what would tell a rehearsal from a real run: the size of the data, the seeds and any --set."""
+        users, items, rows = (dataset["rows"][file] for file in (USERS, ITEMS, INTERACTIONS))
+        seeds = ", ".join(map(str, self._benchmark.seeds))
+        text = f"The dataset has {users:,} users, {items:,} items and {rows:,} rows. Seeds: {seeds}."
+        # A table is passed on, so it gets no address, and of a path only the last name.
+        changed = [
+            f"{key}={Path(value).name if isinstance(value, str | os.PathLike) else value}"
+            for key, value in sorted(self.request.overrides.items())
+            if not (key.startswith(_LOCATION_SETTINGS) or has_secrets(value))
+        ]
+        return f"{text} Changed settings: {', '.join(changed)}." if changed else text
 
     def _list_cells(self) -> Iterator[Cell]:
         benchmark = self._benchmark

@@ -28,7 +28,7 @@ def latex_tables(title: str, tables: Sequence[Table], trials: int) -> str:
             words = (title, table.recipe, table.case, "" if part == table.split else part)
             label = _unique_label(words, labels)
             labels.add(label)
-            caption = escape(f"{title}: {table.heading}. {table.caption(part, trials)}")
+            caption = escape(f"{title}, on {table.heading}. {table.caption(part, trials)}")
             floats.append(_float(" ".join([caption, *_legend(table, part)]), label, table, part))
     return "\n\n".join(floats) + "\n"
 

@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 
 from flows.jobs.benchmark.comparison import COUNTS, MetricSummary, RowSummary
 from flows.report.markup import Rows
-from flows.report.summary import PART_CAPTIONS, format_p, informative_parts
+from flows.report.summary import PART_CAPTIONS, format_p, has_a_hit, informative_parts
 from recmodels.evaluation.list_metrics import LIST_METRICS
-from recmodels.evaluation.notes import UNCOUNTED_CANDIDATES
+from recmodels.evaluation.notes import SAMPLED_CANDIDATES, UNCOUNTED_CANDIDATES
 
 SECOND_HAND = "†"
 SPLIT_NAMES = {"valid": "Validation rows", "test": "Test rows"}
@@ -57,6 +57,8 @@ class Table:
     failures: dict[str, str] = field(default_factory=dict)
     # The warnings of the dataset's audit.
     warnings: list[str] = field(default_factory=list)
+    # The dataset's size, the seeds and the settings that the caller changed, in sentences.
+    setup: str = ""
 
     @property
     def heading(self) -> str:
@@ -67,7 +69,11 @@ class Table:
         """The parts that get a printed table of their own, after that of the whole split."""
         present = {part for row in self.rows for part in row.parts}
         catalogue = "catalogue" if self.split == "test" else "valid_catalogue"
-        return [*({catalogue} & present), *informative_parts(present)]
+        return [*({catalogue} & present), *filter(self._has_a_hit, informative_parts(present))]
+
+    def _has_a_hit(self, part: str) -> bool:
+        """Tell whether any row finds anything in a part. Models of ids would print only zeros for cold items."""
+        return any(has_a_hit({name: one.mean for name, one in row.parts.get(part, {}).items()}) for row in self.rows)
 
     @property
     def other_metrics(self) -> list[str]:
@@ -95,7 +101,13 @@ class Table:
 
     def note_on(self, part: str) -> str:
         """Return what must be said wherever the metrics of this part are shown."""
-        return self.catalogue_note if part.endswith("catalogue") else self.held_out_note
+        if part.endswith("catalogue"):
+            return self.catalogue_note
+        if part in SPLIT_NAMES or self.of_lists:
+            return self.held_out_note
+        # The note's figures are those of the whole split, and would be wrong for a part of it.
+        is_sampled = self.held_out_note.startswith(SAMPLED_CANDIDATES)
+        return f"{SAMPLED_CANDIDATES}. {UNCOUNTED_CANDIDATES}" if is_sampled else UNCOUNTED_CANDIDATES
 
     def caption(self, part: str, trials: int) -> str:
         """Say which rows a part's figures are measured on, and how."""
@@ -105,7 +117,7 @@ class Table:
         runs = "one run" if self.runs == 1 else f"mean ± standard deviation of {self.runs} runs"
         goal = f" for {self.tuning_metric}" if self.tuning_metric else ""
         tuning = f"each tuned with {trials} trials{goal} on its validation rows" if trials else "without tuning"
-        sentences = [f"{SPLIT_NAMES[part]}, {runs}, {tuning}.", self.held_out_note]
+        sentences = [f"{SPLIT_NAMES[part]}, {runs}, {tuning}.", self.setup, self.held_out_note]
         if part == "valid":
             sentences.append("The dataset has no test rows. Models stop and are tuned on these, which flatters them.")
         return " ".join(filter(None, sentences))
@@ -142,13 +154,17 @@ def read_tables(results: Mapping[str, Any]) -> list[Table]:
 def printed_tables(table: Table, trials: int) -> Iterator[PrintedTable]:
     """Yield all that is printed of one recipe and case."""
     if table.warnings:
-        yield PrintedTable("The dataset's audit warns of these.", [["warning"], *([text] for text in table.warnings)])
+        yield PrintedTable(
+            "The dataset's audit has these warnings.", [["warning"], *([text] for text in table.warnings)]
+        )
     if table.rows:
         yield _main_table(table, trials)
     if table.failures:
         yield PrintedTable("These rows could not be run.", [["model", "error"], *table.failures.items()])
     if table.compared_rows:
         yield _comparison_table(table)
+    if chosen := [[row.label, _format_settings(settings)] for row in table.rows for settings in row.tuned]:
+        yield PrintedTable("Tuning chose these settings, with a line for each run.", [["model", "settings"], *chosen])
     if table.other_metrics:
         caption = "The other metrics of the same lists. results.csv has them at every cut-off."
         yield _summary_table(caption, table.rows, table.split, table.other_metrics)
@@ -194,7 +210,7 @@ def _comparison_table(table: Table) -> PrintedTable:
     metrics = table.metrics_of(table.split)
     caption = (
         "Each cell has the improvement of the mean over the baseline that is best in that metric, which is named, and "
-        f"the p-value of a {table.test_name}. Its pairs are users: each one's metric on their own "
+        f"the p-value of a {table.test_name}. The test compares each user's metric on their own "
         f"{SPLIT_NAMES[table.split].lower()}, averaged over the runs. Holm's correction is over all cells here."
     )
     body = (
@@ -212,7 +228,11 @@ def _format_summary(metric: str, summary: MetricSummary | None) -> str:
     return f"{summary.mean:.4f}" + ("" if summary.spread is None else f" ± {summary.spread:.4f}")
 
 
+def _format_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
 def _format_comparison(summary: MetricSummary) -> str:
     improvement = "" if summary.improvement is None else f"{summary.improvement:+.2%} "
     p = "" if summary.p_holm is None else f", {format_p(summary.p_holm)}"
-    return f"{improvement}on {summary.against}{p}"
+    return f"{improvement}vs {summary.against}{p}"
