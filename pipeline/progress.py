@@ -13,7 +13,7 @@ progress_log = logging.getLogger("recmill-bars")
 SECONDS_BETWEEN_LINES = 5.0
 # The pauses between the lines of a silent step grow from the first of these to the second.
 FIRST_SILENCE_SECONDS, LONGEST_SILENCE_SECONDS = 6.0, 60.0
-_STILL_WORKING = "Still working, for %.0f s so far"
+_STILL_WORKING = "Still working, %.0f s after the start"
 
 
 class Progress:
@@ -44,7 +44,8 @@ class Progress:
 @contextmanager
 def reporting_silent_steps() -> Iterator[None]:
     """Log a line whenever the block has been silent for a while, since a sort or a solver cannot count its work."""
-    last_report, finished = time.monotonic(), threading.Event()
+    started = last_report = time.monotonic()
+    finished = threading.Event()
 
     def note_report(record: logging.LogRecord) -> bool:
         nonlocal last_report
@@ -57,7 +58,7 @@ def reporting_silent_steps() -> Iterator[None]:
         while not finished.wait(pause):
             silence = time.monotonic() - last_report
             if silence >= FIRST_SILENCE_SECONDS:
-                log.info(_STILL_WORKING, silence)
+                log.info(_STILL_WORKING, time.monotonic() - started)
             pause = min(max(silence, FIRST_SILENCE_SECONDS), LONGEST_SILENCE_SECONDS)
 
     watcher = threading.Thread(target=watch, daemon=True)

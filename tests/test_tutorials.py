@@ -13,7 +13,7 @@ from tests.made_up import write_folder
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?:Save this as `(?P<file>[^`]+)`:\n\n)?```(?P<language>\w*)\n(?P<text>.*?)```", re.DOTALL)
-STARTS_A_FLOW = {"prepare", "train", "tune", "benchmark", "embed", "nightly", "recommend"}
+STARTS_A_FLOW = {"prepare", "train", "tune", "benchmark", "embed", "nightly", "recommend", "probe"}
 
 pytestmark = pytest.mark.tutorials
 
@@ -24,7 +24,7 @@ def follow(cli, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(line, settings):
-        line = re.sub(r"\$\((.*?)\)", lambda inner: run(inner[1], {}).strip(), line)
+        line = re.sub(r"\$\((.*?)\)", lambda inner: run(inner[1], settings).strip(), line)
         program, *arguments = shlex.split(line)
         if program == "python":
             monkeypatch.setattr(sys, "argv", arguments)
@@ -53,7 +53,7 @@ def ndcg_on_test_rows(printed, model):
 
 
 def test_from_a_log_to_nightly_lists(follow):
-    _, init, train, known, visitor, _, _, history, *_ = follow("nightly-lists.md")
+    _, init, train, _, known, visitor, _, _, history, *_ = follow("nightly-lists.md")
     assert "4,720 interactions of 400 users with 96 items" in init
     assert ndcg_on_test_rows(train, "hybrid") > 3 * ndcg_on_test_rows(train, "popularity")
     products = pl.read_csv("shop/products.csv")
@@ -62,6 +62,7 @@ def test_from_a_log_to_nightly_lists(follow):
         return [category for id_, category in products["product_id", "category"].rows() if f" {id_} " in printed]
 
     assert (categories(known), categories(visitor)) == (["camping"] * 3, ["baking"] * 3)
+    assert "Most recommended items" in Path("report.html").read_text()
     assert history.count("promoted") == 2
     lists = pl.read_csv("top.csv").join(products, left_on="item_id", right_on="product_id")
     assert (len(lists), lists["in_stock"].all()) == (400 * 10, True)
@@ -72,25 +73,28 @@ def test_the_two_papers(follow, demo_settings):
     _, table_2, table_3, tags = follow(
         "papers.md",
         {"prepare": demo_settings, "benchmark": brief},
-        edit=lambda line: re.sub(r"ml-1m-gmcf|ml-20m-tags", "demo", line),
+        edit=lambda line: re.sub(r"ml-1m-gmcf|ml-100k|ml-20m-tags", "demo", line),
     )
-    assert re.search(r"^\| gmcf \| \S+% on (fm|deepfm), p ", table_2, re.MULTILINE)
+    assert re.search(r"^\| gmcf \| \S+% vs (fm|deepfm), p ", table_2, re.MULTILINE)
     assert all(name in table_3 for name in ("SUM", "MLP", "GRU"))
-    assert len(set(re.findall(r"^\| (tag-mlp, [^|]+)", tags, re.MULTILINE))) == 4
+    assert len(set(re.findall(r"^\| (tag-gcn, [^|]+)", tags, re.MULTILINE))) == 4
 
 
 def test_ones_own_model(follow):
-    train, tune, benchmark, recommend = follow("own-model.md")
+    train, tune, benchmark, _, recommend, with_module = follow("own-model.md")
     assert ndcg_on_test_rows(train, r"\S*PureSvd") > 0
     # The demo's films have six themes, so a rank of 32 learns mostly noise.
     assert re.search(r"Chosen: --set train.rank=[48]\n", tune)
-    assert re.search(r"^\| PureSVD \| \S+% on ease, p ", benchmark, re.MULTILINE)
+    assert re.search(r"^\| PureSVD \| \S+% vs ease, p ", benchmark, re.MULTILINE)
     assert len(re.findall(r", The \(\d{4}\)", recommend)) == 3
+    assert re.search(r"^\| towers:TwoTowers \| \S+% vs ease, p ", with_module, re.MULTILINE)
 
 
-def test_vectors_for_another_job(follow, tiny_bert):
-    *_, job = follow("embeddings.md", {"embed": {"bert.model": tiny_bert}, "prepare": {"text.model": tiny_bert}})
-    assert job == "bert ['1', '2', '3', '4'] (4, 32)\ntext ['1', '2', '3', '4'] (4, 32)\n"
+def test_vectors_for_another_job(follow, tiny_bert, demo_settings):
+    bert, text = {"bert.model": tiny_bert}, {"text.model": tiny_bert}
+    *_, job, next_day, probe = follow("embeddings.md", {"embed": bert, "prepare": text, "probe": demo_settings | text})
+    assert job == next_day == "bert (3, 32) [False, True, True]\ntext (3, 32) [True, True, True]\n"
+    assert "On cold items" in probe
 
 
 def test_the_readmes_example(tmp_path, monkeypatch, capsys):

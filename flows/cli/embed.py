@@ -26,7 +26,7 @@ def embed(
     offline: options.Offline = False,
     dask: options.Dask = None,
 ) -> None:
-    """Write the Word2vec and BERT tables for tags without ratings, and print their folder.
+    """Embed a table of tags with Word2vec and BERT, and print the vectors' folder. It needs no interactions.
 
     Example: recmill embed tags.csv --set word2vec.vectors=train --out vectors
     """
@@ -52,7 +52,9 @@ def similar(
     encoder: Annotated[
         str | None,
         typer.Option(
-            "--embedding", metavar="ENCODER", help="Compare by this encoder's vectors. Default: the best there is."
+            "--embedding",
+            metavar="ENCODER",
+            help="Compare by this encoder's vectors. Default: the first of text, own, tfidf, bert and word2vec.",
         ),
     ] = None,
     top: options.Top = options.DEFAULT_TOP,

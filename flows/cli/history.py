@@ -50,8 +50,10 @@ def rollback(
         print_json(found)
         return
     _print_state(found)
+    if lift:
+        print("It is not held, so the next run may move it.")
     if ":" in found["name"] and (to or not lift):
-        print("Lists that were written before stay as they are. Run the night again, or recmill recommend --all.")
+        print("Lists that were written before stay as they are. To replace them, run the nightly command again.")
 
 
 def _print_state(found: dict[str, Any]) -> None:
@@ -59,7 +61,7 @@ def _print_state(found: dict[str, Any]) -> None:
     if found["held"]:
         print(f"{name} is held at {key}. No run moves it until: recmill rollback {name} --lift")
     else:
-        print(f"{name} is {key}." if key else f"{name} is not set.")
+        print(f"{name} points to {key}." if key else f"{name} is not set.")
 
 
 def _describe(event: dict[str, Any]) -> str:

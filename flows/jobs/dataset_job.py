@@ -31,7 +31,8 @@ class DatasetJob(Job[Result]):
         if is_recipe(request.recipe):
             self.request, plan = request, make_plan(request)
             self.dataset, self.files = StageOutput(DATASET), plan.stages[-1].inputs
-            self.plans = [replace(plan, store=request.open_store(command=self.command))]
+            # Trying other vectors must not change the dataset that jobs read by the recipe's name.
+            self.plans = [replace(plan, store=request.open_store(command=self.command), promotion=None)]
             return
         found = find_artifact(request.recipe, request.data_dir, DATASET, check="quick")
         # A name may have moved by the time that the stage is repaired.

@@ -11,6 +11,7 @@ from flows.jobs.train import TrainJob, train_and_evaluate
 from flows.outputs.list_sizes import LIST_SIZES, refusing_far_fewer_rows
 from flows.outputs.lists import list_output
 from flows.runtime.item_filters import ListOptions
+from flows.runtime.model_stages import TRAIN
 from flows.runtime.promotion import require_not_rejected
 from flows.runtime.references import is_recipe
 from flows.runtime.request import Request, StrPath, check_at_least, optional_path
@@ -51,10 +52,11 @@ class NightlyJob(Job[Any]):
         self.out, self._table, self._top = output.address if output else None, table, check_at_least("top", top, 1)
         if self.out and not request.model:
             raise RecmillError("--recommend needs a model.\nGive --model too.")
-        options = ListOptions(**list_options)
-        # The files are read when the lists are written, and the condition is checked before anything is trained.
+        self._options, self._items = ListOptions(**list_options), optional_path(items)
+        options = self._options
+        # The files are read later, but a condition's syntax can be checked before anything is built.
         options.condition()
-        self.list_options = options.to_json() | ({"items": str(optional_path(items))} if items else {})
+        self.list_options = options.to_json() | ({"items": str(self._items)} if items else {})
         if self.list_options and not self.out:
             option = next(iter(self.list_options)).replace("_", "-")
             raise RecmillError(f"--{option} applies to lists, and none are written.\nGive --recommend too.")
@@ -74,7 +76,11 @@ class NightlyJob(Job[Any]):
         with self._locked():
             if isinstance(job, PrepareJob):
                 return job.run(runner)
-            trained = job.promote(train_and_evaluate(job.plan, runner, job.prepare(runner)), runner)
+            prepared = job.prepare(runner)
+            # A night on which nothing is trained has no time to lose, and should not import torch for this.
+            if self._options.reads_item_columns and TRAIN not in job.plan.lookup():
+                self._check_filter_columns(prepared.path)
+            trained = job.promote(train_and_evaluate(job.plan, runner, prepared), runner)
             return self._write_lists(trained, runner) if self.out else trained
 
     def summary(self, result: Any) -> str:
@@ -83,6 +89,15 @@ class NightlyJob(Job[Any]):
     def flow_parameters(self) -> dict[str, Any]:
         lists = {"recommend": self.out, "table": self._table, "top": self._top, **self.list_options}
         return self._job.flow_parameters() | lists
+
+    def _check_filter_columns(self, dataset: Path) -> None:
+        """Refuse a filter on a column that the items lack, before a model is trained and put into service."""
+        from flows.runtime.item_table import ItemTable
+
+        table = ItemTable.of_dataset(dataset, self._items)
+        if self._options.where is not None:
+            table.matching(self._options.where)
+        table.caps(self._options.max_per or {})
 
     def _write_lists(self, trained: Trained, runner: Runner) -> Trained:
         """Write the lists of the model in service, which need not be the new one, and add that stage to the result."""

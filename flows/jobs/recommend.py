@@ -48,6 +48,7 @@ class RecommendJob(Job[Recommended]):
         self._out, self._table = list_output(out, table), table
         self._model = model = find_model(request.recipe, request.data_dir, trust_code, check="quick")
         source_hashes, options = model.source_hashes(request.catalog), ListOptions(**list_options)
+        model.warn_if_source_changed(request.catalog)
         given = os.fspath(dataset) if dataset else None
         later = find_later_dataset(model, request.data_dir, given)
         updates = Updates(later, _table_file(items, "--items"), _table_file(new_items, "--new-items"))
@@ -87,6 +88,7 @@ class RecommendJob(Job[Recommended]):
         if not self._out:
             return lists
         self._out.write(lists.path, origin_of(self._model.path))
+        log.info("The lists of the model %s were written to %s", self._model.path.name, self._out.address)
         return replace(lists, path=self._out.path or lists.path)
 
     def summary(self, result: Recommended) -> str:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import ITEM_ID
+from pipeline.config.schema import ITEM_ID, TITLE
 from pipeline.errors import RecmillError
 from pipeline.progress import log
 from pipeline.sources.readers.custom.attributes import split_list
@@ -19,6 +21,7 @@ from pipeline.sources.tables.columns import Column
 from pipeline.sources.tables.condition_columns import TypedColumns
 from pipeline.sources.tables.conditions import Condition
 from pipeline.sources.tables.headers import header_key
+from recmodels.data.dataset_folder import ITEM_COLUMNS, ITEMS
 from recmodels.serving.ranking import GroupCaps
 
 # A service's requests repeat a few conditions and caps, so the results of this many are kept.
@@ -41,6 +44,13 @@ class ItemTable:
         self._condition = lru_cache(REMEMBERED)(lambda where: Condition(where, "--where"))
         self._remembered_mask = lru_cache(REMEMBERED)(self._mask)
         self._remembered_caps = lru_cache(REMEMBERED)(self._caps)
+
+    @classmethod
+    def of_dataset(cls, dataset: Path, current: Path | None) -> Self:
+        """Return the table that a model of a dataset would have, with the columns of any current table."""
+        items = pl.read_parquet(dataset / ITEMS, columns=[ITEM_ID, TITLE], glob=False)
+        columns = source_columns(dataset, items[ITEM_ID])
+        return cls([(items, [columns, columns.read_another(current)] if current else [columns])])
 
     def matching(self, where: str) -> Tensor:
         """Return an (items,) mask of the items of which a condition is true. The caller must not change it."""
@@ -80,6 +90,12 @@ class ItemTable:
         if cells.dtype == pl.String:
             cells = pl.Series([split_list(text or "", self._separator) for text in cells], dtype=pl.List(pl.String))
         return cells.cast(pl.List(pl.String))
+
+
+def source_columns(folder: Path, ids: pl.Series) -> ItemColumns:
+    """Return the items' own columns from a dataset or model folder, or only their ids if it has none."""
+    path = folder / ITEM_COLUMNS
+    return ItemColumns.read(path) if path.exists() else ItemColumns(ids.alias(ITEM_ID).to_frame())
 
 
 def _joined(items: pl.DataFrame, tables: Sequence[ItemColumns]) -> TypedColumns:

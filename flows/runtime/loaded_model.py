@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from flows.runtime.item_filters import ListOptions, item_ids
-from flows.runtime.item_table import ItemTable
+from flows.runtime.item_table import ItemTable, source_columns
 from pipeline.config.schema import ITEM_ID, ITEM_IDX, TITLE
 from pipeline.errors import RecmillError
 from pipeline.inspection.tables import find_item
@@ -172,8 +172,7 @@ class LoadedModel:
 
     @cached_property
     def _source_columns(self) -> ItemColumns:
-        path = self.serving.events / ITEM_COLUMNS
-        return ItemColumns.read(path) if path.exists() else ItemColumns(self._ids.alias(ITEM_ID).to_frame())
+        return source_columns(self.serving.events, self._ids)
 
     @cached_property
     def _item_table(self) -> ItemTable:

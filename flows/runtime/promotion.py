@@ -57,7 +57,7 @@ class Promotion:
             if self.is_scheduled:
                 raise
             # Someone who may only read the store still gets what it holds.
-            log.warning("latest of %s could not be moved (%s).", name, error.strerror)
+            log.warning("The name %s could not be moved (%s).", name, error.strerror)
         return "reserved"
 
     def _owner(self, root: Path, spec: ModelSpec | None) -> str | None:

@@ -116,7 +116,7 @@ class NewUsers:
             if len(unknown) == len(subjects):
                 nearest = format_nearest(unknown[0], self._keywords.tags)
                 raise RecmillError(
-                    f"{problem}{f' The nearest are {nearest}.' if nearest else ''}\n"
+                    f"{problem}{f' The nearest in spelling are {nearest}.' if nearest else ''}\n"
                     "Use other words, or prepare the dataset with text.enabled=true, whose encoder knows any word."
                 )
             log.warning("%s It is ignored.", problem)

@@ -12,6 +12,7 @@ from pipeline.config.schema import (
     ITEM_ID,
     ITEM_IDX,
     ITEM_TERMS,
+    OOV,
     TAG,
     TAG_VECTORS,
     TERM_IDX,
@@ -22,6 +23,7 @@ from pipeline.config.schema import (
 from pipeline.errors import RecmillError
 from pipeline.inspection.catalogue import Catalogue
 from pipeline.inspection.tables import choose_encoder, find_text, read_table, vector_matrix
+from pipeline.progress import log
 from pipeline.stages.embeddings.new_texts import TEXT_ENCODERS, weigh_terms
 from pipeline.stages.embeddings.tfidf import fit_tfidf
 from pipeline.stages.embeddings.vectors import Matrix
@@ -37,8 +39,12 @@ PREFERRED_ENCODERS = ("text", "own", "tfidf", "bert", "word2vec")
 
 def similar_tags(folder: Artifact, tag: str, encoder: str | None, top: int) -> pl.DataFrame:
     """Return the `top` tags with the highest cosine to `tag`. If `encoder` is None, the folder's first is used."""
-    tags = read_table(folder, TAG_VECTORS[choose_encoder(folder, encoder)].file)
+    encoder = choose_encoder(folder, encoder)
+    tags = read_table(folder, TAG_VECTORS[encoder].file)
     vectors, row = vector_matrix(tags), find_text(tag, tags[TAG].to_list(), "tag")
+    log.info("The tags are compared by their %s vectors.", encoder)
+    if OOV in tags.columns and tags[OOV][row]:
+        log.warning("%s knows no word of %r, so its vector is random and its neighbours mean nothing.", encoder, tag)
     return _nearest(tags.select(TAG), np.where(vectors.any(axis=1), cosines(vectors, vectors[row]), np.nan), row, top)
 
 

@@ -57,12 +57,17 @@ def find_text(wanted: str, texts: Sequence[str | None], kind: str) -> int:
     folded = [text and text.casefold() for text in texts]
     if (key := wanted.strip().casefold()) in folded:
         return folded.index(key)
-    hint = f"The nearest are {format_nearest(wanted, texts)}." if any(texts) else "It has none."
+    hint = f"The nearest in spelling are {format_nearest(wanted, texts)}." if any(texts) else "It has none."
     raise RecmillError(f"The dataset has no {kind} {wanted!r}.\n{hint}")
 
 
 def find_item(items: pl.DataFrame, item: str) -> int:
     """Return the row of the item with this id, or else with this title."""
+    if items[TITLE].is_null().all() and not items[ITEM_ID].str.to_lowercase().eq(item.strip().lower()).any():
+        raise RecmillError(
+            f"The dataset has no item {item!r}, and its items have no titles.\n"
+            f"Give an id, such as {items[ITEM_ID][0]!r}."
+        )
     return find_text(item, [*items[ITEM_ID], *items[TITLE]], "item") % items.height
 
 

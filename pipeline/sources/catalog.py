@@ -234,7 +234,11 @@ RELEASES = {
 # IMDb replaces these daily and publishes no checksums.
 IMDB_FILES = {
     name: Remote(
-        f"imdb/{name}.tsv.gz", f"https://datasets.imdbws.com/{name}.tsv.gz", None, "--imdb FOLDER", changes=True
+        f"imdb/{name}.tsv.gz",
+        f"https://datasets.imdbws.com/{name}.tsv.gz",
+        None,
+        "--imdb FOLDER. To do without IMDb, add --set imdb.enabled=false",
+        changes=True,
     )
     for name in ("title.basics", "title.crew", "title.principals", "name.basics")
 }

@@ -134,7 +134,9 @@ def move_latest(
         held_for = settings_hash if is_scheduled else before and before.held_for
         if held_for not in (None, settings_hash):
             log.warning(
-                "latest of %s stays, as it belongs to a schedule. Deleting %s frees it.", name, root / name.file
+                "The name %s is not moved, because nightly or schedule keeps it up to date with other settings. "
+                "To free it, delete %s.",
+                *(name, root / name.file),
             )
             return "reserved"
         if before and read_latest(root, name) == location:
@@ -144,13 +146,13 @@ def move_latest(
         if before and before.held:
             _record(name, "held", location)
             log.warning(
-                "latest of %s is held at %s by a rollback, so %s is kept but not promoted. "
+                "The name %s is held at %s by a rollback, so %s is kept but not promoted. "
                 "recmill rollback %s --lift ends the hold.",
                 *(name, before.key, location.key, name),
             )
             return "held"
         _record(name, "promoted", location, pointer=LatestPointer(location.stage, location.key, held_for))
-    log.info("latest of %s is now %s", name, location.key)
+    log.info("The name %s now points to %s", name, location.key)
     return "promoted"
 
 
@@ -186,7 +188,7 @@ def lift_hold(root: Path, name: LatestName, reason: str = "") -> None:
     """Let runs move a name again. It stays where it is until the next one."""
     with _locked(root, name):
         if not (pointer := read_pointer(root, name)) or not pointer.held:
-            log.warning("latest of %s is not held.", name)
+            log.warning("The name %s is not held.", name)
             return
         location = ArtifactLocation(root, pointer.stage, pointer.key)
         _record(name, "hold lifted", location, reason, replace(pointer, held=False))
@@ -196,7 +198,7 @@ def _previous(root: Path, name: LatestName) -> ArtifactLocation:
     if not (earlier := earlier_artifacts(root, name)):
         raise RecmillError(
             f"The store has nothing that {name} pointed to before.\n"
-            f"Give --to a key from recmill history {name}. With the present key, it only holds the name."
+            f"Give --to a key from recmill history {name}. To hold the name where it is, give its present key."
         )
     return earlier[0]
 
@@ -213,7 +215,7 @@ def _find_in_history(root: Path, name: LatestName, key_prefix: str) -> ArtifactL
 
 def _locked(root: Path, name: LatestName) -> AbstractContextManager[None]:
     """Lock a name, so that a run that ends during a rollback cannot undo it."""
-    return locked(root / ".locks" / name.file.replace("/", "-"), f"latest of {name}")
+    return locked(root / ".locks" / name.file.replace("/", "-"), f"the name {name}")
 
 
 def _record(

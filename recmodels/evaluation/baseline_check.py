@@ -20,11 +20,14 @@ MIN_STANDARD_ERRORS = 2.0
 
 def list_warnings(metric: str, own: Array, popularity: Array) -> Iterator[str]:
     """Yield a warning unless a model's (validation users,) values of a metric are significantly above popularity's."""
-    if len(own) < 2 or paired_test(own, popularity)["low"] <= 0:
+    lead = paired_test(own, popularity) if len(own) > 1 else {"low": 0.0, "high": 0.0}
+    if lead["low"] <= 0:
+        verdict = (
+            "worse than popularity, over" if lead["high"] < 0 else "no better than popularity, within the noise of"
+        )
         yield (
-            f"The model is no better than popularity, within the noise of {len(own):,} validation users: its {metric} "
-            f"is {own.mean():.4f}, and popularity's is {popularity.mean():.4f}. Check the data, or try recmill tune or "
-            "another model."
+            f"The model is {verdict} {len(own):,} validation users: its {metric} is {own.mean():.4f}, and popularity's "
+            f"is {popularity.mean():.4f}. Check the data, or try recmill tune or another model."
         )
 
 
@@ -44,7 +47,7 @@ def pair_warnings(dataset: Dataset, predictions: Array, popularity: Array, resul
     if not all(_is_clearly_better(task.metrics[name], targets, predictions, other) for other in baselines):
         own, popular, constant = (task.metrics[name].overall(users, targets, one) for one in (predictions, *baselines))
         yield (
-            f"The model is no better than popularity or a constant, within the noise of {len(valid):,} validation "
+            f"The model is no better than popularity or a constant, given the noise of {len(valid):,} validation "
             f"rows: its {name} is {own:.4f}, and theirs are {popular:.4f} and {constant:.4f}. Check the data, or try "
             "recmill tune or another model."
         )

@@ -12,9 +12,9 @@ INFLATED = (
 UNCOUNTED_CANDIDATES = "NDCG ranks only each user's own held-out rows and any sampled negatives, and not the catalogue."
 REFITTED_BEFORE_TEST = "Before the test, the model and popularity were fitted again with the validation rows."
 _REPEAT_WORDS = {
-    None: "less the items of each user's earlier splits",
-    False: "less the items of each user's earlier splits, whose repeats do not count",
-    True: "with the items that each user has had before",
+    None: "excluding the items that each user has had before",
+    False: "excluding the items that each user has had before, whose repeats do not count",
+    True: "including the items that each user has had before",
 }
 _SPLIT_WORDS = {"valid": "validation", "test": "test"}
 

@@ -14,6 +14,11 @@ from recmodels.data.tables import column_tensor, index_in, read_table
 from recmodels.errors import ModelError
 
 
+def has_sales(folder: Path) -> bool:
+    """Tell whether a model folder or a dataset knows its bestsellers."""
+    return (folder / SALES).exists() or (folder / INTERACTIONS).exists()
+
+
 def bestseller_scores(folder: Path, item_ids: pa.ChunkedArray) -> Tensor:
     """Score items by their recent sales, which is the score's whole part. Its fraction breaks ties by all their sales.
 
@@ -21,7 +26,7 @@ def bestseller_scores(folder: Path, item_ids: pa.ChunkedArray) -> Tensor:
         folder: A model folder or a dataset.
         item_ids: The (items,) ids to score. One that the folder lacks has sold nothing.
     """
-    if not ((folder / SALES).exists() or (folder / INTERACTIONS).exists()):
+    if not has_sales(folder):
         raise ModelError(
             f"{folder} is from a release that kept no bestsellers.\n"
             "Run recmill train again, or give a newer dataset with --dataset."

@@ -22,7 +22,7 @@ from recmodels.errors import ModelError
 from recmodels.models.history_based import score_pairs_from_histories
 from recmodels.progress import log
 from recmodels.recommender import Recommender
-from recmodels.serving.bestsellers import bestseller_scores
+from recmodels.serving.bestsellers import bestseller_scores, has_sales
 from recmodels.serving.explanation import REASON_TYPE, find_reasons
 from recmodels.serving.filters import NO_FILTER, ItemFilter
 from recmodels.serving.new_items import extend_features, takes_new_items
@@ -40,6 +40,8 @@ from recmodels.serving.users import NO_USERS, IdIndex, Users, later_users, store
 
 ROWS_PER_GROUP = 1 << 16
 REMEMBERED_FILTERS = 16
+# Any number of sales times this is still 0 in float32, in which scores are shown.
+TIE_BREAK_SCALE = 1e-100
 # Where bestsellers are asked for, lists have this column, with one of the two values.
 SOURCE, FROM_MODEL, FROM_BESTSELLERS = "source", "model", "bestsellers"
 
@@ -164,7 +166,7 @@ class ServingModel:
         history = _history_of(self._known_items(item_ids, "the history", is_required=not bestsellers))
         if not (can_score and len(history.items)):
             return self._bestseller_list(history, top, allowed, explain)
-        ranking = _top_k(self._score_history(history), top, history, allowed)
+        ranking = self._top_k_of_model(self._score_history(history), top, history, allowed)
         return self._to_list(ranking, history if explain else None, bestsellers)
 
     def recommend_for_new_user(
@@ -234,7 +236,16 @@ class ServingModel:
 
     def _rank(self, users: Tensor, top: int, allowed: ItemFilter) -> Iterator[RankedBlock]:
         for block, scores in blocks_to_rank(self.recommender, self.histories, users, "recommending"):
-            yield block, _top_k(scores, top, self.seen.select(block), allowed)
+            yield block, self._top_k_of_model(scores, top, self.seen.select(block), allowed)
+
+    def _top_k_of_model(self, scores: Scores, top: int, seen: Histories, allowed: ItemFilter) -> Ranking:
+        """Rank a model's scores. Where neighbours run out and the rest score exactly 0, bestsellers come first."""
+        ranking = _top_k(scores, top, seen, allowed)
+        has_zeros = self.recommender.task.has_only_positives and bool((ranking.score == 0).any())
+        if not (has_zeros and isinstance(scores, Tensor) and has_sales(self.events)):
+            return ranking
+        tie_breaks = TIE_BREAK_SCALE * self._bestseller_scores.to(scores.device)
+        return _top_k(scores.double().where(scores != 0, tie_breaks), top, seen, allowed)
 
     def _rank_bestsellers(self, seen: Histories, top: int, allowed: ItemFilter) -> Iterator[RankedBlock]:
         if len(seen):

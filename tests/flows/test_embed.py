@@ -80,3 +80,10 @@ def test_an_item_is_found_by_its_title(ok, demo):
 def test_a_mistake_is_a_short_message(embed, text, more, message):
     with pytest.raises(AssertionError, match=f"Error: .*\n?.*{message}"):
         embed(text, *more)
+
+
+def test_similar_says_when_it_cannot_answer(cli, embed):
+    folder = embed("item_id,tag\n1,cat\n2,zebra\n")
+    assert "its vector is random" in cli("similar", folder, "--tag", "zebra")[2]
+    assert "random" not in cli("similar", folder, "--tag", "cat")[2]
+    assert "its items have no titles" in cli("similar", folder, "--item", "Toy Story")[2]

@@ -143,5 +143,5 @@ def test_a_folder_for_each_day_is_not_read_as_its_first_day(cli, tmp_path):
 
 def test_a_list_task_only_warns_of_unknown_numbers(tmp_path, caplog):
     folder = write_folder(tmp_path / "shop", {"orders.csv": "user,item,price\na,x,9.5\n"})
-    result = recmill.prepare("custom", source=folder, settings={"task": "ranking"})
+    result = recmill.prepare("custom", source=folder, settings={"task": "ranking"}, data_dir=tmp_path / "data")
     assert (table(result, "interactions")["weight"].to_list(), "'price' could be one" in caplog.text) == ([1], True)

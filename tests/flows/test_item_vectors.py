@@ -43,6 +43,8 @@ def test_the_probe_is_printed_cached_reported_and_repaired(ok, cli, recipe, tmp_
     assert probed["verdict"].startswith("On cold items, own is worth its cost")
     assert rows["tfidf"]["encoding_seconds"] is not None
 
+    assert cli("path", "shop")[0] == 2, "A probe must not move the dataset's name."
+    ok("prepare", recipe)
     again = recmill.probe("shop")
     assert (str(again.path), [stage.status for stage in again.stages]) == (probed["path"], ["cached"])
     printed = ok("probe", probed["dataset"])
@@ -89,7 +91,7 @@ def test_only_vectors_that_are_clearly_ahead_of_tf_idf_and_of_chance_are_worth_t
 def test_tuned_vectors_are_stored_shared_and_fit_to_be_another_recipes_own(ok, cli, recipe, tmp_path):
     out, small = tmp_path / "tuned.parquet", ("--set", "train.dimension=4", "--no-prefect")
     assert ok("tune-vectors", recipe, "--out", out, *small) == str(out)
-    dataset, tuned = recmill.open_dataset("shop"), pl.read_parquet(out)
+    dataset, tuned = recmill.open_dataset(recmill.prepare(recipe)), pl.read_parquet(out)
     assert tuned.select("item_idx", "item_id").equals(dataset.polars("items").select("item_idx", "item_id"))
     counts = Counter(dataset.polars().filter(split="train")["item_idx"])
     assert tuned["n_training_rows"].to_list() == [counts[item] for item in range(N_ITEMS)]

@@ -263,3 +263,12 @@ def test_a_bad_filter_is_a_short_message(recommend, tmp_path, name, text, messag
     items, err = recommend("--user", "u0", "--only", tmp_path / name)
     assert (items, len(err.splitlines())) == (None, 2)
     assert message in err
+
+
+def test_bestsellers_fill_a_list_when_the_neighbours_run_out(tmp_path):
+    # Nobody has both the item a and any other. Of the others, z has the most rows and x the fewest.
+    pairs = [(0, "a"), *((user, item) for count, item in enumerate("xyz", 2) for user in range(1, 3 * count))]
+    rows = pl.DataFrame(pairs, ["user_id", "item_id"], orient="row")
+    trained = recmill.train("custom", source=rows, model="item-knn", settings={"task": "ranking"}, data_dir=tmp_path)
+    listed = recmill.load_model(trained).recommend_for_history(["a"], top=3)
+    assert (listed["item_id"].to_list(), listed["score"].to_list()) == (["z", "y", "x"], [0, 0, 0])

@@ -83,7 +83,7 @@ def test_the_served_lists_are_right_after_each_night(cli, ok, tmp_path, monkeypa
     ok("rollback", NAME)
     shop.write(16)
     status, held, err = night(16)
-    assert (status, held["promotion"]["status"], f"Warning: latest of {NAME} is held" in err) == (0, "held", True)
+    assert (status, held["promotion"]["status"], f"Warning: The name {NAME} is held" in err) == (0, "held", True)
     assert_served(with_new_column, range(14), range(17))
 
     ok("rollback", NAME, "--lift")
@@ -116,3 +116,12 @@ def test_a_stock_file_that_was_cut_short_leaves_the_lists_as_they_were(cli, tmp_
     status, n_listed, err = night(3)
     assert (status, n_listed > 3, "those that they would replace have 2,000" in err) == (2, True, True)
     assert night(3, "--set", "latest.min_list_ratio=0")[:2] == (0, 3)
+
+
+def test_a_filter_on_an_unknown_column_stops_a_night_before_it_trains(cli, tmp_path):
+    shop = Shop(tmp_path)
+    shop.write(*range(10))
+    options = ("--model", MODEL, "--recommend", tmp_path / "top.csv", "--no-prefect")
+    for bad_filter in (("--where", "in_stock"), ("--max-per", "in_stock=1")):
+        status, _, err = cli("nightly", shop.recipe, *options, *bad_filter)
+        assert (status, "names the column 'in_stock'" in err, "train: building" in err) == (2, True, False)

@@ -143,10 +143,10 @@ def test_an_explanation_has_the_highest_dot_products_of_two_attributes(ok, train
         ([], "whom to recommend to"),
         (["--user", "u1", "--all"], "whom to recommend to"),
         (["--user", "1"], "such as 'u0'"),
-        (["--attribute", "age=yung"], "The nearest are 'young'"),
+        (["--attribute", "age=yung"], "The nearest in spelling are 'young'"),
         (["--attribute", "height=tall"], "Give a number"),
         (["--attribute", "age"], "FIELD=VALUE"),
-        (["--tag", "funny"], "The nearest are 'fun'"),
+        (["--tag", "funny"], "The nearest in spelling are 'fun'"),
         (["--all", "--explain"], "do not go together"),
     ],
 )

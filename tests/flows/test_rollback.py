@@ -59,8 +59,10 @@ def test_a_rollback_holds_against_runs_and_pulls_until_it_is_lifted(cli, ok, key
     train = ("train", tmp_path / "shop/recipe.toml", "--model", "popularity", "--set", "seed=0", "--no-prefect")
     for command in (train, train, ("pull", NAME, tmp_path / "shared")):
         status, _, err = cli(*command)
-        assert (status, f"Warning: latest of {NAME} is held at {keys[3]}" in err, served(ok)) == (0, True, keys[3])
-    assert ok("rollback", NAME, "--lift") == f"{NAME} is {keys[3]}."
+        assert (status, f"Warning: The name {NAME} is held at {keys[3]}" in err, served(ok)) == (0, True, keys[3])
+    assert (
+        ok("rollback", NAME, "--lift") == f"{NAME} points to {keys[3]}.\nIt is not held, so the next run may move it."
+    )
     ok(*train[:-1])
     found = ok("history", NAME, "--json")
     assert (found["key"], found["held"]) == (keys[0], False)

@@ -21,7 +21,7 @@ def test_a_model_and_its_dataset_arrive_whole_or_not_at_all(cli, ok, shop, tmp_p
     )
     address, elsewhere = f"s3://{root}" if kind == "s3" else root, ("--data-dir", tmp_path / "other")
     trained = ok("train", shop, "--model", "biases", "--json")
-    assert "has no latest of shop:biases" in cli("pull", "shop:biases", address, *elsewhere)[2]
+    assert "has no dataset or model called shop:biases" in cli("pull", "shop:biases", address, *elsewhere)[2]
     assert ok("push", "shop:biases", address) == f"{address}/model/{Path(trained['path']).name}"
 
     with files.open_output_stream(f"{root}/model/{Path(trained['path']).name}/weights.npz") as stream:

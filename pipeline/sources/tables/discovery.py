@@ -157,7 +157,8 @@ def find_files(path: Path | None, release: str, table_paths: TablePaths) -> Sour
         known = [part for tables in (parts, found.parts) for files in tables.values() for part in files]
         paths = {_real_path(Part(part.archive, part.member)) for part in known}
         files = [file for file in archive.files(0, found.folder) if suffix_of(file) in TABLE_SUFFIXES]
-        unused = [file for file in files if _real_path(Part(archive, file)) not in paths]
+        others = (file for file in files if not Path(file).name.lower().startswith(("readme", "license", "licence")))
+        unused = [file for file in others if _real_path(Part(archive, file)) not in paths]
     unusable = {table: error for table, error in found.unusable.items() if table not in table_paths}
     return SourceFiles(layout, _without_held_out_files(parts), unused, parts.keys() & set(guessed), unusable)
 

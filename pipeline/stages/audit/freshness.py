@@ -50,9 +50,9 @@ def require_fresh(manifest: Mapping[str, Any]) -> None:
         log.warning("%s", warning)
     if freshness.failures:
         raise RecmillError(
-            f"The audit failed: {'; '.join(freshness.failures)}.\n"
-            "No name was moved. Run again once the rows have arrived. If a day really had so few, as on a holiday, "
-            "list it in audit.closed_days."
+            f"The audit failed on freshness: {'; '.join(freshness.failures)}.\n"
+            "The dataset and the model in service stay as they were. Run again once the rows have arrived. If a day "
+            "really had so few, as on a holiday, list it in audit.closed_days."
         )
 
 
@@ -79,7 +79,7 @@ def check_freshness(days: Mapping[str, int], settings: AuditSettings, now: datet
     daily_rows = _DailyRows(past, settings.closed_days)
     if settings.max_age_hours is not None and (age := daily_rows.age_hours(now)) > settings.max_age_hours:
         result.failures.append(
-            f"the newest event, of {max(past):%Y-%m-%d %H:%M}, is {age:,.1f} hours old, "
+            f"the newest event, of {max(past):%Y-%m-%d %H:%M}, is {age:,.1f} hours old without the closed days, "
             f"which breaks audit.max_age_hours={settings.max_age_hours:g}"
         )
     if settings.min_daily_ratio is not None:

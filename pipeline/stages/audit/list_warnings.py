@@ -76,9 +76,9 @@ def users_without_history(data: AuditedDataset) -> Warnings:
     new = cold.height
     if new > held_out.height * _MAX_USERS_WITHOUT_HISTORY:
         yield (
-            f"{new:,} of the {held_out.height:,} users with a held-out row have no training row, so the metrics "
-            "largely show what a model does without a history.\n"
-            "Read the metrics of warm users, or give every user a history with --set split.kind=user-time."
+            f"{new:,} of the {held_out.height:,} users with a held-out row have no training row, so that share of the "
+            "metrics shows what a model does without a history.\n"
+            "To judge the lists of returning users, read the metrics of warm_users."
         )
 
 

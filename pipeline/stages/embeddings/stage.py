@@ -56,7 +56,7 @@ class BertSettings(Section):
     docs/embeddings.md#a-faster-encoder-on-a-cpu."""
     pooling: Pooling = "sequence"
     """With `sequence`, a profile's tags are encoded together as one text. With `mean`, the profile is the mean of its
-    tags' own vectors. See docs/protocols.md#tags."""
+    tags' own vectors, which is several times as fast. See docs/protocols.md#tags."""
     batch_tokens: Size | None = None
     """A batch holds at most this many tokens. If it is not set, that is 2,048 on a CPU and 65,536 on CUDA. A batch that
     exhausts a GPU's memory is halved and tried again. Changing it rebuilds nothing."""

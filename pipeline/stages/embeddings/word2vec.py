@@ -39,7 +39,7 @@ def build(context: BuildContext) -> StageReport:
     write_vectors(
         context, "word2vec", profiles, lambda tags: tag_vectors[tags], identity, profile_weights, **{OOV: oov}
     )
-    log.info("word2vec: %d of %d tags have no known word", oov.sum(), len(oov))
+    log.info("word2vec: %d of %d tags have no known word, and get random vectors", oov.sum(), len(oov))
     counts = {"dimension": tag_vectors.shape[1], "tags": len(oov), "oov_tags": int(oov.sum())}
     return {
         "word2vec": {**counts, "oov_rate": float(oov.mean())},

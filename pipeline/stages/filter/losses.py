@@ -45,7 +45,7 @@ def loss_warnings(losses: Sequence[Loss], n_kept: int, raw_indexes: Mapping[Side
     return [
         f"The filter left out {n_dropped:,} of {n_dropped + n_kept:,} rows: {by_setting}. For example, "
         f"{largest.setting} left out {lost}, and kept {kept}.\n"
-        f"If that is more than was meant, relax {largest.setting}."
+        f"If that is more than was meant, and the recipe does not follow a paper, relax {largest.setting}."
     ]
 
 

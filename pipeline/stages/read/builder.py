@@ -37,7 +37,7 @@ from pipeline.sources.tables.part_cache import PartCache
 from pipeline.sources.tables.table_reader import TableReader
 from pipeline.stages import tables
 from pipeline.stages.read.interactions import write_interactions
-from pipeline.stages.read.losses import loss_warnings
+from pipeline.stages.read.losses import log_rows_left_out, loss_warnings
 from pipeline.stages.read.stage import (
     Columns,
     SourceSettings,
@@ -98,8 +98,7 @@ def build(
         f"{INTERACTION_ROWS}_repeated_pair": raw.interactions.height - written.height,
         f"{TAG_ROWS}_empty": raw.tags.height - tags.height,
     }
-    if any(dropped.values()):
-        log.warning("read: left out %s", ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count))
+    log_rows_left_out(dropped, reader)
     return {
         "read": {
             "rows_in": reader.rows_in,

@@ -3,7 +3,8 @@
 The warnings go into the manifest, from which the audit repeats them, so that a cached run shows them too.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
@@ -41,6 +42,21 @@ def loss_warnings(reader: TableReader, raw: RawTables, written: WrittenInteracti
     return warnings
 
 
+def log_rows_left_out(dropped: Mapping[str, int], reader: TableReader) -> None:
+    """Log each count of rows that were left out. It is no warning if the recipe asks for that."""
+    for name, count in dropped.items():
+        table, _, reason = name.partition("_")
+        if count:
+            level = logging.INFO if _is_intended(reason, reader) else logging.WARNING
+            words = "outside source.where" if reason == OUTSIDE_WHERE else reason.replace("_", " ", 1)
+            log.log(level, "read: left out %s rows of the %s (%s)", f"{count:,}", table, words)
+
+
+def _is_intended(reason: str, reader: TableReader) -> bool:
+    """Tell whether rows are left out on purpose: by a condition, or as guests, whose empty cell can be no one's id."""
+    return reason == OUTSIDE_WHERE or (reason == f"missing_{USER_ID}" and list(reader.reading.missing) == [""])
+
+
 def _distinct(ids: pl.Series) -> pl.Series:
     return ids.unique().cast(pl.String)
 
@@ -55,7 +71,8 @@ def _rows_left_out(reader: TableReader, raw: RawTables) -> Iterator[str]:
             share, what = FAULTY_SHARE, "as bad rows"
             remedy = "So many usually share one cause. Run without source.bad_rows=skip to be told its remedy."
         elif reason.startswith("missing_"):
-            share, what = FAULTY_SHARE, f"for a {reason.replace('_', ' ', 1)}"
+            share = INTENDED_SHARE if _is_intended(reason, reader) else FAULTY_SHARE
+            what = f"for a {reason.replace('_', ' ', 1)}"
             remedy = "Check that source.missing names only what stands for a missing value."
         else:
             continue

@@ -154,3 +154,11 @@ def test_rows_of_totals_are_left_out_and_counted(tmp_path, name, content, count)
 )
 def test_a_user_or_item_may_be_called_total(tmp_path, files):
     assert left_out(read_own(tmp_path, {"interactions.csv": RATINGS} | files)[1]) == {}
+
+
+def test_guests_whom_the_recipe_leaves_out_cause_no_warning(tmp_path, caplog):
+    files = {"interactions.csv": "user_id,item_id\na,1\nb,2\nc,1\n,2\n"}
+    with caplog.at_level("INFO", "recmill"):
+        read_own(tmp_path, files, {"source.missing": [""]})
+    assert "read: left out 1 rows of the interactions (missing user_id)" in caplog.messages
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []

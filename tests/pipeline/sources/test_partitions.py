@@ -186,3 +186,11 @@ def test_where_takes_a_column_for_null_in_the_parts_that_lack_it(tmp_path, caplo
 def test_a_mistake_in_where_is_named(tmp_path, where, message):
     with pytest.raises(RecmillError, match=message):
         read(tmp_path, {"0.csv": "user,item,country\n1,a,France\n"}, {"source.where": where})
+
+
+def test_a_part_that_was_delivered_twice_is_named(tmp_path, caplog):
+    first, second, empty = "user_id,item_id\na,1\nb,2\n", "user_id,item_id\na,2\nb,1\n", "user_id,item_id\n"
+    parts = {"1.csv": first, "2.csv": second, "2 (1).csv": second, "3.csv": empty, "4.csv": empty}
+    read_own(tmp_path, {f"interactions/{name}": text for name, text in parts.items()})
+    [warning] = [message for message in caplog.messages if "byte for byte" in message]
+    assert ("2.csv" in warning, "2 (1).csv" in warning, "1.csv" in warning) == (True, True, False)

@@ -89,7 +89,8 @@ def test_a_filter_warns_only_if_it_leaves_few_rows(tmp_path):
     assert warnings({"labels.threshold": 0, "filter.min_item_rows": 3, "filter.min_rated": 1}) == [
         "The filter left out 4 of 7 rows: 4 by filter.min_item_rows. For example, filter.min_item_rows left out the "
         "rating 1 of user 'a' (3 rows) for item '007' (2 rows), and kept the rating 3 of user 'a' (3 rows) for item "
-        "'12' (3 rows).\nIf that is more than was meant, relax filter.min_item_rows."
+        "'12' (3 rows).\nIf that is more than was meant, and the recipe does not follow a paper, relax "
+        "filter.min_item_rows."
     ]
 
 

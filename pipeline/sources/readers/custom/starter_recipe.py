@@ -48,7 +48,7 @@ def starter_recipe(found: Survey, source_path: str | None) -> str:
         f"task = {_to_toml(recipe.task)}",
         "\n[source]",
         f"path = {_to_toml(source_path)}" if source_path else "# Give the tables in Python, as source=.",
-        *(f"{name} = {_to_toml(value)}" for name, value in reading.items()),
+        *_source_settings(reading),
         *_columns_section(headers, kinds, recipe),
         *_events_section(found),
         *_other_sections(found),
@@ -56,6 +56,16 @@ def starter_recipe(found: Survey, source_path: str | None) -> str:
         *_nightly_sections(found),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _source_settings(reading: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in reading.items():
+        if name == "missing":
+            yield "# A row is left out if its user or item is one of these, as for a guest."
+        yield f"{name} = {_to_toml(value)}"
+    if "where" not in reading:
+        yield "# This SQL condition on your own columns would leave out rows that are no choices, such as postage:"
+        yield "# where = \"product_id not in ('POSTAGE', 'FEE')\""
 
 
 def _columns_section(
@@ -152,6 +162,9 @@ def _other_sections(found: Survey) -> Iterator[str]:
         yield '# "train" learns from the tags, and "google-news" downloads 1.7 GB.\nenabled = false\nvectors = "train"'
         yield "\n[bert]\n# true downloads bert-base-uncased (440 MB).\nenabled = false"
     yield "\n[audit]\n# Stop a scheduled run on an export that was cut short.\n# min_rows = 1000"
+    if _tests_latest_period(found):
+        yield "# Stop it if the newest event is old, or if one of the last days has few of its usual rows."
+        yield "# max_age_hours = 36\n# min_daily_ratio = 0.2"
 
 
 def _text_section(items: Header, kinds: dict[str, str]) -> Iterator[str]:

@@ -221,7 +221,7 @@ class ListHybrid(Recommender):
         settings, n_items = self.settings, self.features.n_items
         plan = plan_base_models(histories, holdout, settings.max_tokens)
         plan = plan_for_pool(plan) if self._has_pool else plan
-        log.info("hybrid: holdout %s; base models %s", holdout.kind, ", ".join(plan))
+        log.info("hybrid: the base models are %s, and train.holdout is %s", ", ".join(plan), holdout.kind)
         if self._has_pool:
             log.info("hybrid: %d candidates from a pool, in place of scoring the whole catalogue", settings.candidates)
         latest = (PoolRetrieval if self._has_pool else Retrieval)(
@@ -232,10 +232,11 @@ class ListHybrid(Recommender):
         repeat_parts: deque[Examples] = deque(maxlen=math.ceil(MAX_REPEAT_QUERIES / block_size))
         # One event counts as found from the start, so that the recall is never 0.
         n_found = n_wanted = 1
-        for fold in holdout.folds(histories, settings.queries, affordable_folds(histories)):
+        for number, fold in enumerate(holdout.folds(histories, settings.queries, affordable_folds(histories)), 1):
             # A tiny dataset can leave either side of a fold empty.
             if not (len(fold.known.items) and len(fold.following.items)):
                 continue
+            log.info("hybrid: fitting the base models on fold %d, to collect examples for the ranker", number)
             models = self._base_models(plan, holdout)
             models.fit_on_fold(fold, context)
             latest = replace(latest, models=models, statistics=self._count(fold.known, latest, context.device))
@@ -249,6 +250,7 @@ class ListHybrid(Recommender):
                         repeat_parts.append(candidates.repeats.examples(targets, examples, n_items))
                     n_found += int(examples.relevance.count_nonzero())
                     n_wanted += int(is_warm[targets.items].sum())
+        log.info("hybrid: fitting the base models on all training rows")
         self.retrieval, self.candidate_recall = self._fit_retrieval(latest, histories, context), n_found / n_wanted
 
         sample = self.retrieval.candidates(histories.select(torch.tensor([0])), 2)

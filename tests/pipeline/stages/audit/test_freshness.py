@@ -45,7 +45,8 @@ def test_no_night_of_a_weekly_pattern_fails_once_two_weeks_are_known():
 )
 def test_a_day_that_has_not_arrived_fails(last_day, now, hours):
     assert judge(log(last_day), now).failures == [
-        f"the newest event, of {last_day} 17:00, is {hours} hours old, which breaks audit.max_age_hours=24"
+        f"the newest event, of {last_day} 17:00, is {hours} hours old without the closed days, "
+        "which breaks audit.max_age_hours=24"
     ]
 
 
