@@ -39,7 +39,7 @@ def glossary_section(of_held_out_rows: Iterable[str], of_lists: Iterable[str]) -
     """Define metrics such as "ndcg@10", which means one thing on held-out rows and another over the catalogue."""
     groups = (
         ("On held-out rows", _OF_HELD_OUT_ROWS, of_held_out_rows),
-        ("Over the catalogue, of which a user's list leaves out the items of earlier splits", _OF_LISTS, of_lists),
+        ("Over the catalogue, without the items that a user has had before", _OF_LISTS, of_lists),
     )
     tables = []
     for caption, definitions, metrics in groups:

@@ -1,6 +1,6 @@
-"""The section on the metrics of a list task's model, beside those of popularity."""
+"""The sections on the metrics of a list task's model, beside those of popularity."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,27 +16,30 @@ from flows.report.summary import (
     shown_parts,
     unfound_cold_items_note,
 )
+from flows.runtime.results import Metrics
 
 
-def add_list_metrics(section: Section, results: Mapping[str, Any], styles: Mapping[str, Style]) -> None:
-    """Add a table for each split and each part of the test rows, and a plot of them all.
-
-    Args:
-        section: The section to add to.
-        results: The contents of metrics.json.
-        styles: The style of the model by its name, and after it that of the baseline.
-    """
-    own = results["metrics"] | results["breakdown"]
-    popular = results["popularity"] | results["popularity_breakdown"]
-    parts = [*results["metrics"], *shown_parts(results)]
+def list_metric_tables(results: Mapping[str, Any], labels: list[str]) -> Iterator[Table]:
+    """Yield a table for each split and each part of the test rows. `labels` names the model and then the baseline."""
+    own, popular, parts = _metrics_by_part(results)
     for part in parts:
         if part in results["metrics"]:
-            section.tables.append(_split_table(results, part, list(styles)))
+            yield _split_table(results, part, labels)
         else:
             caption = f"{PART_CAPTIONS[part]} There are {own[part]['rows']:,}, of {own[part]['users']:,} users."
             rows = ([name, f"{own[part][name]:.4f}", f"{popular[part][name]:.4f}"] for name in own[part] if "@" in name)
-            section.tables.append(Table(caption, [["metric", *styles], *rows]))
+            yield Table(caption, [["metric", *labels], *rows])
 
+
+def summary_section(results: Mapping[str, Any], styles: Mapping[str, Style]) -> Section:
+    """Compare a model's lists with those of popularity, in a few sentences and a plot.
+
+    Args:
+        results: The contents of metrics.json.
+        styles: The style of the model by its name, and after it that of the baseline.
+    """
+    section = Section("Summary", introduction=_verdict(results, next(iter(styles))))
+    own, popular, parts = _metrics_by_part(results)
     metrics = [name for name in own["valid"] if name.startswith(MAIN_LIST_METRICS)]
     caption = f"The model beside {POPULARITY}. Where it is known, a line marks the 95% confidence interval over users."
     own_style, popular_style = styles.values()
@@ -51,10 +54,16 @@ def add_list_metrics(section: Section, results: Mapping[str, Any], styles: Mappi
             axes.invert_yaxis()
         for axes in panels:
             axes.set_xlim(0, max(panel.get_xlim()[1] for panel in panels))
+    return section
 
 
-def verdict(results: Mapping[str, Any], model: str) -> str:
-    """Say in a few sentences how a model's lists compare with those of popularity."""
+def _metrics_by_part(results: Mapping[str, Any]) -> tuple[Metrics, Metrics, list[str]]:
+    """Return the model's metrics, those of popularity, and the splits and parts that are shown."""
+    own, popular = results["metrics"] | results["breakdown"], results["popularity"] | results["popularity_breakdown"]
+    return own, popular, [*results["metrics"], *shown_parts(results)]
+
+
+def _verdict(results: Mapping[str, Any], model: str) -> str:
     split = "test" if "test" in results["metrics"] else "valid"
     own, popular = results["metrics"][split], results["popularity"][split]
     sentences = [
@@ -62,7 +71,6 @@ def verdict(results: Mapping[str, Any], model: str) -> str:
         f"{'test' if split == 'test' else 'validation'} items, and popularity's holds {popular['recall@10']:.1%}.",
         f"Their NDCG@10 is {own['ndcg@10']:.4f} and {popular['ndcg@10']:.4f}.",
         unfound_cold_items_note(results),
-        results["notes"]["held_out"],
     ]
     return " ".join(filter(None, sentences))
 

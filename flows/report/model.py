@@ -13,7 +13,7 @@ from flows.report.colours import Style, assign_styles
 from flows.report.examples import example_sections, most_listed_sections
 from flows.report.explanation import Explainer
 from flows.report.glossary import glossary_section
-from flows.report.list_metrics import add_list_metrics, verdict
+from flows.report.list_metrics import list_metric_tables, summary_section
 from flows.report.sections import Section, Table, axis_label
 from flows.report.summary import POPULARITY, metric_tables
 from pipeline.config.schema import ITEMS, LABEL, USERS
@@ -41,11 +41,16 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
     baseline = f"{POPULARITY} (baseline)" if name == POPULARITY else POPULARITY
     styles = assign_styles({name: name, baseline: POPULARITY})
     title = "Metrics, before the refit on all rows" if settings["refit"] else "Metrics"
-    section = Section(title, introduction=verdict(results, name) if of_lists else "")
+    section = Section(title, introduction=results["notes"]["held_out"] if of_lists else "")
+    first = summary_section(results, {label: styles[label] for label in (name, baseline)}) if of_lists else section
     if results["warnings"]:
-        section.tables.append(Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
+        first.tables.append(Table("Warnings", [[""], *([warning] for warning in results["warnings"])]))
     if of_lists:
-        add_list_metrics(section, results, {label: styles[label] for label in (name, baseline)})
+        yield first
+        if dataset:
+            yield from example_sections("Example lists", {name: folder}, dataset)
+            yield from most_listed_sections(folder, dataset)
+        section.tables.extend(list_metric_tables(results, [name, baseline]))
         glossary = glossary_section([], results["metrics"]["valid"])
     else:
         tables = [Table(note, rows) for rows, note in metric_tables(results, name)]
@@ -57,9 +62,6 @@ def model_sections(folder: Path, dataset: Artifact | None) -> Iterator[Section]:
             _plot_errors(axes, folder, styles[name])
     yield section
     yield glossary
-    if of_lists and dataset:
-        yield from example_sections("Example lists", {name: folder}, dataset)
-        yield from most_listed_sections(folder, dataset)
     if name == "gmcf" and settings["cross"] == "bi" and dataset:
         yield from _heat_maps(folder, dataset)
     chosen = {"seed": description["seed"], **settings, "trained on": results["training"]["device"]}
