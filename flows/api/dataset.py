@@ -129,18 +129,21 @@ class Dataset:
         encoder: str | None = None,
         freeze: bool = True,
     ) -> "nn.Embedding":
-        """Return tag vectors as an embedding layer.
+        """Return an encoder's vectors as an embedding layer.
 
         Args:
             of: Whose vectors. Row n is that user_idx or item_idx, or that row of the encoder's table of tags.
-            encoder: "bert" or "word2vec". The default is BERT if the dataset has it.
+            encoder: "bert" or "word2vec", and for items also any other that the dataset has, such as "text" or "tfidf".
+                The default is BERT if the dataset has it, and otherwise Word2vec.
             freeze: Whether training leaves the vectors as they are.
         """
         import torch
 
         from pipeline.inspection.tables import choose_encoder, vector_matrix
 
-        vectors = vector_matrix(self.polars(f"embeddings/{choose_encoder(self._artifact, encoder)}/{of}"))
+        if f"embeddings/{encoder}/{of}.parquet" not in self.manifest["files"]:
+            encoder = choose_encoder(self._artifact, encoder)
+        vectors = vector_matrix(self.polars(f"embeddings/{encoder}/{of}"))
         embedding: nn.Embedding = torch.nn.Embedding.from_pretrained(torch.from_numpy(vectors), freeze=freeze)
         return embedding
 

@@ -31,6 +31,18 @@ bert = { enabled = true, precision = "float32" }
     "labels.toml": """extends = "ratings.toml"
 labels.enabled = true
 """,
+    "ranking.toml": """extends = "custom"
+task = "ranking"
+source.path = "log.zip"
+split.kind = "time"
+events.repeats = false
+tfidf = { enabled = true, dimension = 4 }
+""",
+    "next-item.toml": """extends = "ranking.toml"
+task = "next-item"
+split.kind = "leave-last-out"
+train.holdout = "next"
+""",
     "benchmark.toml": """recipes = ["ratings.toml"]
 
 [[rows]]
@@ -40,6 +52,16 @@ baseline = true
 [[rows]]
 model = "mf"
 """,
+}
+# The networks on pairs store the same under every task, so one of them stands for all under the list tasks.
+LIST_MODELS = {
+    "ranking": [
+        *(name for name in models_for("ranking") if name not in models_for("labels")),
+        "hybrid",
+        "popularity",
+        "mf",
+    ],
+    "next-item": ["hybrid", "sasrec", "linear-next"],
 }
 SMALL = {"epochs": 3, "dimension": 8, "hidden": 8, "batch_size": 32, "shrinkage": 0.1, "averaging": 0}
 
@@ -56,10 +78,24 @@ def synthetic_shop():
     return {name: "\n".join(lines) + "\n" for name, lines in tables.items()}
 
 
+def synthetic_log():
+    """Events with times and repeats, of enough users for the hybrid's rankers. The last two items have none."""
+    rng = random.Random(0)
+    events = [
+        f"u{user},i{2 * rng.randrange(14) + user % 2},{1_700_000_000 + 86_400 * day + user}"
+        for day in range(12)
+        for user in range(120)
+    ]
+    items = [f"i{item},{WORDS[item % 2]} {WORDS[2 + item % 5]}" for item in range(N_ITEMS)]
+    tables = {"interactions.csv": ["user_id,item_id,timestamp", *events], "items.csv": ["item_id,title", *items]}
+    return {name: "\n".join(lines) + "\n" for name, lines in tables.items()}
+
+
 def fill(folder, encoder):
     """Recipes and their tables, a data directory with every model, and the answers that it gave."""
     write_folder(folder, FILES)
     write_zip(folder / "shop.zip", synthetic_shop())
+    write_zip(folder / "log.zip", synthetic_log())
     data_dir, answers = folder / "data", {"datasets": {}, "models": {}}
     users, items = [f"u{number}" for number in range(12)], [f"i{2 * number}" for number in range(12)]
 
@@ -70,9 +106,10 @@ def fill(folder, encoder):
         host.files["/shop.zip"] = (folder / "shop.zip").read_bytes()
         settings = {"bert.model": str(encoder), "source.path": f"{host.url}/shop.zip", "train.precision": "float32"}
         settings |= {f"train.{name}": value for name, value in SMALL.items()}
-        for recipe in ("ratings", "labels"):
-            for name in models_for(recipe):
-                trained = recmill.train(folder / f"{recipe}.toml", model=name, settings=settings, data_dir=data_dir)
+        for recipe in ("ratings", "labels", *LIST_MODELS):
+            own = {key: value for key, value in settings.items() if recipe not in LIST_MODELS or "train." in key}
+            for name in LIST_MODELS.get(recipe) or models_for(recipe):
+                trained = recmill.train(folder / f"{recipe}.toml", model=name, settings=own, data_dir=data_dir)
                 model = recmill.load_model(trained)
                 answers["models"][f"{recipe}:{name}"] = {
                     "pairs": [users, items],
@@ -89,8 +126,8 @@ def fill(folder, encoder):
 def forget_this_machine(scratch, folder):
     for passing in [*folder.rglob(".locks"), *folder.rglob(".hashes"), *folder.rglob(".models")]:
         shutil.rmtree(passing)
-    for order in folder.rglob(".orders/*.json"):
-        order.write_text(order.read_text().replace(str(scratch), "/elsewhere"))
+    for file in [*folder.rglob(".orders/*.json"), *folder.rglob("model-folder.txt")]:
+        file.write_text(file.read_text().replace(str(scratch), "/elsewhere"))
 
 
 def without_owner(member):

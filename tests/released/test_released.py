@@ -11,7 +11,7 @@ import pytest
 import recmill
 from pipeline.config.recipe_file import flatten
 from tests.made_up import write_folder
-from tests.released.record import RELEASES
+from tests.released.record import LIST_MODELS, RELEASES
 from tests.released.surface import surface
 
 ROUNDING = 1e-5
@@ -75,26 +75,28 @@ def test_its_models_give_the_same_answers(answers, tmp_path):
         model = recmill.load_model(name, data_dir=tmp_path / "data")
         users, items = then["pairs"]
         assert np.ptp(then["scores"]) > 50 * ROUNDING, f"{name} was recorded with scores that tell nothing apart"
-        assert model.score(users, items) == pytest.approx(then["scores"], abs=ROUNDING), name
+        # List models solve for a history when they score it, which carries another CPU's rounding further.
+        rounding = 100 * ROUNDING if name.startswith(tuple(LIST_MODELS)) else ROUNDING
+        assert model.score(users, items) == pytest.approx(then["scores"], abs=rounding), name
         top = model.recommend(users[0], top=3)
-        assert top["score"].to_list() == pytest.approx(then["top_scores"], abs=ROUNDING), name
+        assert top["score"].to_list() == pytest.approx(then["top_scores"], abs=rounding), name
         assert then["metrics"]["test"].items() <= model.metrics["test"].items(), name
 
 
 def test_its_datasets_open_whole_and_can_be_trained_on(answers, tmp_path):
-    for name in ("ratings", "labels"):
+    for name in answers["datasets"]:
         dataset, rows = recmill.open_dataset(name, data_dir=tmp_path / "data"), answers["datasets"][name]["rows"]
         assert {file: dataset.polars(file.removesuffix(".parquet")).height for file in rows} == rows
-        assert dataset.embedding("items", encoder="word2vec").weight.shape == (dataset.n_items, 4)
-        trained = recmill.train(dataset, model="tag-mlp", settings={"train.epochs": 1}, data_dir=tmp_path / "new")
+        encoder, model = ("tfidf", "content") if name in LIST_MODELS else ("word2vec", "tag-mlp")
+        assert dataset.embedding("items", encoder=encoder).weight.shape == (dataset.n_items, 4)
+        trained = recmill.train(dataset, model=model, settings={"train.epochs": 1}, data_dir=tmp_path / "new")
         assert trained.stages[-1].status == "built"
 
 
 def test_its_recipes_mean_the_same(answers, tmp_path, tiny_bert):
-    for name in ("ratings", "labels"):
-        prepared = recmill.prepare(
-            tmp_path / f"{name}.toml", settings={"bert.model": tiny_bert}, data_dir=tmp_path / "data"
-        )
+    for name in answers["datasets"]:
+        settings = {} if name in LIST_MODELS else {"bert.model": tiny_bert}
+        prepared = recmill.prepare(tmp_path / f"{name}.toml", settings=settings, data_dir=tmp_path / "data")
         then, now = answers["datasets"][name], recmill.open_dataset(prepared).manifest
         assert dict(flatten(then["recipe"])).items() <= dict(flatten(now["recipe"])).items()
         assert then["splits"] == now["splits"]
