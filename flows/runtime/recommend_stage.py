@@ -61,7 +61,7 @@ def recommend_stage(
             inputs[name] = ArtifactInput(dataset)
     # The encoder's folder is checked against the dataset, so it is no input.
     unkeyed = {"options": options, "device": device, "trust_code": model.is_trusted, "text_model": updates.text_model}
-    return Stage(RECOMMEND, 1, f"{__name__}:build_recommend", inputs, settings, unkeyed)
+    return Stage(RECOMMEND, 2, f"{__name__}:build_recommend", inputs, settings, unkeyed)
 
 
 def build_recommend(
