@@ -1,7 +1,8 @@
 """The errors that a user can correct."""
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +36,13 @@ def explaining_out_of_memory() -> Iterator[None]:
             "Lower train.batch_size, train.dimension or bert.batch_tokens, "
             f"{'or use --device cpu' if is_on_gpu else 'keep fewer rows with the filter.* settings, or free memory'}."
         ) from None
+
+
+def closest_name(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that a mistyped one most resembles, ignoring letter case, or None if none is near."""
+    by_lower_case = {one.lower(): one for one in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[nearest[0]] if nearest else None
 
 
 def check_format_version(folder: Path, version: int, newest_known: int) -> None:

@@ -1,6 +1,5 @@
 """Finding a model's class by name, and building its settings. Only `find_class` imports a model, and so torch."""
 
-import difflib
 import importlib
 import inspect
 import os
@@ -12,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from recmodels.errors import ModelError
+from recmodels.errors import ModelError, closest_name
 from recmodels.presets import PRESET, preset_values
 from recmodels.recommender import LIST_TASKS, Recommender
 from recmodels.settings import Bounds, DeclaredSetting, Settings, Value, declared_settings
@@ -183,7 +182,7 @@ def parse_values(values: Mapping[str, Any], own: Mapping[str, DeclaredSetting] |
         known = {**built_in_settings(), **known}
     for name in values:
         if name not in known:
-            remedy = _suggest(name, known, "train.") or "docs/reference/training-settings.md lists the settings. "
+            remedy = _suggest(name, known, "train.") or 'The manual lists them under "Training settings".'
             raise ModelError(f'Unknown setting "train.{name}".\n{remedy.strip()}')
     return {name: known[name].parse(value) for name, value in values.items()}
 
@@ -211,6 +210,5 @@ def settings_for(
 
 def _suggest(name: str, known: Iterable[str], prefix: str = "") -> str:
     """Return a question that names the likeliest correction, or nothing if no known name is near."""
-    by_lower_case = {one.lower(): one for one in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"Did you mean {prefix}{by_lower_case[nearest[0]]}? " if nearest else ""
+    nearest = closest_name(name, known)
+    return f"Did you mean {prefix}{nearest}? " if nearest else ""

@@ -53,10 +53,9 @@ class NightlyJob(Job[Any]):
         if self.out and not request.model:
             raise RecmillError("--recommend needs a model.\nGive --model too.")
         self._options, self._items = ListOptions(**list_options), optional_path(items)
-        options = self._options
         # The files are read later, but a condition's syntax can be checked before anything is built.
-        options.condition()
-        self.list_options = options.to_json() | ({"items": str(self._items)} if items else {})
+        self._options.condition()
+        self.list_options = self._options.to_json() | ({"items": str(self._items)} if items else {})
         if self.list_options and not self.out:
             option = next(iter(self.list_options)).replace("_", "-")
             raise RecmillError(f"--{option} applies to lists, and none are written.\nGive --recommend too.")
@@ -77,7 +76,7 @@ class NightlyJob(Job[Any]):
             if isinstance(job, PrepareJob):
                 return job.run(runner)
             prepared = job.prepare(runner)
-            # A night on which nothing is trained has no time to lose, and should not import torch for this.
+            # The check imports torch, which a night with a cached model should not have to wait for.
             if self._options.reads_item_columns and TRAIN not in job.plan.lookup():
                 self._check_filter_columns(prepared.path)
             trained = job.promote(train_and_evaluate(job.plan, runner, prepared), runner)

@@ -110,7 +110,8 @@ class TuneJob(Job[Tuned]):
         self.search.spec.warn_of_unused_settings()
         if grid and self.search.spec.search_space and not self.search.spec.search_grid:
             raise RecmillError(f"{request.model} has only ranges to search, and no grid.\nLeave out --grid.")
-        if grid and (ranges := sorted(_ranges_outside_grid(self.search))):
+        # A built-in model's grid leaves settings out on purpose, so only a user's own model gets the warning.
+        if grid and self.search.spec.sources and (ranges := sorted(_ranges_outside_grid(self.search))):
             log.warning("The grid leaves %s at the defaults. Without --grid, they are searched too.", ", ".join(ranges))
         if not self.search.space:
             raise RecmillError(
@@ -142,10 +143,10 @@ class TuneJob(Job[Tuned]):
 
 
 def _ranges_outside_grid(search: Search) -> set[str]:
-    """Return the open settings of a user's own model that have a range and no choices."""
+    """Return the open settings that have a range and no choices, which a grid search cannot try."""
     spec = search.spec
     names = spec.search_space.keys() - spec.search_grid.keys() - search.plan.train_values.keys()
-    return {f"train.{name}" for name in names if spec.sources}
+    return {f"train.{name}" for name in names}
 
 
 def as_options(values: Values) -> str:

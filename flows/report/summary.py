@@ -14,7 +14,7 @@ POPULARITY = "popularity"
 # Of the many metrics of lists, these come first or alone, at every cut-off.
 MAIN_LIST_METRICS = ("ndcg", "recall")
 OTHER_CUTOFFS_NOTE = "The other metrics of the same lists. metrics.json has them at every cut-off."
-PARTS_NOTE = "The rows below test are parts of it. A user or item is warm if it has training rows, and otherwise cold."
+PARTS_NOTE = "The test rows are also split into warm and cold. A cold user or item has no training row."
 GATE_NOTE = (
     "The gate gives both models the same users and histories, and a new user's first row counts as history. Its "
     "figures can therefore differ from those above."

@@ -118,8 +118,8 @@ def fit_recommender(
         if recommender.task.name not in recommender.tasks:
             raise ModelError(
                 f"{type(recommender).__name__} does not support the task {recommender.task.name}.\n"
-                f"Choose another model, or set task={recommender.tasks[0]}. A class of your own lists what it supports "
-                "in its attribute tasks."
+                f"Choose another model, or set task={recommender.tasks[0]}. If the class is your own, add the task to "
+                "its `tasks`."
             )
         valid = dataset.splits.get("valid")
         if valid and isinstance(recommender, torch.nn.Module):

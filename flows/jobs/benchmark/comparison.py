@@ -72,8 +72,6 @@ def compare_rows(runs: Sequence[Run], files: Sequence[Path], split: str, metrics
     for number, run in enumerate(runs):
         runs_by_row.setdefault(run["row"], []).append(number)
     rows = [_average_runs([runs[number] for number in numbers], split) for numbers in runs_by_row.values()]
-    for row in rows:
-        row.tuned.extend(runs[number]["tuned"] for number in runs_by_row[row.label] if runs[number]["tuned"])
     _mark_best(rows, task)
 
     of_lists = task.name in LIST_TASKS
@@ -107,7 +105,8 @@ def _average_runs(runs: Sequence[Run], split: str) -> RowSummary:
                 # The table's notes say whether a part is inflated.
                 if metric != "inflated":
                     values.setdefault((part, metric), []).append(value)
-    row = RowSummary(runs[0]["row"], runs[0]["model"], runs[0]["baseline"])
+    tuned = [run["tuned"] for run in runs if run["tuned"]]
+    row = RowSummary(runs[0]["row"], runs[0]["model"], runs[0]["baseline"], tuned=tuned)
     for (part, metric), found in values.items():
         spread = float(np.std(found, ddof=1)) if len(found) > 1 else None
         published = runs[0]["published"].get(metric) if part == "test" else None

@@ -1,6 +1,5 @@
 """A benchmark's TOML file, ready-made or a user's own."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pipeline.config.recipe import Seed
 from pipeline.config.recipe_file import built_in_recipes, flatten, read_toml, resolve_path_setting
 from pipeline.errors import RecmillError
+from recmodels.errors import closest_name
 from recmodels.settings import MAX_CUTOFF
 
 BUILT_IN = Path(__file__).parent / "ready_made"
@@ -144,9 +144,8 @@ def load_benchmark(
     ]
     known = [name for row in benchmark.rows for name in (row.label, row.model) if name]
     for label in set(labels) - set(known):
-        by_lower_case = {name.lower(): name for name in known}
-        nearest = difflib.get_close_matches(label.lower(), by_lower_case, n=1)
-        question = f'Did you mean "{by_lower_case[nearest[0]]}"? ' if nearest else ""
+        nearest = closest_name(label, known)
+        question = f'Did you mean "{nearest}"? ' if nearest else ""
         listed = ", ".join(f'"{row.label}"' for row in benchmark.rows)
         raise RecmillError(
             f'{name_or_file} has no row "{label}".\n{question}Give a model, or one of the rows {listed}.'

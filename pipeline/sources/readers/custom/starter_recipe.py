@@ -64,7 +64,7 @@ def _source_settings(reading: Mapping[str, Any]) -> Iterator[str]:
             yield "# A row is left out if its user or item is one of these, as for a guest."
         yield f"{name} = {_to_toml(value)}"
     if "where" not in reading:
-        yield "# This SQL condition on your own columns would leave out rows that are no choices, such as postage:"
+        yield "# This SQL condition on your own columns would leave out rows such as postage and fees:"
         yield "# where = \"product_id not in ('POSTAGE', 'FEE')\""
 
 
